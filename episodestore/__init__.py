@@ -8,8 +8,10 @@ from episodestore.errors import (
     SignatureError,
     StaleSnapshotError,
 )
-from episodestore.formats.exporting import export_dataset
-from episodestore.formats.importing import import_dataset
+from episodestore.fields.field import Field
+from episodestore.formats.exporting.driver import export_dataset
+from episodestore.formats.importing.driver import import_dataset
+from episodestore.opening import open
 from episodestore.replay.buffer import ReplayBuffer
 from episodestore.replay.recovery import repair
 from episodestore.sampling.mixture import Mixture
@@ -18,13 +20,12 @@ from episodestore.sampling.sampler import Sampler
 from episodestore.sampling.sequences import Sequences
 from episodestore.sampling.transitions import Transitions
 from episodestore.sampling.windows import Windows
-from episodestore.signature import Field
 from episodestore.store.episode import Episode
-from episodestore.store.publish import publish
-from episodestore.store.rewrite import merge
-from episodestore.store.store import Store, open
-from episodestore.store.verify import verify
-from episodestore.store.writer import Writer
+from episodestore.store.store import Store
+from episodestore.upkeep.publish import publish
+from episodestore.upkeep.verify import verify
+from episodestore.writing.merge import merge
+from episodestore.writing.writer import Writer
 
 __all__ = [
     "CorruptStoreError",

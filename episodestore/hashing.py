@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from episodestore.signature import Array
+from episodestore.aliases import Array
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import episodestore as es
 from episodestore.demo import task
-from episodestore.inspect.viewer.api import Api
-from episodestore.inspect.viewer.server import Server
+from episodestore.viewer.api import Api
+from episodestore.viewer.server import Server
 
 # With these, Chromium looks for no other host, and does not emulate a GPU.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

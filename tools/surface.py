@@ -12,11 +12,11 @@ import episodestore
 from episodestore import adapters
 from episodestore.cli.main import cli
 from episodestore.formats.report import Report
-from episodestore.store.publish import Published
-from episodestore.store.recording import Recording
-from episodestore.store.repair import Recovered, Repair
-from episodestore.store.stats import Stats
-from episodestore.store.verify import Damage
+from episodestore.stats.moments import Stats
+from episodestore.upkeep.publish import Published
+from episodestore.upkeep.repair import Recovered, Repair
+from episodestore.upkeep.verify import Damage
+from episodestore.writing.recording import Recording
 
 # Users get these from calls and never name them, but their members are public all the same.
 RETURNED = (Damage, Published, Recording, Recovered, Repair, Report, Stats)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from episodestore.aliases import Array
+from episodestore.arguments import whole_number
 from episodestore.errors import OutOfRangeError, UsageError
-from episodestore.signature import Array
-from episodestore.store.store import whole_number
 
 #: A field's values and, for a group's, which teammates are there.
 Rows = tuple[Array, Array | None]

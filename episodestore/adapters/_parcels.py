@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_convert
 
-from episodestore.signature import Array
+from episodestore.aliases import Array
 
 _PIPED_BYTES = 64 << 10
 #: Arrays in a buffer start at multiples of this. Its first byte is 1 while the main process has it.

@@ -14,17 +14,21 @@ import numpy as np
 
 from episodestore.adapters._scratch import Scratch, keep_newest
 from episodestore.adapters._view import View
+from episodestore.arguments import whole_number
 from episodestore.errors import NotFoundError, SignatureError, StaleSnapshotError, UsageError
+from episodestore.fields.compare import differences
+from episodestore.fields.field import Field
+from episodestore.fields.signature import Signature, resolve
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.sampling.transitions import Rule
-from episodestore.signature import Field, Signature, differences, listing, resolve
-from episodestore.store.commit import read_commit
-from episodestore.store.recording import Recording
-from episodestore.store.snapshot import Snapshot
-from episodestore.store.store import Store, whole_number
-from episodestore.store.values import check_names
-from episodestore.store.writer import Writer
+from episodestore.storage.commit import read_commit
+from episodestore.storage.conform import check_names
+from episodestore.storage.snapshot import Snapshot
+from episodestore.store.store import Store
+from episodestore.wording import listing
+from episodestore.writing.recording import Recording
+from episodestore.writing.writer import Writer
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from episodestore.adapters._ring import Ring
 from episodestore.adapters._view import View, generator
+from episodestore.aliases import Array
+from episodestore.arguments import whole_number
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.io import files
 from episodestore.replay.priorities import Tree, numbers
-from episodestore.signature import Array
-from episodestore.store.store import whole_number
 
 
 def _checked(priorities: ArrayLike, count: int) -> Array:

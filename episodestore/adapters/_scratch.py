@@ -10,7 +10,7 @@ from pathlib import Path
 
 from episodestore.io import files
 from episodestore.replay.eviction import evict
-from episodestore.store.writer import Writer
+from episodestore.writing.writer import Writer
 
 _PREFIX = "episodestore-buffer-"
 

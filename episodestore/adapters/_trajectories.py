@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from episodestore.adapters._agent_fields import BufferException
-from episodestore.signature import Field, Signature
+from episodestore.fields.field import Field
+from episodestore.fields.signature import Signature
 
 Columns = dict[str, Sequence[Any]]
 #: Each field of the teammates, and the agent's own that is like it. The typing mistake is ML-Agents'.

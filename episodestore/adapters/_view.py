@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from episodestore.aliases import Array
+from episodestore.arguments import integers, whole_number
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.io.folder import Folder
 from episodestore.replay.priorities import plain
@@ -16,9 +18,8 @@ from episodestore.sampling.index import Index
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.transitions import Transitions
 from episodestore.sampling.weights import drawing
-from episodestore.signature import Array
-from episodestore.store.snapshot import Snapshot
-from episodestore.store.store import Store, integers, whole_number
+from episodestore.storage.snapshot import Snapshot
+from episodestore.store.store import Store
 
 _COLUMNS = ("source", "task", "id", "first", "length", "terminated")
 

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from episodestore import opening
 from episodestore.adapters._ring import Ring, fields_of
 from episodestore.adapters._ring_priorities import RingPriorities
 from episodestore.adapters._view import View
+from episodestore.aliases import Array
+from episodestore.arguments import whole_number
 from episodestore.errors import FormatError, UsageError
-from episodestore.signature import Array, Field, listing
-from episodestore.store import store as stores
-from episodestore.store.store import whole_number
+from episodestore.fields.field import Field
+from episodestore.wording import listing
 
 _Folder = str | os.PathLike[str] | None
 _WEIGHTS = {"transition_uniform": None, "task_uniform": "task"}
@@ -127,7 +129,7 @@ class UniformReplayBuffer:
             raise UsageError("recover_from_disk needs a buffer with disk_saving=True")
         remedy = "delete the folder and fill it again"
         try:
-            store = stores.open(task_replay_storage_folder)
+            store = opening.open(task_replay_storage_folder)
         except FormatError as error:
             raise FormatError(f"{error}. If it is empty or has YARR's own .replay files, {remedy}") from None
         if not len(store):

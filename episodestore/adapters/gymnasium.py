@@ -11,11 +11,11 @@ import numpy as np
 
 from episodestore.errors import EpisodeStoreError, SignatureError, UsageError
 from episodestore.extras import require
+from episodestore.fields.field import Field, describe
+from episodestore.fields.signature import Signature, lookup, with_codec
 from episodestore.replay.buffer import ReplayBuffer
-from episodestore.signature import Field, Signature, describe, lookup
-from episodestore.store.recording import Recording
-from episodestore.store.rewrite import with_codec
-from episodestore.store.writer import Writer
+from episodestore.writing.recording import Recording
+from episodestore.writing.writer import Writer
 
 if TYPE_CHECKING:
     import gymnasium as gym

@@ -7,17 +7,19 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from episodestore import opening
 from episodestore.adapters import _trajectories
 from episodestore.adapters._agent_demos import Demo, sizes
 from episodestore.adapters._agent_fields import AgentBufferField, BufferException, MiniBatch, Rows, name_of
 from episodestore.adapters._scratch import Scratch, keep_newest
+from episodestore.aliases import Array
+from episodestore.arguments import whole_number
 from episodestore.errors import NoSamplesError
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from episodestore.sampling.sequences import Sequences
-from episodestore.signature import Array, listing
 from episodestore.store import store as stores
-from episodestore.store.store import whole_number
-from episodestore.store.writer import Writer
+from episodestore.wording import listing
+from episodestore.writing.writer import Writer
 
 __all__ = ["AgentBuffer", "BufferException", "demo_to_buffer"]
 
@@ -44,7 +46,7 @@ class AgentBuffer(Mapping[Any, Any]):
         self._teammates = (stored or 0) if max_teammates is None else whole_number(max_teammates, "max_teammates")
         if stored not in (None, self._teammates):
             raise BufferException(f"{self.path} was made with max_teammates={stored}; keep that, or use another path")
-        store = stores.open(path)
+        store = opening.open(path)
         #: The store's blocks in the buffer's present order, as indices of its Sequences.
         self._blocks = np.arange(self._counts(store).sum())
         self._store: stores.Store | None = store
@@ -150,7 +152,7 @@ class AgentBuffer(Mapping[Any, Any]):
 
     def _opened(self) -> stores.Store:
         if self._store is None:
-            if self._counts(store := stores.open(self.path)).sum() != len(self._blocks):
+            if self._counts(store := opening.open(self.path)).sum() != len(self._blocks):
                 raise BufferException(f"something else has changed {self.path}; give each buffer its own path")
             self._store, self._samples = store, {}
         return self._store
@@ -268,7 +270,7 @@ def demo_to_buffer(
     """
     scratch, buffer = Scratch(), AgentBuffer(sequence_length=sequence_length)
     import_dataset([file_path], scratch.path, format="mlagents")
-    demo = Demo(stores.open(scratch.path), expected_behavior_spec)
+    demo = Demo(opening.open(scratch.path), expected_behavior_spec)
     if expected_behavior_spec is not None and sizes(expected_behavior_spec) != sizes(demo.spec):
         raise BufferException(f"{file_path} has {sizes(demo.spec)}, but the policy {sizes(expected_behavior_spec)}")
     for episode in demo.store:

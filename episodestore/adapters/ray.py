@@ -17,11 +17,12 @@ import ray
 from ray.data import Dataset, Datasource, ReadTask
 from ray.data.block import Block, BlockAccessor, BlockMetadata
 
+from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, UsageError
-from episodestore.formats.cluster import connect
+from episodestore.fields.field import row_bytes
+from episodestore.formats.importing.cluster import connect
 from episodestore.io import threads
 from episodestore.sampling.samples import Samples, chosen_fields
-from episodestore.signature import Array, row_bytes
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
 

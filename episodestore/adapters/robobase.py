@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from episodestore import opening
 from episodestore.adapters._ring import Ring, fields_of
 from episodestore.adapters._ring_priorities import RingPriorities
 from episodestore.adapters._view import View
+from episodestore.aliases import Array
+from episodestore.arguments import whole_number
 from episodestore.errors import SignatureError, UsageError
 from episodestore.extras import require
+from episodestore.fields.field import Field
 from episodestore.sampling.plan import Batch
-from episodestore.signature import Array, Field
-from episodestore.store import store as stores
-from episodestore.store.store import whole_number
 
 if TYPE_CHECKING:
     from torch.utils import data
@@ -85,7 +86,7 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
         fields = fields_of(elements, ("indices", "is_first"))
         options = {"frame_stack": self.frame_stack, "action_horizon": None if action_chunks else self.action_seq}
         self._ring = Ring(fields, replay_capacity, 0, True, n_step=nstep, gamma=gamma, pad="zero", **options)
-        store = stores.open(self._ring.writer(save_dir).path)
+        store = opening.open(self._ring.writer(save_dir).path)
         if store.num_steps > replay_capacity:
             raise UsageError(f"{store.path} has {store.num_steps:,} steps; give a replay_capacity that holds them")
         self._ring.adopt(store, "")

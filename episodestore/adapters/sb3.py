@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from episodestore import opening
+from episodestore.aliases import Array
 from episodestore.errors import FormatError, SignatureError, UsageError
 from episodestore.extras import require
 from episodestore.io.folder import Folder
 from episodestore.replay import buffer
 from episodestore.replay.tray import Tray
-from episodestore.signature import Array
-from episodestore.store import store as stores
-from episodestore.store.commit import read_commit
+from episodestore.storage.commit import read_commit
 
 if TYPE_CHECKING:
     import torch
@@ -67,7 +67,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._shapes = {name: (n_envs, *field.shape) for name, field in fields.items()}
         self._expected: list[list[bytes] | None] = [None] * n_envs
         with contextlib.suppress(FormatError):
-            size = stores.open(self._path).num_steps // n_envs
+            size = opening.open(self._path).num_steps // n_envs
             self.pos, self.full = size % self.buffer_size, size >= self.buffer_size
 
     @functools.cached_property

@@ -5,11 +5,11 @@ import zlib
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.arrays.layout import SLOT, Layout, Rows, as_bytes
 from episodestore.codecs.base import Chunk
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.signature import Array
 
 _BUFFER_BYTES = 1 << 20
 _TAIL_BYTES = 4096

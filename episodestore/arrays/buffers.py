@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from episodestore.signature import Array
+from episodestore.aliases import Array
 
 _SMALLEST, _LARGEST = 1 << 20, 512 << 20
 _CACHE_LINE = 64

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.arrays.layout import SLOT
 from episodestore.arrays.reader import Reader
 from episodestore.codecs.base import Chunk
 from episodestore.io import threads
 from episodestore.io.folder import File
-from episodestore.signature import Array
 
 #: The first row of consecutive chunks that start at a keyframe, the chunks, and where each is wanted.
 _Run = tuple[int, list[Chunk], list[Array | None]]

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.codecs import codec_for
 from episodestore.codecs.base import Chunk, Codec
 from episodestore.codecs.compressed import plain_metadata
 from episodestore.codecs.text import CheckedText
+from episodestore.fields.field import Field, row_bytes
 from episodestore.io.folder import File
-from episodestore.signature import Array, Field, row_bytes
 
 #: Rows on their way to or from a file: an array if raw, else a chunk for each row, with None for filler.
 Rows = Array | list[Chunk | None]

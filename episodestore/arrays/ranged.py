@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.arrays.encoded import EncodedReader
 from episodestore.arrays.layout import Layout
 from episodestore.arrays.raw import LARGE_ROW, RawReader
@@ -15,8 +16,7 @@ from episodestore.arrays.reader import Reader
 from episodestore.codecs.base import Chunk
 from episodestore.errors import EpisodeStoreError
 from episodestore.io.folder import File, Folder
-from episodestore.io.remote import Changed, Range, RemoteFile, RemoteFolder, fetch
-from episodestore.signature import Array
+from episodestore.io.remote.folder import Changed, Range, RemoteFile, RemoteFolder, fetch
 
 T = TypeVar("T")
 

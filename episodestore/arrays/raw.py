@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.arrays.layout import SLOT
 from episodestore.arrays.reader import Reader
 from episodestore.errors import EpisodeStoreError
 from episodestore.io import threads
 from episodestore.io.folder import File
-from episodestore.signature import Array
 
 #: From this size on, a row's cost is its bytes; below it, the cost is the calls that find it.
 LARGE_ROW = 4096

@@ -6,12 +6,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.arrays import buffers
 from episodestore.arrays.layout import Layout, Rows
 from episodestore.errors import CorruptStoreError, EpisodeStoreError, StaleSnapshotError
+from episodestore.fields.field import memory_dtype
 from episodestore.io import files
 from episodestore.io.folder import File, Folder, together
-from episodestore.signature import Array, memory_dtype
 
 S = TypeVar("S")
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from episodestore.errors import EpisodeStoreError, NotFoundError
 from episodestore.io.folder import Folder
-from episodestore.signature import listing
-from episodestore.store.commit import read_commit
+from episodestore.storage.commit import read_commit
+from episodestore.storage.table import ENDINGS
 from episodestore.store.store import Store
-from episodestore.store.table import ENDINGS
+from episodestore.wording import listing
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from episodestore.cli.common import emit_json, json_option, plain
-from episodestore.store.store import open
+from episodestore.opening import open
 
 _EPISODES, _BATCHES = 100, 600
 

@@ -12,8 +12,8 @@ from episodestore.cli.render import Styled
 from episodestore.inspect.doctor import CHECKS, examine
 from episodestore.inspect.mending import LOCAL
 from episodestore.io.folder import is_url
-from episodestore.signature import counted
-from episodestore.store.store import open as open_store
+from episodestore.opening import open as open_store
+from episodestore.wording import counted
 
 _MOST = 6
 _STYLES = {"error": "error", "warning": "warning", "note": "chart"}

@@ -8,10 +8,11 @@ import click
 from episodestore.cli import common
 from episodestore.cli.common import Selection, select
 from episodestore.cli.editing import Command, edit_arguments, editing, report
+from episodestore.edits import episodes as edits
 from episodestore.errors import UsageError
-from episodestore.signature import counted
-from episodestore.store import edits, table
+from episodestore.storage import table
 from episodestore.store.store import Store
+from episodestore.wording import counted
 
 
 def _edits_episodes(command: Command) -> Command:

@@ -8,11 +8,11 @@ import click
 
 from episodestore.cli.common import dry_run_option, emit_json, json_option, plain, store_argument
 from episodestore.io.folder import Folder
-from episodestore.signature import listing
-from episodestore.store.catalog import Catalog
-from episodestore.store.change import Change, changing
-from episodestore.store.snapshot import Snapshot
+from episodestore.storage.catalog import Catalog
+from episodestore.storage.change import Change, changing
+from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store
+from episodestore.wording import listing
 
 Command = Callable[..., None]
 

@@ -8,11 +8,13 @@ from typing import Any
 import click
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.cli.common import complete_fields
 from episodestore.cli.editing import edit_arguments, editing, report
+from episodestore.edits import fields as edits
 from episodestore.errors import SignatureError, UsageError
-from episodestore.signature import Array, Field
-from episodestore.store import edits, rewrite
+from episodestore.fields.field import Field
+from episodestore.fields.signature import with_codec
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
 
@@ -65,7 +67,7 @@ def _new_field(
         raise UsageError("give either --value or --file")
     rows = _load(file) if file else _constant(value or "", dtype)[None]
     new = Field(rows.shape[1:], dtype or ("float32" if not file and rows.dtype.kind == "f" else rows.dtype), **flags)
-    new = edits.with_field(store.signature, name, rewrite.with_codec(name, new, codec) if codec else new)[name]
+    new = edits.with_field(store.signature, name, with_codec(name, new, codec) if codec else new)[name]
     episodes = store.episodes
     counts = episodes["length"] + episodes["has_final"] * new.observation
     edges = np.cumsum([0, *(np.ones_like(counts) if new.per_episode else counts)])

@@ -6,9 +6,9 @@ from episodestore.cli.common import dry_run_option, emit_json, json_option, plai
 from episodestore.inspect.mending import editable
 from episodestore.io.folder import is_url
 from episodestore.replay.recovery import repair as repair_store
-from episodestore.signature import counted, listing
-from episodestore.store.verify import Damage
-from episodestore.store.verify import verify as verify_store
+from episodestore.upkeep.verify import Damage
+from episodestore.upkeep.verify import verify as verify_store
+from episodestore.wording import counted, listing
 
 _MOST_SHOWN = 100
 

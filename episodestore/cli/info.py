@@ -7,10 +7,11 @@ import click
 from episodestore.cli import render
 from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
 from episodestore.cli.render import Cell, Styled
+from episodestore.fields.field import describe
 from episodestore.inspect.summary import frame_rate, summarize
-from episodestore.signature import counted, describe
+from episodestore.opening import open as open_store
 from episodestore.store.store import Store
-from episodestore.store.store import open as open_store
+from episodestore.wording import counted
 
 _MOST = 10
 

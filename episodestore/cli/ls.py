@@ -7,14 +7,14 @@ from typing import Any
 import click
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.cli import render
 from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
 from episodestore.cli.render import Cell, Styled
 from episodestore.inspect.summary import episode_row
-from episodestore.signature import Array
-from episodestore.store import table
+from episodestore.opening import open as open_store
+from episodestore.storage import table
 from episodestore.store.store import Store
-from episodestore.store.store import open as open_store
 
 _ON_A_TERMINAL = 50
 _MOST_ATTRS = 4

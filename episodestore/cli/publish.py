@@ -4,8 +4,8 @@ import click
 
 from episodestore.cli import render
 from episodestore.cli.common import emit_json, json_option, store_argument
-from episodestore.signature import counted
-from episodestore.store.publish import publish
+from episodestore.upkeep.publish import publish
+from episodestore.wording import counted
 
 
 @click.command("publish")

@@ -8,12 +8,13 @@ import click
 from episodestore.cli import common, render
 from episodestore.cli.common import Selection, select
 from episodestore.cli.editing import edit_arguments, report
+from episodestore.edits import compact as rewrite
 from episodestore.errors import NotFoundError
 from episodestore.io.folder import Folder
-from episodestore.signature import counted
-from episodestore.store import rewrite
-from episodestore.store.snapshot import Snapshot
-from episodestore.store.store import open
+from episodestore.opening import open
+from episodestore.storage.snapshot import Snapshot
+from episodestore.wording import counted
+from episodestore.writing import merge as merging
 
 
 @click.command()
@@ -35,7 +36,7 @@ def merge(sources: tuple[str, ...], path: str, chosen: Selection, codecs: Any, d
     if unknown := [task for task in chosen.tasks if not any(task in store.tasks for store in stores)]:
         raise NotFoundError(f"no source has the task {unknown[0]!r}; `episodestore info` lists their tasks")
     views = [select(store, chosen, strict=len(stores) == 1) for store in stores]
-    ids = (rewrite.rehearse_merge if dry_run else rewrite.merge)(views, path, codecs=codecs)
+    ids = (merging.rehearse_merge if dry_run else merging.merge)(views, path, codecs=codecs)
     skipped = sum(map(len, views)) - len(ids)
     what = f"{counted(len(ids), 'episode')} into {path}" + f", skipping {skipped:,} already there" * bool(skipped)
     report(("merge", "Merged"), what, dry_run, as_json, ids=ids, skipped=skipped)

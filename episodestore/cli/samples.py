@@ -19,11 +19,11 @@ from episodestore.cli.common import (
 from episodestore.cli.render import Styled
 from episodestore.errors import UsageError
 from episodestore.inspect.summary import reward_name
+from episodestore.opening import open as open_store
 from episodestore.sampling.samples import StoreSamples
 from episodestore.sampling.transitions import Transitions
 from episodestore.sampling.windows import PADS, Windows
 from episodestore.store.store import Store
-from episodestore.store.store import open as open_store
 
 _WIDEST = 100_000
 

@@ -11,14 +11,15 @@ from rich.cells import cell_len
 from episodestore.cli import render
 from episodestore.cli.common import emit_json, fields_argument, json_option, store_argument
 from episodestore.cli.render import Cell, Styled
+from episodestore.display.pictures import kind_of
+from episodestore.fields.field import Field, describe, is_text
 from episodestore.inspect.series import changes, curves, sole_value
 from episodestore.inspect.sheets import contact_sheet, write_clip
 from episodestore.inspect.summary import episode_row, frame_rate
+from episodestore.opening import open as open_store
 from episodestore.sampling.samples import chosen_fields
-from episodestore.signature import Field, counted, describe, is_text
 from episodestore.store.episode import Episode
-from episodestore.store.pictures import kind_of
-from episodestore.store.store import open as open_store
+from episodestore.wording import counted
 
 _MOST, _MOST_WHEN_NAMED = 8, 4096
 

@@ -19,11 +19,14 @@ from episodestore.cli.common import (
 )
 from episodestore.cli.render import Cell, Styled
 from episodestore.errors import NoSamplesError
-from episodestore.signature import Field, counted, describe, is_image, lookup
-from episodestore.store import quantiles
-from episodestore.store.stats import dimensions
+from episodestore.fields.field import Field, describe
+from episodestore.fields.roles import is_image
+from episodestore.fields.signature import lookup
+from episodestore.opening import open as open_store
+from episodestore.stats import quantiles
+from episodestore.stats.moments import dimensions
 from episodestore.store.store import Store
-from episodestore.store.store import open as open_store
+from episodestore.wording import counted
 
 _QUANTILES = {"q01": 0.01, "q50": 0.5, "q99": 0.99}
 _COLUMNS = {"mean": "mean", "std": "std", "min": "min", "q01": "1%", "q50": "median", "q99": "99%", "max": "max"}

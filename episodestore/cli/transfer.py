@@ -10,12 +10,12 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from episodestore.cli.common import emit_json, json_option, parse_pairs, plain, select, selection
 from episodestore.formats import SOURCES, TARGETS
-from episodestore.formats.conform import ENDINGS
-from episodestore.formats.exporting import export_dataset
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.exporting.driver import export_dataset
+from episodestore.formats.importing.conform import ENDINGS
+from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.report import Report
-from episodestore.signature import counted
-from episodestore.store.store import open as open_store
+from episodestore.opening import open as open_store
+from episodestore.wording import counted
 
 
 def _names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:

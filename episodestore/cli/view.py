@@ -8,10 +8,10 @@ import click
 
 from episodestore.cli.common import Selection, plain, select, selection, store_argument
 from episodestore.errors import UsageError
-from episodestore.store.store import open as open_store
+from episodestore.opening import open as open_store
 
 if TYPE_CHECKING:
-    from episodestore.inspect.viewer.server import Server
+    from episodestore.viewer.server import Server
 
 _PORT = 8484
 
@@ -40,8 +40,8 @@ def view(path: str, port: int | None, host: str, launch: bool, chosen: Selection
 
 
 def _listening(path: str, chosen: Selection, host: str, port: int | None) -> "Server":
-    from episodestore.inspect.viewer.api import Api
-    from episodestore.inspect.viewer.server import Server
+    from episodestore.viewer.api import Api
+    from episodestore.viewer.server import Server
 
     store = open_store(path)
     select(store, chosen)  # A mistyped id or task is an error now; one that an edit removes later is not.

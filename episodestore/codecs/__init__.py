@@ -3,7 +3,7 @@
 import importlib
 
 from episodestore.codecs.base import Codec
-from episodestore.signature import Field
+from episodestore.fields.field import Field
 
 _CLASSES = {
     "zstd": ("compressed", "Zstd"),

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from episodestore.signature import Array, Field
+from episodestore.aliases import Array
+from episodestore.fields.field import Field
 
 Chunk = bytes | memoryview
 Encoder = Callable[[Array | bytes], bytes]

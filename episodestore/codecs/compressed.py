@@ -4,8 +4,9 @@ import struct
 import sys
 from typing import Any
 
+from episodestore.aliases import Array
 from episodestore.codecs.base import Chunk, Codec
-from episodestore.signature import Array, Field, row_bytes
+from episodestore.fields.field import Field, row_bytes
 
 
 class _Compressed(Codec):

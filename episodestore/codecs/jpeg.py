@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from episodestore.aliases import Array
 from episodestore.codecs.base import Chunk, MediaCodec
 from episodestore.extras import require
-from episodestore.signature import Array
 
 DEFAULT_QUALITY = 90
 #: From this quality on, halving the colour's resolution would be the largest loss.

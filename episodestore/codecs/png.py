@@ -6,9 +6,9 @@ import zlib
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.codecs.base import Chunk, MediaCodec
 from episodestore.extras import require
-from episodestore.signature import Array
 
 MAGIC = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {0: "grey", 2: "RGB", 3: "palette", 4: "grey and alpha", 6: "RGBA"}

@@ -4,8 +4,8 @@ import struct
 import zlib
 from typing import Any
 
+from episodestore.aliases import Array
 from episodestore.codecs.base import Chunk, Codec
-from episodestore.signature import Array
 
 MAX_TEXT_BYTES = 16 << 20
 

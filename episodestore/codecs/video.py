@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.codecs import bitstream
 from episodestore.codecs.base import Chunk, Encoder, MediaCodec
 from episodestore.codecs.bitstream import Headers
 from episodestore.extras import require
-from episodestore.signature import Array, Field
+from episodestore.fields.field import Field
 
 DEFAULT_QUALITY = 85
 KEYFRAME_INTERVAL = 2

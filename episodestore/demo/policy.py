@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.demo.task import AXIS, BLOCK_COLOURS, TASKS, TIME_LIMIT, Table
 from episodestore.sampling.sampler import Sampler
 from episodestore.sampling.windows import Windows
-from episodestore.signature import Array
 from episodestore.store.store import Store
 
 CHUNK, EXECUTED = 8, 2

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from episodestore.signature import Array, Field
-from episodestore.store.writer import Writer
+from episodestore.aliases import Array
+from episodestore.fields.field import Field
+from episodestore.writing.writer import Writer
 
 TASKS = ("put the red block in the tray", "put the blue block in the tray")
 PIXELS, TIME_LIMIT, SPEED, REACH = 64, 80, 0.08, 0.14

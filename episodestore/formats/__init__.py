@@ -5,12 +5,12 @@ from typing import Any
 
 # In the order of detection: folders, then files with a signature, then text.
 SOURCES = {
-    "lerobot": "lerobot.LeRobot",
+    "lerobot": "lerobot.reader.LeRobot",
     "minari": "minari.Minari",
-    "rlds": "rlds.Rlds",
+    "rlds": "rlds.reader.Rlds",
     "rlbench": "rlbench.RLBench",
     "diffusion-policy": "diffusion_policy.DiffusionPolicy",
-    "ros": "ros.Ros",
+    "ros": "ros.reader.Ros",
     "robomimic": "robomimic.Robomimic",
     "maniskill": "maniskill.ManiSkill",
     "aloha": "aloha.Aloha",
@@ -19,18 +19,18 @@ SOURCES = {
     "npz": "npz.Npz",
     "sb3": "sb3.Sb3",
     "mlagents": "mlagents.MLAgents",
-    "logs": "logs.Logs",
+    "logs": "logs.reader.Logs",
 }
 TARGETS = {
-    "lerobot": "lerobot_export.export",
-    "minari": "minari_export.export",
-    "robomimic": "robomimic_export.export",
-    "diffusion-policy": "diffusion_policy_export.export",
-    "d4rl": "d4rl_export.export",
+    "lerobot": "lerobot.export.export",
+    "minari": "exporting.minari.export",
+    "robomimic": "exporting.robomimic.export",
+    "diffusion-policy": "exporting.diffusion_policy.export",
+    "d4rl": "exporting.d4rl.export",
 }
 
 
 def load(entry: str) -> Any:
     """Return the class or function that a value of `SOURCES` or `TARGETS` names."""
-    module, name = entry.split(".")
+    module, name = entry.rsplit(".", 1)
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

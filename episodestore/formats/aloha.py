@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from episodestore.errors import UsageError
-from episodestore.formats import image_files
-from episodestore.formats.columns import digest
-from episodestore.formats.hdf5 import Hdf5, contents, is_group
-from episodestore.formats.source import Episode, Lazy, Unit
-from episodestore.signature import Field
+from episodestore.fields.field import Field
+from episodestore.formats.containers import image_files
+from episodestore.formats.containers.columns import digest
+from episodestore.formats.containers.hdf5 import Hdf5, contents, is_group
+from episodestore.formats.importing.source import Episode, Lazy, Unit
 
 
 class Aloha(Hdf5):

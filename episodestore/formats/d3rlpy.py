@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.columns import digest, ending, plain, standard
+from episodestore.formats.containers.columns import digest, ending, plain, standard
 from episodestore.formats.d4rl import D4rl
-from episodestore.formats.source import Episode, Unit
+from episodestore.formats.importing.source import Episode, Unit
 
 
 class D3rlpy(D4rl):

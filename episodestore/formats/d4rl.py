@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from episodestore.formats import flat
-from episodestore.formats.hdf5 import Hdf5, contents
-from episodestore.formats.source import Episode, Unit
+from episodestore.formats.containers import flat
+from episodestore.formats.containers.hdf5 import Hdf5, contents
+from episodestore.formats.importing.source import Episode, Unit
 
 
 class D4rl(Hdf5):

@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.extras import require
-from episodestore.formats.columnar import Columnar
-from episodestore.formats.columns import under
-from episodestore.formats.flat import Table
-from episodestore.formats.source import Episode, Unit, head
-from episodestore.signature import Array
+from episodestore.formats.containers.columnar import Columnar
+from episodestore.formats.containers.columns import under
+from episodestore.formats.containers.flat import Table
+from episodestore.formats.importing.source import Episode, Unit, head
 
 _ENDS = "meta/episode_ends"
 FIELD = "episodestore_field"  # The attribute in which our own export keeps a field's name.

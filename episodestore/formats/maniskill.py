@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from episodestore.formats.columns import ending, under
-from episodestore.formats.hdf5 import Hdf5, numbered
-from episodestore.formats.source import Episode, Unit
+from episodestore.formats.containers.columns import ending, under
+from episodestore.formats.containers.hdf5 import Hdf5, numbered
+from episodestore.formats.importing.source import Episode, Unit
 
 
 class ManiSkill(Hdf5):

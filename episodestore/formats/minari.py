@@ -11,9 +11,9 @@ import numpy as np
 
 from episodestore.errors import FormatError
 from episodestore.extras import require
-from episodestore.formats.columns import Span, ending, standard, under
-from episodestore.formats.hdf5 import Hdf5, numbered, open_file, parsed, read_attrs
-from episodestore.formats.source import Episode, Unit, fingerprint, head
+from episodestore.formats.containers.columns import Span, ending, standard, under
+from episodestore.formats.containers.hdf5 import Hdf5, numbered, open_file, parsed, read_attrs
+from episodestore.formats.importing.source import Episode, Unit, fingerprint, head
 
 MAIN = "main_data.hdf5"
 REPEATED = "final_observation_is_repeated"

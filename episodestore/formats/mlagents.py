@@ -9,11 +9,12 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats import image_files
-from episodestore.formats.protobuf import Message, varint
-from episodestore.formats.source import Episode, Lazy, Source, Unit, fingerprint, head
-from episodestore.signature import Array, Field
+from episodestore.fields.field import Field
+from episodestore.formats.containers import image_files
+from episodestore.formats.containers.protobuf import Message, varint
+from episodestore.formats.importing.source import Episode, Lazy, Source, Unit, fingerprint, head
 
 _SPEC_AT = 33
 # Field numbers, from ML-Agents' .proto files.

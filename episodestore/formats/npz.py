@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats import flat
-from episodestore.formats.archive import Archive
-from episodestore.formats.columnar import Columnar
-from episodestore.formats.columns import Span, count, ending, standard, under
-from episodestore.formats.source import Ending, Episode, Unit, head
-from episodestore.signature import flatten
+from episodestore.fields.signature import flatten
+from episodestore.formats.containers import flat
+from episodestore.formats.containers.archive import Archive
+from episodestore.formats.containers.columnar import Columnar
+from episodestore.formats.containers.columns import Span, count, ending, standard, under
+from episodestore.formats.importing.source import Ending, Episode, Unit, head
 
 _CHUNK = re.compile(r"\d{8}T\w+-(?P<id>\w{20,})-(?P<next>\w{20,})-(?P<length>\d+)\.npz")
 _WORKER_COPY = re.compile(r"\d{9,}T\d{6}_\d+_\d+_\d+\.npz")

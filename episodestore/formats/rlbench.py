@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats import image_files, pickles
-from episodestore.formats.source import Episode, Lazy, Source, Unit, fingerprint, natural
-from episodestore.signature import Array, Field
+from episodestore.fields.field import Field
+from episodestore.formats.containers import image_files, pickles
+from episodestore.formats.importing.source import Episode, Lazy, Source, Unit, fingerprint, natural
 
 _DEMO = "low_dim_obs.pkl"
 _STATE = "task_low_dim_state"

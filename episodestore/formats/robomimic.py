@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from episodestore.formats.columns import breaks, next_pairs, plain, under
-from episodestore.formats.hdf5 import Hdf5, is_group, leaves, numbered, parsed, read_attrs
-from episodestore.formats.source import Ending, Episode, Unit
+from episodestore.formats.containers.columns import breaks, next_pairs, plain, under
+from episodestore.formats.containers.hdf5 import Hdf5, is_group, leaves, numbered, parsed, read_attrs
+from episodestore.formats.importing.source import Ending, Episode, Unit
 
 _SPLITS = ("train", "valid", "test")
 _SCENE = ("states", "obs/object")  # Their length follows the number of objects, as in LIBERO's suites and RoboCasa.

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError
-from episodestore.formats import flat, pickles
-from episodestore.formats.columnar import Columnar
-from episodestore.formats.columns import plain
-from episodestore.formats.source import Episode, Unit, head
-from episodestore.signature import Array, flatten
+from episodestore.fields.signature import flatten
+from episodestore.formats.containers import flat, pickles
+from episodestore.formats.containers.columnar import Columnar
+from episodestore.formats.containers.columns import plain
+from episodestore.formats.importing.source import Episode, Unit, head
 
 _INERT = ("stable_baselines3.*", "sb3_contrib.*", "gym.*", "gymnasium.*", "torch.device", "numpy.random.*")
 _ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")

@@ -1,1 +1,1 @@
-"""Looking into a store: summaries, pictures, the doctor and the viewer. Nothing here prints."""
+"""Looking into a store: summaries, pictures and the doctor. Nothing here prints."""

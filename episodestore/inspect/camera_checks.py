@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.display.pictures import Kind
+from episodestore.fields.field import Field
 from episodestore.inspect.scan import Finding, Part, Subject
-from episodestore.signature import Array, Field
-from episodestore.store.pictures import Kind
 
 _DARK = 16
 #: A video codec gives equal frames back unequal: by up to this much, in the mean of 8 by 8 pixels.

@@ -10,8 +10,8 @@ from episodestore.inspect import camera_checks, episode_checks, value_checks
 from episodestore.inspect.mending import commands, publishing
 from episodestore.inspect.scan import Finding, Subject
 from episodestore.io.folder import is_url
-from episodestore.signature import counted
 from episodestore.store.store import Store
+from episodestore.wording import counted
 
 
 class Check(NamedTuple):

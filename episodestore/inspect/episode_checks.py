@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.inspect.scan import Finding, Subject
 from episodestore.inspect.summary import reward_name, task_names
-from episodestore.signature import Array, counted
-from episodestore.store import table
-from episodestore.store.commit import payload_arrays
-from episodestore.store.snapshot import rows_of
+from episodestore.storage import table
+from episodestore.storage.commit import payload_arrays
+from episodestore.storage.snapshot import rows_of
 from episodestore.store.store import Store
+from episodestore.wording import counted
 
 _FEWEST = 5  # Episodes, before one can be unlike the others.
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.display.pictures import cameras
+from episodestore.fields.field import row_bytes
 from episodestore.inspect.series import BLOCK_BYTES
 from episodestore.inspect.summary import frame_rate
-from episodestore.signature import Array, row_bytes
-from episodestore.store.pictures import cameras
 from episodestore.store.store import Store
 
 _PART_STEPS = 1 << 17

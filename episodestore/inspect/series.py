@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from episodestore.signature import Array, Field, is_text, row_bytes
+from episodestore.aliases import Array
+from episodestore.fields.field import Field, is_text, row_bytes
+from episodestore.storage.table import START
 from episodestore.store.episode import Episode
-from episodestore.store.table import START
 
 #: How much of a field is decoded at once.
 BLOCK_BYTES = 8 << 20

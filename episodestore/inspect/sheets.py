@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.display.pictures import Kind, cameras, limits_of, to_rgb
 from episodestore.errors import UsageError
 from episodestore.extras import require
+from episodestore.fields.field import describe
 from episodestore.inspect.series import blocks, curves, sole_value
-from episodestore.signature import Array, counted, describe
+from episodestore.storage.table import ENDING, ENDINGS, START
 from episodestore.store.episode import Episode
-from episodestore.store.pictures import Kind, cameras, limits_of, to_rgb
-from episodestore.store.table import ENDING, ENDINGS, START
+from episodestore.wording import counted
 
 _WIDTH, _MARGIN, _LEFT, _PLOT, _GAP, _FRAMES = 1400, 28, 96, 110, 6, 8
 _SPAN = _WIDTH - _LEFT - _MARGIN

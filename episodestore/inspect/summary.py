@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.arrays.layout import Layout
+from episodestore.fields.field import is_text
+from episodestore.fields.signature import Signature
 from episodestore.io import threads
 from episodestore.io.folder import Folder
-from episodestore.signature import Array, Signature, is_text
-from episodestore.store import table
-from episodestore.store.commit import TASKS, array_of
+from episodestore.storage import table
+from episodestore.storage.commit import TASKS, array_of
+from episodestore.storage.table import ENDINGS
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
-from episodestore.store.table import ENDINGS
 
 _BINS = 10
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.fields.field import Field, row_bytes
 from episodestore.inspect.scan import Finding, Part, Subject, change
 from episodestore.inspect.series import BLOCK_BYTES, label
-from episodestore.signature import Array, Field, counted, row_bytes
+from episodestore.storage.table import SLOT
 from episodestore.store.episode import Episode
-from episodestore.store.table import SLOT
+from episodestore.wording import counted
 
 
 def _where(field: Field, dimension: int) -> str:

@@ -4,8 +4,8 @@ import ctypes
 import mmap
 import sys
 
+from episodestore.aliases import Array
 from episodestore.io import threads
-from episodestore.signature import Array
 
 _libc = None if sys.platform == "win32" else ctypes.CDLL(None)
 _SYNC_FILE_RANGE_WRITE = 2

@@ -3,13 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.io import advice, maps
-from episodestore.signature import Array
 
 
 def together(work: Callable[[Any], Any], items: Sequence[Any], most: int = 32) -> list[Any]:
@@ -111,14 +111,3 @@ class Folder:
             os.close(descriptor)
             raise FileNotFoundError(name)
         return descriptor
-
-
-def folder_at(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Folder:
-    """Return the reader of a path or a URL."""
-    if is_url(path):
-        from episodestore.io.remote import RemoteFolder
-
-        return RemoteFolder(os.fspath(path), options)
-    if options:
-        raise UsageError("storage_options are for a URL such as s3://bucket/demos.zarr, given as a str, not a folder")
-    return Folder(path)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from episodestore.signature import Array
+from episodestore.aliases import Array
 
 _HUGE_PAGE = 2 << 20
 _MAP_FIXED = 0x10  # The same on Linux, macOS and the BSDs.

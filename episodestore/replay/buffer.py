@@ -9,7 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from episodestore.aliases import Array
+from episodestore.arguments import integers, seed_of, whole_number
 from episodestore.errors import FormatError, SignatureError, UsageError
+from episodestore.fields.field import memory_dtype
+from episodestore.fields.signature import Signature, resolve
 from episodestore.io.folder import Folder
 from episodestore.replay import draws
 from episodestore.replay.demos import Demos
@@ -22,14 +26,13 @@ from episodestore.sampling.plan import Batch, Places, Rows
 from episodestore.sampling.samples import Transform, apply
 from episodestore.sampling.transitions import Rule
 from episodestore.sampling.weights import Weights
-from episodestore.signature import Array, Signature, memory_dtype, resolve
-from episodestore.store import table
-from episodestore.store.commit import COMMIT, payload_arrays, read_commit
-from episodestore.store.draft import ending_of, flatten_final
-from episodestore.store.snapshot import Snapshot
-from episodestore.store.store import Store, integers, seed_of, whole_number
-from episodestore.store.values import attrs_to_json, label
-from episodestore.store.writer import Writer
+from episodestore.storage import table
+from episodestore.storage.commit import COMMIT, payload_arrays, read_commit
+from episodestore.storage.conform import attrs_to_json, label
+from episodestore.storage.draft import ending_of, flatten_final
+from episodestore.storage.snapshot import Snapshot
+from episodestore.store.store import Store
+from episodestore.writing.writer import Writer
 
 #: The types of `env` that `add` takes without a closer look.
 _KEYS = {int, str, tuple, np.int64}

@@ -4,16 +4,18 @@ import os
 
 import numpy as np
 
+from episodestore import opening
 from episodestore.errors import NoSamplesError, SignatureError
+from episodestore.fields.field import describe
+from episodestore.fields.signature import lookup
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.transitions import Rule, Transitions
-from episodestore.signature import describe, lookup
 from episodestore.store import store as stores
 
 
 class Demos:
     def __init__(self, store: stores.Store | str | os.PathLike[str], share: float, rule: Rule) -> None:
-        store = store if isinstance(store, stores.Store) else stores.open(store)
+        store = store if isinstance(store, stores.Store) else opening.open(store)
         self.share, self.tasks = share, store.tasks
         for name in rule.fields:
             ours, theirs = rule.signature[name], lookup(store.signature, name)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, StaleSnapshotError
 from episodestore.replay.pool import Pool
 from episodestore.sampling.plan import Batch, Places, Rows
 from episodestore.sampling.weights import Weights, drawing
-from episodestore.signature import Array
 
 
 @dataclasses.dataclass

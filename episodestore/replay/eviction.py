@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from episodestore.signature import Array
-from episodestore.store import table
-from episodestore.store.change import Change
-from episodestore.store.commit import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
+from episodestore.aliases import Array
+from episodestore.storage import table
+from episodestore.storage.change import Change
+from episodestore.storage.commit import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
 
 
 def newest(records: Array, steps: float) -> Array:

@@ -17,18 +17,18 @@ import numpy as np
 
 from episodestore.arrays.layout import Layout, as_bytes
 from episodestore.errors import EpisodeStoreError, SignatureError
+from episodestore.fields.signature import Signature, signature_to_json
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.replay.eviction import evict
-from episodestore.signature import Signature, field_to_json
-from episodestore.store import table
-from episodestore.store.catalog import Catalog
-from episodestore.store.change import Change, changing
-from episodestore.store.commit import CONTROL, Commit, payload_arrays, read_commit
-from episodestore.store.draft import Draft, Part
-from episodestore.store.snapshot import unflushed
-from episodestore.store.spool import frame_of, read_frames
-from episodestore.store.transaction import Transaction
+from episodestore.storage import table
+from episodestore.storage.catalog import Catalog
+from episodestore.storage.change import Change, changing
+from episodestore.storage.commit import CONTROL, Commit, payload_arrays, read_commit
+from episodestore.storage.draft import Draft, Part
+from episodestore.storage.snapshot import unflushed
+from episodestore.storage.transaction import Transaction
+from episodestore.writing.crash_log import frame_of, read_frames
 
 JOURNALS = f"{CONTROL}/journal"
 #: Commits may take this many seconds, and from then on this share of the time, before they are grouped.
@@ -47,7 +47,7 @@ class Journal:
 
     def __init__(self, folder: Folder, signature: Signature, within: float) -> None:
         self._folder, self._signature, self._within, self._catalog = folder, signature, within, Catalog()
-        self._fields = {name: field_to_json(field) for name, field in signature.items()}
+        self._fields = signature_to_json(signature)
         self._lock, self._file, self._pid = threading.RLock(), contextlib.ExitStack(), os.getpid()
         self._waiting: list[Entry] = []
         self._path, self._size, self._due = "", 0, math.inf

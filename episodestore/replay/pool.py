@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.compare import differences
 from episodestore.replay.eviction import newest
 from episodestore.replay.journal import Entry, Journal
 from episodestore.replay.priorities import Priorities
 from episodestore.replay.roster import Roster, columns_of
 from episodestore.replay.tray import TRAY, Tray
 from episodestore.sampling.transitions import Rule
-from episodestore.signature import Array, differences
-from episodestore.store import table
-from episodestore.store.commit import payload_arrays
-from episodestore.store.draft import Draft, to_rows
-from episodestore.store.snapshot import Snapshot
+from episodestore.storage import table
+from episodestore.storage.commit import payload_arrays
+from episodestore.storage.draft import Draft, to_rows
+from episodestore.storage.snapshot import Snapshot
 
 #: Finished episodes stay in the tray up to this size, since a new snapshot starts with cold page tables.
 _TRAY_BYTES, _TRAY_STEPS = 16 << 20, 1 << 17

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.replay.roster import Roster
 from episodestore.sampling.plan import Places
-from episodestore.signature import Array
 
 _SHIFT, _WIDTH, _TOP = 4, 16, 8192
 # Products with these give a row's running sums and its sum, several times faster than cumsum and sum do.

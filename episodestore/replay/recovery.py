@@ -7,9 +7,9 @@ import numpy as np
 
 from episodestore.io import files
 from episodestore.io.folder import Folder
+from episodestore.opening import open
 from episodestore.replay import journal
-from episodestore.store.repair import Repair, repair_store
-from episodestore.store.store import open
+from episodestore.upkeep.repair import Repair, repair_store
 
 
 def repair(path: str | os.PathLike[str], *, recover: bool = True, dry_run: bool = False) -> Repair:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.sampling.plan import Places
 from episodestore.sampling.samples import Located
-from episodestore.signature import Array
-from episodestore.store import table
+from episodestore.storage import table
 
 _NUMBERS = {"id": table.ID, "start": table.START, "length": table.LENGTH, "slot": table.SLOT, "task": table.TASK}
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from episodestore.errors import SignatureError
-from episodestore.signature import Field, Signature, flatten, is_text
-from episodestore.store.commit import array_of
-from episodestore.store.values import check_names, conform, pad
+from episodestore.fields.field import Field, is_text
+from episodestore.fields.signature import Signature, flatten
+from episodestore.storage.commit import array_of
+from episodestore.storage.conform import check_names, conform, pad
 
 
 class Checker:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.arrays.raw import RawReader
 from episodestore.codecs import codec_for
+from episodestore.fields.field import MEDIA_CODECS, Field, memory_dtype, row_bytes
 from episodestore.io import files, maps
-from episodestore.signature import MEDIA_CODECS, Array, Field, memory_dtype, row_bytes
-from episodestore.store.commit import CONTROL, array_of, payload_arrays
-from episodestore.store.draft import Part, to_rows
-from episodestore.store.snapshot import Snapshot
+from episodestore.storage.commit import CONTROL, array_of, payload_arrays
+from episodestore.storage.draft import Part, to_rows
+from episodestore.storage.snapshot import Snapshot
 
 #: Rows from this number on are the tray's.
 TRAY = 1 << 60

@@ -4,9 +4,11 @@ import dataclasses
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.fields.field import Field
+from episodestore.fields.roles import is_image
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples import Samples, StoreSamples, Transform, apply
-from episodestore.signature import Array, Field, is_image
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from episodestore.signature import Array
+from episodestore.aliases import Array
 
 
 class Index:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from episodestore.aliases import Array
 from episodestore.arrays import buffers
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.hashing import GOLDEN, below, mix
@@ -17,7 +18,7 @@ from episodestore.sampling.entries import Entry, entries_of, fitted, mask_of, tr
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples import Samples, StoreSamples, Transform
 from episodestore.sampling.weights import Draw, Weights, drawing, shares
-from episodestore.signature import Array, listing
+from episodestore.wording import listing
 
 #: Each key's shape for one sample, and its dtype.
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]

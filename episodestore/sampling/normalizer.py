@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError, NotFoundError, UsageError
 from episodestore.io import files
 from episodestore.sampling.entries import mask_of
-from episodestore.signature import Array, listing
-from episodestore.store.stats import Stats
+from episodestore.stats.moments import Stats
+from episodestore.wording import listing
 
 _MODES = ("mean_std", "min_max", "quantile")
 _PADS = ("edge", "zero")

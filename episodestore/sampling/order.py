@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.hashing import bits_at, key_of
 from episodestore.sampling.weights import Draw
-from episodestore.signature import Array
 
 _SMALL = 1 << 14
 _ROUNDS = 3

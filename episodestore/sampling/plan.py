@@ -6,9 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.fields.signature import Signature
 from episodestore.io import threads
-from episodestore.signature import Array, Signature
-from episodestore.store.snapshot import Snapshot
+from episodestore.storage.snapshot import Snapshot
 
 Batch = dict[str, Array]
 #: For each sample: its `step`, and its episode's `start`, `length`, `slot`, and the bools `final`,

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.arguments import seed_of, whole_number
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.sampling.order import Order
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples import Samples
 from episodestore.sampling.weights import Weights
-from episodestore.store.store import seed_of, whole_number
 
 _ORDERS = ("shuffle", "sequential", "random")
 # For small rows the cost is NumPy's calls, not bytes, so several batches are read as one block.

@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.arguments import integers
 from episodestore.arrays import buffers
 from episodestore.errors import NoSamplesError, OutOfRangeError, UsageError
+from episodestore.fields.field import row_bytes
+from episodestore.fields.signature import Signature, lookup
 from episodestore.sampling.index import Index
 from episodestore.sampling.plan import Batch, Places, Plan
 from episodestore.sampling.weights import Draw, Weights, drawing
-from episodestore.signature import Array, Signature, counted, listing, lookup, row_bytes
-from episodestore.store import table
-from episodestore.store.store import Store, integers
+from episodestore.storage import table
+from episodestore.store.store import Store
+from episodestore.wording import counted, listing
 
 if TYPE_CHECKING:
-    from episodestore.store.stats import Stats
+    from episodestore.stats.moments import Stats
 
 Transform = Callable[[Batch], Batch]
 

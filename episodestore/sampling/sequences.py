@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from episodestore.arguments import whole_number
 from episodestore.errors import UsageError
 from episodestore.sampling.index import Index
 from episodestore.sampling.plan import Places, Plan, Read, window
 from episodestore.sampling.samples import StoreSamples, Transform, chosen_fields
-from episodestore.store.store import Store, whole_number
+from episodestore.store.store import Store
 
 
 class Sequences(StoreSamples):

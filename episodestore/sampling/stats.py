@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, NotFoundError, UsageError
+from episodestore.fields.roles import is_image
 from episodestore.sampling.entries import Entry, entries_of, fitted, mask_of, transformed
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples import Samples, StoreSamples, Transform
-from episodestore.signature import Array, is_image, listing
-from episodestore.store.stats import BLOCK_BYTES, Stats
+from episodestore.stats.moments import BLOCK_BYTES, Stats
+from episodestore.wording import listing
 
 
 def sample_stats(samples: Samples, key: str) -> Stats:

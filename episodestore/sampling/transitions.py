@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.arguments import whole_number
 from episodestore.errors import NotFoundError, UsageError
+from episodestore.fields.field import describe
+from episodestore.fields.signature import Signature
 from episodestore.sampling.plan import Places, Plan, Read, Rows, window
 from episodestore.sampling.samples import StoreSamples, Transform, chosen_fields
 from episodestore.sampling.windows import PADS
-from episodestore.signature import Array, Signature, describe, listing
-from episodestore.store.store import Store, whole_number
+from episodestore.store.store import Store
+from episodestore.wording import listing
 
 _COMPUTED = ("reward", "discount", "terminated", "truncated")
 

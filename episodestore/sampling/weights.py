@@ -7,9 +7,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.hashing import below, mix
-from episodestore.signature import Array, listing
+from episodestore.wording import listing
 
 Weights = str | Mapping[str, float] | ArrayLike | None
 Draw = Callable[[Array], Array]

@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.arguments import integers, whole_number
 from episodestore.errors import UsageError
+from episodestore.fields.field import describe
+from episodestore.fields.signature import flatten, lookup
 from episodestore.sampling.index import Index
 from episodestore.sampling.plan import Places, Plan, Read, window
 from episodestore.sampling.samples import StoreSamples, Transform
-from episodestore.signature import Array, describe, flatten, listing, lookup
-from episodestore.store.store import Store, integers, whole_number
+from episodestore.store.store import Store
+from episodestore.wording import listing
 
 PADS = ("edge", "zero", "drop")
 

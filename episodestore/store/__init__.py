@@ -1,1 +1,1 @@
-"""Episodes: the commit, the table, snapshots, the writer and edits."""
+"""Public reading: a store and its episodes."""

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from episodestore.signature import Array, lookup
-from episodestore.store import table
-from episodestore.store.commit import KEYS, TASKS
-from episodestore.store.snapshot import Snapshot
+from episodestore.aliases import Array
+from episodestore.fields.signature import lookup
+from episodestore.storage import table
+from episodestore.storage.commit import KEYS, TASKS
+from episodestore.storage.snapshot import Snapshot
 
 
 def split_mask(snapshot: Snapshot, key: str) -> tuple[str, bool]:
@@ -93,7 +94,7 @@ class Episode:
         return values[0] if single else values
 
     def _repr_html_(self) -> str:
-        from episodestore.store.html import episode_html
+        from episodestore.display.html import episode_html
 
         return episode_html(self)
 

@@ -4,51 +4,30 @@ import functools
 import json
 import math
 import operator
-import os
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from episodestore.aliases import Array
+from episodestore.arguments import integers, seed_of
 from episodestore.errors import NotFoundError, OutOfRangeError, UsageError
+from episodestore.fields.signature import Signature
 from episodestore.hashing import bits_at, key_of
-from episodestore.io.folder import folder_at
-from episodestore.signature import Array, Signature, listing
-from episodestore.store import table
+from episodestore.storage import table
+from episodestore.storage.conform import attrs_to_json
+from episodestore.storage.snapshot import Snapshot
 from episodestore.store.episode import Episode, split_mask
-from episodestore.store.snapshot import Snapshot
-from episodestore.store.values import attrs_to_json
+from episodestore.wording import listing
 
 if TYPE_CHECKING:
-    from episodestore.store.stats import Stats
+    from episodestore.stats.moments import Stats
 
 
 _SPLIT = 1 << 31  # Keeps a split's random bits apart from those of an epoch's order.
-
-
-def integers(values: Any, what: str) -> Array:
-    """Return whole numbers, or an iterable of them, as an int64 array. Bools and floats are refused."""
-    plain = list(values) if isinstance(values, Iterable) and not hasattr(values, "__array__") else values
-    try:
-        array = np.asarray(plain)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise UsageError(f"{what} must be whole numbers that make an array, got {values!r:.60} ({error})") from None
-    if array.size and (array.dtype.kind not in "iu" or (array.dtype == np.uint64 and array.max() >> 63)):
-        raise UsageError(f"{what} must be whole numbers, got {values!r:.60}")
-    return array.astype(np.int64, copy=False)
-
-
-def whole_number(value: Any, what: str, least: int = 0, bits: int = 62) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= int(value) < 1 << bits:
-        raise UsageError(f"{what} must be a whole number of at least {least} and below 2**{bits}, got {value!r}")
-    return int(value)
-
-
-def seed_of(value: Any) -> int:
-    return whole_number(value, "seed", bits=128)
 
 
 class Store:
@@ -153,7 +132,7 @@ class Store:
         return f"<{kind} {self.path}: {size}, fields {listing(self.signature)}>"
 
     def _repr_html_(self) -> str:
-        from episodestore.store.html import store_html
+        from episodestore.display.html import store_html
 
         return store_html(self)
 
@@ -254,7 +233,7 @@ class Store:
 
     def stats(self, field: str) -> "Stats":
         """Return a field's statistics for each dimension, over these episodes' real steps only."""
-        from episodestore.store.stats import field_stats
+        from episodestore.stats.moments import field_stats
 
         return field_stats(self, field)
 
@@ -282,11 +261,3 @@ def _meets(where: Callable[[Episode], Any], episode: Episode) -> bool:
 
 def _restore_view(snapshot: Snapshot, mask: bytes) -> Store:
     return Store(snapshot, np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(mask), np.uint8))))
-
-
-def open(path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> Store:
-    """Return the store's current state. Raises FormatError if there is no store, or one of a newer format.
-
-    `path` may be a URL such as s3://bucket/demos.zarr; `storage_options` then configure the client.
-    """
-    return Store(Snapshot.latest(folder_at(path, storage_options)))

@@ -8,7 +8,7 @@ from PIL import Image
 
 import episodestore as es
 from episodestore.codecs.text import CheckedText
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from tests.cli.running import report, run
 
 LENGTHS = [12, 3, 30, 7, 12]

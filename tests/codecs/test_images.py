@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from episodestore.codecs import codec_for
-from episodestore.signature import Field
+from episodestore.fields.field import Field
 from tests.codecs.pictures import image_file, pictures, psnr
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from episodestore.codecs import codec_for
-from episodestore.signature import Field
+from episodestore.fields.field import Field
 from tests.codecs.pictures import ENCODERS, decode_file, packets, pictures, psnr
 
 FRAMES = pictures(6)

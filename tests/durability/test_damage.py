@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import episodestore as es
-from episodestore.store import table
+from episodestore.storage import table
 from tests.durability import stores
 from tests.durability.stores import build, commit_of, contents, episode, flip, forge, tree
 from tools.bench.harness import memory_mb

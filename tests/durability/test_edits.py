@@ -6,9 +6,9 @@ import zarr
 
 import episodestore as es
 from episodestore.io.folder import Folder
-from episodestore.store.catalog import Catalog
-from episodestore.store.change import changing
-from episodestore.store.draft import whole_episode
+from episodestore.storage.catalog import Catalog
+from episodestore.storage.change import changing
+from episodestore.storage.draft import whole_episode
 from tests.durability.stores import SIGNATURE, build, commit_of, contents, episode, tree
 
 RICH = SIGNATURE | {

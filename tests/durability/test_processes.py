@@ -13,7 +13,7 @@ import pytest
 
 import episodestore as es
 from episodestore.io.folder import Folder
-from episodestore.store.verify import Survey
+from episodestore.upkeep.verify import Survey
 from tests.durability import stores
 from tests.durability.disk import Disk, Fault, restore
 from tests.durability.stores import build, contents, episode, output, python

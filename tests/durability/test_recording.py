@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.store.spool import Spool
+from episodestore.writing.crash_log import Spool
 from tests.durability.disk import Disk, Fault
 from tests.durability.stores import SIGNATURE, build, contents, flip, output
 

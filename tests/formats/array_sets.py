@@ -9,7 +9,7 @@ import zarr
 from PIL import Image
 
 import episodestore as es
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 
 
 def write_hdf5(path, arrays, attrs=None):

@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import episodestore as es
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from tests.formats.array_sets import endings, imported, lengths, replay_zarr, rows
 
 STEPS = np.arange(24, dtype=np.float32).reshape(12, 2)

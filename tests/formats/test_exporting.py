@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import episodestore as es
-from episodestore.formats.exporting import export_dataset
+from episodestore.formats.exporting.driver import export_dataset
 from tests.formats.array_sets import contents, endings, imported, lengths, notes, rows, transitions
 
 FORMATS = ["minari", "robomimic", "diffusion-policy", "d4rl"]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import episodestore as es
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from tests.formats.array_sets import encoded, endings, imported, lengths, robomimic, rows, transitions, write_hdf5
 
 

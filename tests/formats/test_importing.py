@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.robomimic import Robomimic
 from tests.formats.array_sets import (
     contents,
@@ -60,7 +60,7 @@ def test_an_interrupted_import_goes_on(source, tmp_path, path, monkeypatch):
         if done == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("episodestore.formats.loader._GROUP_SECONDS", 0)
+    monkeypatch.setattr("episodestore.formats.importing.loader._GROUP_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         import_dataset(source, path, progress=interrupt)
     assert import_dataset(source, path).existing == 2
@@ -113,7 +113,7 @@ def test_workers_give_the_same_store_and_report(tmp_path):
 def test_a_killed_import_leaves_no_worker_and_is_finished_by_the_next(tmp_path, path):
     source = robomimic(tmp_path / "lift.hdf5", [2] * 12)
     script = (
-        "import os, sys; from episodestore.formats.importing import import_dataset; "
+        "import os, sys; from episodestore import import_dataset; "
         "import_dataset(*sys.argv[1:], workers=2, progress=lambda done, _: done > 3 and os.kill(os.getpid(), 9))"
     )
     # The workers share the pipes, so this returns only once they are gone too.
@@ -285,7 +285,7 @@ def test_a_field_that_only_a_later_dataset_has_can_be_named(tmp_path, path):
 def test_repair_brings_back_no_part_of_an_episode_whose_import_was_killed(tmp_path, path):
     source = robomimic(tmp_path / "lift.hdf5", [2, 5])
     script = (
-        "import os, sys; from episodestore.formats import importing, loader; rows = loader._rows; "
+        "import os, sys; from episodestore.formats.importing import driver as importing, loader; rows = loader._rows; "
         "loader._GROUP_BYTES = 0; "
         "loader._rows = lambda columns: (os._exit(9) if i == 4 else row for i, row in enumerate(rows(columns))); "
         "importing.import_dataset(*sys.argv[1:])"

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 import episodestore as es
-from episodestore.formats import lerobot_cameras, lerobot_export
-from episodestore.formats.exporting import export_dataset
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.exporting.driver import export_dataset
+from episodestore.formats.importing.driver import import_dataset
+from episodestore.formats.lerobot import cameras as lerobot_cameras
+from episodestore.formats.lerobot import export as lerobot_export
 from tests.codecs.pictures import decode_file, packets, pictures, psnr
 from tests.formats.lerobot_sets import CAMERA, build, run_lerobot
 
@@ -61,7 +62,7 @@ def test_a_round_trip_changes_no_value(store, tmp_path, small_files, monkeypatch
     if small_files:
         monkeypatch.setattr(lerobot_export, "DATA_FILE_MB", 0)
         monkeypatch.setattr(lerobot_export, "EPISODES_PER_FILE", 2)
-        monkeypatch.setattr("episodestore.formats.target._BLOCK_BYTES", 3000)
+        monkeypatch.setattr("episodestore.formats.exporting.target._BLOCK_BYTES", 3000)
         for name, value in {"VIDEO_FILE_MB": 0, "FILES_PER_CHUNK": 2}.items():
             monkeypatch.setattr(lerobot_cameras, name, value)
     back, notes = round_trip(store, tmp_path, fps=29.97)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from episodestore.errors import FormatError
-from episodestore.formats.logs import Logs
+from episodestore.formats.logs.reader import Logs
 from tests.formats.array_sets import imported
 from tests.formats.reading import episodes, refusals, total
 

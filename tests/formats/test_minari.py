@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.formats.exporting import export_dataset
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.exporting.driver import export_dataset
+from episodestore.formats.importing.driver import import_dataset
 from tests.formats.array_sets import contents, endings, imported, lengths, notes
 
 minari = pytest.importorskip("minari")

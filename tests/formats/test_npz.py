@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from tests.formats.array_sets import endings, imported, lengths, rows, transitions
 from tests.formats.damage import damaged
 

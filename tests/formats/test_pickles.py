@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from episodestore.errors import FormatError
-from episodestore.formats import pickles
+from episodestore.formats.containers import pickles
 from tests.formats.damage import damaged
 
 RECONSTRUCT = np.empty(0).__reduce__()[0]

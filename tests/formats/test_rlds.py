@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from episodestore.errors import FormatError
-from episodestore.formats.importing import import_dataset
-from episodestore.formats.protobuf import Message
-from episodestore.formats.rlds import Rlds
+from episodestore.formats.containers.protobuf import Message
+from episodestore.formats.importing.driver import import_dataset
+from episodestore.formats.rlds.reader import Rlds
 from tests.formats.array_sets import imported
 from tests.formats.reading import encoded, episodes, refusals
 from tests.formats.rlds_builder import build, example, field, record, tensor, write

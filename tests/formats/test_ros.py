@@ -6,8 +6,8 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 from episodestore.errors import FormatError
-from episodestore.formats.ros import Ros
-from episodestore.formats.ros_messages import picture
+from episodestore.formats.ros.messages import picture
+from episodestore.formats.ros.reader import Ros
 from tests.formats.array_sets import imported
 from tests.formats.reading import encoded, episodes, total
 

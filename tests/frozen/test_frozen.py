@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.store.commit import FORMAT
+from episodestore.storage.commit import FORMAT
 from tools.freeze import SIGNATURE, value
 
 # By id: the steps as first written, whether a final observation follows, task, ending and attrs.

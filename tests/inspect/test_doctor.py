@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from episodestore.inspect import scan
 from episodestore.inspect.mending import id_list, quote
 from tests.cli.running import ENVIRONMENT, report, run

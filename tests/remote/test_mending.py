@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.inspect.viewer.api import _commands
+from episodestore.viewer.api import _commands
 from tests.cli.running import report, run
 
 

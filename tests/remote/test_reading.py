@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.io import bucket
+from episodestore.io.remote import bucket
 from tests.remote.stores import EVERYTHING, FRAMES, content, plain, write
 
 JPEG, RAW = "steps/obs/jpeg/c.0", "steps/obs/raw/c.0.0.0.0"

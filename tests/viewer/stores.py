@@ -6,7 +6,7 @@ import io
 import numpy as np
 
 import episodestore as es
-from episodestore.store.change import changing
+from episodestore.storage.change import changing
 
 MARKUP = '<img src=x onerror="document.title=\'run\'"> it\'s $(touch ran) `touch ran` "!" ünï'
 TASKS = ("open jar", "close jar", MARKUP)

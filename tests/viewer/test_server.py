@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.inspect.viewer.api import Api
+from episodestore.viewer.api import Api
 from tests.viewer import stores
 from tests.viewer.stores import LENGTHS, pixels
 from tools.screenshot import serving
@@ -146,7 +146,7 @@ def test_missing_and_mixed_attributes_sort_last_and_follow_edits(path):
 
 
 def test_series_keeps_each_stretchs_extremes_across_blocks(path, monkeypatch):
-    monkeypatch.setattr("episodestore.inspect.viewer.player.BLOCK_BYTES", 64 * 1001)
+    monkeypatch.setattr("episodestore.viewer.player.BLOCK_BYTES", 64 * 1001)
     values = np.random.default_rng(0).normal(size=(9000, 14))
     values[4003, 0], values[503:508, 13] = np.inf, np.nan
     with es.Writer(path) as writer:

@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 import episodestore as es
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from tools.bench.harness import folder_bytes, report, scratch, shared
 
 CAMERA = "observation.images.wrist"

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 import episodestore as es
-from episodestore.formats.cluster import connect
+from episodestore.formats.importing.cluster import connect
 from tools.bench.harness import duration, folder_bytes, report, scratch
 
 EPISODES, STEPS, HEIGHT, WIDTH, ROUNDS = 25, 48, 480, 640, 2

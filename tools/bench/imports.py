@@ -12,7 +12,7 @@ import av
 import h5py
 import pyarrow.parquet
 
-from episodestore.formats.importing import import_dataset
+from episodestore.formats.importing.driver import import_dataset
 from tests.formats import array_sets, lerobot_sets, rlds_builder
 from tools.bench.harness import duration, folder_bytes, memory_mb, report, scratch
 

@@ -1,0 +1,1 @@
+"""Pictures of values, and what a notebook shows."""

@@ -1,0 +1,1 @@
+"""Changes to stored episodes and fields. Each is one commit."""

@@ -1,0 +1,1 @@
+"""What a store holds: fields, signatures, their roles, and when two agree."""

@@ -1,0 +1,73 @@
+"""Where two sources meet: whether their fields hold the same things, in the same order."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from episodestore.fields.field import Field
+from episodestore.fields.roles import kind_of
+from episodestore.fields.signature import Signature
+from episodestore.wording import listing
+
+_SHOWN_NAMES = 40
+
+
+def differences(stored: Signature, given: Signature, *, codecs: bool = True) -> list[str]:
+    """Return one sentence for each way in which two resolved signatures disagree.
+
+    Without `codecs`, only the values count, not how they are stored.
+    """
+    found = [f"{name!r} is missing" for name in stored if name not in given]
+    found += [f"{name!r} is not in the store" for name in given if name not in stored]
+    for name, ours in stored.items():
+        theirs = given.get(name)
+        if theirs is None:
+            continue
+        if not _same_form(ours, theirs) or (codecs and (ours.codec, ours.quality) != (theirs.codec, theirs.quality)):
+            found.append(f"{name!r} is stored as {ours!r}, got {theirs!r}")
+        elif codecs and kind_of(ours, name) != kind_of(theirs, name):
+            found.append(f"{name!r} is stored as {kind_of(ours, name)}, got {kind_of(theirs, name)}")
+        elif names_conflict(ours, theirs):
+            found.append(describe_conflict(name, ours, theirs))
+    return found
+
+
+def _same_form(ours: Field, theirs: Field) -> bool:
+    return all(
+        getattr(ours, option) == getattr(theirs, option)
+        for option in ("shape", "dtype", "ragged", "per_episode", "observation")
+    )
+
+
+def names_conflict(ours: Field, theirs: Field) -> bool:
+    """Say whether two fields' `names` show that their entries do not line up by position.
+
+    Fields that share no name say nothing of each other, as when one rig writes "j0" and another "shoulder".
+    """
+    our_names = [name.casefold() for name in ours.names or ()]
+    their_names = [name.casefold() for name in theirs.names or ()]
+    return our_names != their_names and not set(our_names).isdisjoint(their_names)
+
+
+def describe_conflict(name: str, ours: Field, theirs: Field) -> str:
+    """Return the sentence for `names_conflict`, with both orders."""
+    stored = listing(ours.names or (), _SHOWN_NAMES)
+    given = listing(theirs.names or (), _SHOWN_NAMES)
+    return f"the entries of {name!r} are stored in the order {stored}, got the order {given}"
+
+
+def left_to_store(given: Mapping[str, Field], stored: Signature) -> Signature:
+    """Return flat, unresolved fields, with the store's `observation` and `kind` wherever they leave these out."""
+    fields = dict(given)
+    for name, field in given.items():
+        ours = stored.get(name)
+        if ours is None or not isinstance(field, Field):
+            continue
+        if dataclasses.replace(field, names=None) == dataclasses.replace(ours, names=None):
+            observation = ours.observation if field.observation is None else field.observation
+            fields[name] = dataclasses.replace(field, observation=observation, kind=field.kind or ours.kind)
+    return fields
+
+
+def as_stored(given: Signature, stored: Signature) -> Signature:
+    """Return the store's version of each field that is equal to it. Equality ignores `observation` and `kind`."""
+    return {name: stored[name] for name, field in given.items() if stored.get(name) == field}

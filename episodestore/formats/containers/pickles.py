@@ -1,0 +1,197 @@
+"""An unpickler that builds plain data and NumPy arrays, and never imports or runs what a file names."""
+
+import collections
+import fnmatch
+import math
+import pickle
+import re
+import struct
+from collections.abc import Callable, Collection
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.errors import FormatError
+
+_DTYPES = re.compile(r"b1|[iu][1248]|f[248]|c(8|16)|O[48]|[SU]\d{1,8}")
+_BLOCK = 1 << 24
+_MAX_TUPLES = 4096  # Hashing nested tuples recurses in C, with no limit of its own.
+_NDARRAY = object()  # The real class can be called with a buffer, which makes pointers out of bytes.
+_TUPLES = b"t\x85\x86\x87"
+_REFUSED = b"\x82\x83\x84\x97PQ"  # The extension registry, out-of-band buffers and persistent ids.
+
+
+class Inert:
+    """Stands in for an object: its class's dotted `name`, the `args` it was made with, and its `state`.
+
+    The state of an ordinary object is the dict of its attributes.
+    """
+
+    name = ""
+    args: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __new__(cls, *args: Any, **_: Any) -> "Inert":
+        made = super().__new__(cls)
+        made.args = args
+        return made
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+def load(file: IO[bytes], *, inert: Collection[str] = (), where: str = "the pickle") -> Any:
+    """Return the next pickle in `file`, or raise FormatError.
+
+    Globals whose dotted name matches a pattern in `inert`, such as "gymnasium.spaces.*", become `Inert`.
+    Memory stays within a small multiple of the bytes read, whatever sizes the file claims.
+    """
+    try:
+        return _Unpickler(file, inert).load()
+    except FormatError as error:
+        raise FormatError(f"{where}: {error}") from None
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # pickle documents no closed set of errors for bad input.
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise FormatError(f"{where} is damaged or is not a pickle ({cause}); get it again") from error
+
+
+class _Input:
+    """A file that allocates only for bytes that are there, and a budget for copies of them."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.budget = 1 << 20
+
+    def read(self, size: int) -> bytes:
+        parts = []
+        while size > 0:
+            parts.append(self.file.read(min(size, _BLOCK)))
+            if not parts[-1]:
+                raise EOFError("the file ends early")
+            size -= len(parts[-1])
+            self.budget += 4 * len(parts[-1])
+        return b"".join(parts)
+
+    def readline(self) -> bytes:
+        return self.file.readline(_BLOCK)
+
+    def spend(self, data: Any) -> Any:
+        self.budget -= len(data)
+        if self.budget < 0:
+            raise ValueError("it builds far more data than it holds")
+        return data
+
+
+class _Unpickler(pickle._Unpickler):
+    """The pure-Python unpickler, because the C one gives no say over BUILD or over its allocations."""
+
+    stack: list[Any]
+    read: Callable[[int], bytes]
+    dispatch: ClassVar[dict[int, Any]] = {
+        code: step for code, step in pickle._Unpickler.dispatch.items() if code not in _REFUSED
+    }
+
+    def __init__(self, file: IO[bytes], inert: Collection[str]) -> None:
+        self.input = _Input(file)
+        super().__init__(self.input, encoding="latin1")
+        self.inert = inert
+        self.unbuilt: dict[int, Array] = {}
+        self.nested: dict[int, tuple[int, Any]] = {}
+        spend = self.input.spend
+        self.known: dict[str, Any] = {
+            "numpy.ndarray": _NDARRAY,
+            "numpy.dtype": _dtype,
+            "numpy.core.multiarray._reconstruct": self._array,
+            "numpy.core.multiarray.scalar": lambda dtype, data: self._view(data, dtype, (), "C")[()],
+            "numpy.core.numeric._frombuffer": self._view,
+            "_codecs.encode": lambda text, _: str.encode(spend(text), "latin1"),
+            "builtins.bytes": lambda: b"",
+            "builtins.bytearray": lambda data=b"": bytearray(spend(data)),
+            "builtins.complex": lambda real, imaginary: complex(real, imaginary),
+            "builtins.set": lambda items=(): set(spend(items)),
+            "builtins.frozenset": lambda items=(): frozenset(spend(items)),
+            "collections.OrderedDict": lambda items=(): collections.OrderedDict(spend(items)),
+            "collections.deque": lambda items=(), most=None: collections.deque(spend(items), most),
+        }
+
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy._core.", "numpy.core.").replace("__builtin__", "builtins")
+        dotted = f"{module}.{name}"
+        if dotted not in self.known:
+            if not any(fnmatch.fnmatchcase(dotted, pattern) for pattern in self.inert):
+                raise FormatError(
+                    f"it needs {dotted[:200]!r}, and loading that could run code; "
+                    "save the data again as plain NumPy arrays"
+                )
+            self.known[dotted] = type("Inert", (Inert,), {"name": dotted})
+        return self.known[dotted]
+
+    def _array(self, *_: Any) -> Array:
+        array = np.empty(0, np.int8)
+        self.unbuilt[id(array)] = array
+        return array
+
+    def _view(self, data: Any, dtype: Any, shape: Any, order: str, axes: Any = None) -> Array:
+        if isinstance(data, str):  # Python 2 wrote bytes as text.
+            data = data.encode("latin1")
+        if not isinstance(data, bytes | bytearray | memoryview) or not isinstance(dtype, np.dtype):
+            raise ValueError("an array's data must be bytes, with a dtype")
+        self.input.spend(data)
+        flat = np.frombuffer(data, dtype) if dtype.itemsize else np.zeros(1, dtype)  # Refuses objects.
+        if order == "K":
+            return flat.reshape(shape).transpose(axes)
+        return flat.reshape(shape, order="F" if order == "F" else "C")
+
+    def _build(self) -> None:
+        state, target = self.stack.pop(), self.stack[-1]
+        if isinstance(target, Inert):
+            target.state = state
+        elif isinstance(target, np.dtype):
+            # Only the byte order is taken: the other entries could claim that bytes are pointers.
+            trusted = np.dtype(target.str).newbyteorder(state[1]).__reduce__()[2]
+            target.__setstate__(trusted)  # type: ignore[attr-defined]
+        elif self.unbuilt.pop(id(target), None) is not None:
+            shape, dtype, fortran, data = state[-4:]
+            fits = type(shape) is tuple and len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)
+            if not fits or not isinstance(dtype, np.dtype) or max(shape, default=0) >= 1 << 40:
+                raise ValueError("an array's shape or dtype makes no sense")
+            data = data.encode("latin1") if isinstance(data, str) else data
+            kind, size = (list, 1) if dtype.hasobject else (bytes, dtype.itemsize)
+            # NumPy trusts the length of an object array's list.
+            if type(data) is not kind or not size or len(data) != math.prod(shape) * size:
+                raise ValueError(f"an array of shape {shape} does not match its data")
+            target.__setstate__((1, shape, np.dtype(dtype.str), bool(fortran), self.input.spend(data)))
+        else:
+            raise ValueError(f"it sets the state of a {type(target).__name__}")
+
+    def _bytearray(self) -> None:
+        self.stack.append(bytearray(self.read(*struct.unpack("<Q", self.read(8)))))
+
+    def _count_tuples(self) -> None:
+        made = self.stack[-1]
+        count = sum(self.nested.get(id(item), (1,))[0] for item in made if type(item) is tuple)
+        if count > _MAX_TUPLES:
+            raise ValueError("its tuples nest too deeply")
+        if count:
+            self.nested[id(made)] = (count + 1, made)
+
+
+def _dtype(code: Any, *_: Any) -> np.dtype[Any]:
+    if not isinstance(code, str) or not _DTYPES.fullmatch(code):
+        raise FormatError("it holds an array of records or dates; save each column as an array of numbers")
+    return np.dtype("O" if code[0] == "O" else code, False, True)  # A copy, since BUILD changes it.
+
+
+def _counted(step: Callable[[Any], None]) -> Callable[[_Unpickler], None]:
+    def run(unpickler: _Unpickler) -> None:
+        step(unpickler)
+        unpickler._count_tuples()
+
+    return run
+
+
+_Unpickler.dispatch.update({code: _counted(_Unpickler.dispatch[code]) for code in _TUPLES})
+_Unpickler.dispatch.update({ord(pickle.BUILD): _Unpickler._build, 0x96: _Unpickler._bytearray})

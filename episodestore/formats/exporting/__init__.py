@@ -1,0 +1,1 @@
+"""What every export shares, and the exporters that need one module."""

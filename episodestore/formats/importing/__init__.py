@@ -1,0 +1,1 @@
+"""What every import shares: finding datasets, and writing their episodes to a store."""

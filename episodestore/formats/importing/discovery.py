@@ -1,0 +1,117 @@
+"""Finding the datasets in the files and folders that a user names."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from episodestore.errors import FormatError, MissingExtraError, UsageError
+from episodestore.formats import SOURCES, load
+from episodestore.formats.containers.hdf5 import is_hdf5, open_file
+from episodestore.formats.importing.source import head, natural
+from episodestore.formats.report import Failure, Report
+from episodestore.wording import listing
+
+_COMPANIONS = ("", ".json", ".md", ".txt", ".yaml", ".yml")
+
+
+class Dataset(NamedTuple):
+    format: str
+    path: Path
+
+
+def discover(sources: Iterable[Path], format: str | None, store: Path, report: Report) -> list[Dataset]:
+    """Return the datasets at or below each source, in order. A file that cannot be told goes in `failed`."""
+    if format is not None and format not in SOURCES:
+        raise UsageError(f"the format must be one of {listing(SOURCES, 99)}, got {format!r}")
+    datasets: list[Dataset] = []
+    seen, strays = {store.resolve()}, []
+    for source in sources:
+        if not source.exists():
+            raise FormatError(f"{source} does not exist; a source is a dataset's file or folder on this machine")
+        if source.resolve() == store.resolve():
+            raise UsageError(f"{source} is both a source and the store; name a new store last")
+        if source.is_dir() and source.resolve() in seen:
+            continue
+        failures = len(report.failed)
+        entries = list(_walk(source, [format] if format else list(SOURCES), seen, report))
+        # A table beside a dataset is its notes, not more episodes.
+        found = [entry for entry in entries if entry.format not in ("", "logs")]
+        found = found or [entry for entry in entries if entry.format]
+        if found or len(report.failed) > failures:
+            _account(sorted(set(entries) - set(found)), found, report)
+        elif format and source.is_file():
+            found = [Dataset(format, source)]
+        elif source.is_file() and source.suffix in _COMPANIONS[1:]:  # Such as a shell's `*` brings along.
+            strays.append(source)
+        else:
+            report.failed.append(Failure(str(source), None, _unknown(source)))
+        datasets += found
+    described = {dataset.path.with_suffix(".json") for dataset in datasets if dataset.path.is_file()}
+    strays = [path for path in strays if path not in described]
+    if datasets and strays:
+        report.notes["skipped", f"files that hold no episodes: {listing(map(str, strays), 5)}"] += 1
+    elif strays:
+        report.failed.append(Failure(str(strays[0]), None, _unknown(strays[0])))
+    return datasets
+
+
+def _walk(path: Path, formats: list[str], seen: set[Path], report: Report) -> Iterator[Dataset]:
+    """Yield the datasets, and with no format, the files that are none."""
+    if path.is_dir() and path.resolve() in seen:
+        return
+    for format in formats:
+        reader = load(SOURCES[format])
+        try:
+            found = reader.detect(path)
+        except MissingExtraError:
+            raise
+        except Exception as error:  # Each library has its own errors for a damaged file.
+            report.failed.append(Failure(str(path), None, cause(error)))
+            return
+        if found:
+            yield Dataset(format, path)
+            return
+    if not path.is_dir() or (path / "steps" / "zarr.json").exists():
+        yield Dataset("", path)
+        return
+    seen.add(path.resolve())
+    for child in sorted(path.iterdir(), key=lambda child: natural(child.name)):
+        if not child.name.startswith(".") and child.name != "__MACOSX":
+            yield from _walk(child, formats, seen, report)
+
+
+def _account(others: list[Dataset], found: list[Dataset], report: Report) -> None:
+    """Report the files beside a dataset. One that is named like its files is taken to be damaged."""
+    suffixes = {dataset.path.suffix for dataset in found} - set(_COMPANIONS)
+    left = []
+    for format, path in others:
+        if path.suffix in suffixes and not format:
+            report.failed.append(Failure(str(path), None, _unknown(path)))
+        elif format or path.suffix not in _COMPANIONS:
+            left.append(path.name)
+    if left:
+        report.notes["skipped", f"files that are no part of a dataset: {listing(left, 5)}"] += 1
+
+
+def _unknown(path: Path) -> str:
+    """Return why nothing here can be imported."""
+    start = head(path, 512)
+    if (path / "steps" / "zarr.json").exists():
+        return "it is already a store; `episodestore merge` copies one store into another"
+    if path.is_file() and not start:
+        return "the file is empty; get it again"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the data; run `git lfs pull`"
+    if is_hdf5(path):
+        with open_file(path) as file:
+            return f"it is HDF5, but in no layout that is known; it holds {listing(file)}"
+    if start.startswith((b"PK\3\4", b"\x1f\x8b")) or start[257:262] == b"ustar":
+        return "it is an archive in no format that is known; if a dataset is inside, unpack it first"
+    return f"found no dataset in a known format ({', '.join(SOURCES)}); if it is one, name it with --format"
+
+
+def cause(error: Exception) -> str:
+    """Return a message for any error that reading a source raised."""
+    if isinstance(error, FormatError | UsageError):
+        return str(error)
+    return f"it cannot be read, and may be damaged ({type(error).__name__}: {str(error)[:300]})"

@@ -1,0 +1,95 @@
+"""Where a store's fields, tasks and attrs go in a LeRobot export."""
+
+import itertools
+import json
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from episodestore.errors import UsageError
+from episodestore.fields.field import Field
+from episodestore.fields.roles import is_image, named_like_observation
+from episodestore.formats.exporting.target import Target
+from episodestore.formats.lerobot.meta import ATTRS, is_layout
+
+COUNTERS = ("frame_index", "episode_index", "index", "task_index")
+
+
+def _key(name: str, field: Field) -> str:
+    """Return the name that LeRobot's policies look for. It allows no slash."""
+    if name == "reward":
+        return "next.reward"
+    if name.startswith("observation.") or not named_like_observation(name):
+        return name.replace("/", ".")
+    parts = name.replace("/", ".").split(".")[1:]
+    if is_image(field):
+        parts = ["image"] if not parts else parts if parts[0] == "images" else ["images", *parts]
+    return ".".join(["observation", *(parts or ["state"])])
+
+
+def feature_keys(target: Target, fps: Fraction) -> dict[str, str]:
+    """Return the LeRobot name of each field that gets a feature of its own."""
+    store, keys = target.store, {}
+    imported = {"episode_index", "index", "task_index"} <= store.signature.keys()
+    for name, field in store.signature.items():
+        if field.dtype.kind == "c" or 0 in field.shape or len(field.shape) > 5:
+            target.note("skipped", f"{name}: LeRobot has no feature of its type or shape")
+        elif name in COUNTERS and imported:
+            target.note("converted", f"{name}: numbered anew")
+        elif name == "task" and holds_tasks(store):
+            continue  # It becomes task_index.
+        elif name != "timestamp" or not _on_grid(store, fps):
+            key = _key(name, field)
+            keys[name] = f"source.{key}" if key in (*COUNTERS, "timestamp", "task") else key
+            if keys[name] != name:
+                target.note("converted", f"{name}: named {keys[name]}")
+    names = [*keys.values(), *(f"{key}_length" for name, key in keys.items() if store.signature[name].ragged)]
+    if twice := next((key for key in names if names.count(key) > 1), None):
+        raise UsageError(f"two fields would both be {twice!r} in LeRobot; rename one with rename_field")
+    return keys
+
+
+def holds_tasks(store: Any) -> bool:
+    """Say whether the field `task` refines each episode's own task, step by step."""
+    field = store.signature.get("task")
+    return field == Field((), "str") and all(not e.task or e.task in e["task"] for e in store)
+
+
+def numbered_tasks(attrs: list[dict[str, Any]]) -> dict[str, int]:
+    """Return an imported set's own task numbers, as far as they are known, since its other columns may use them."""
+    tables = [one["tasks"] for one in attrs if isinstance(one.get("tasks"), dict)]
+    texts = {number: str(text) for table in tables for number, text in table.items()}
+    ordered = [texts.get(str(number)) for number in range(len(texts))]
+    return {text: number for number, text in enumerate(dict.fromkeys(filter(None, ordered)))}
+
+
+def _on_grid(store: Any, fps: Fraction) -> bool:
+    """Say whether the store's timestamps are the step over fps, by which LeRobot finds a video's frames."""
+    field = store.signature["timestamp"]
+    if field.shape or field.per_episode or field.dtype.kind != "f":
+        return False
+    return all(np.allclose(e["timestamp"], np.arange(len(e)) / float(fps), 1e-6, 1e-6) for e in store)
+
+
+def attr_columns(attrs: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Give each attr of one scalar type a column, which LeRobot can filter on. The rest share one."""
+    columns = {}
+    for key in dict.fromkeys(itertools.chain.from_iterable(attrs)):
+        values = [one[key] for one in attrs if key in one]
+        kinds = set(map(type, values))
+        fits = kinds in ({bool}, {float}, {str}) or (kinds == {int} and max(map(abs, values)) < 1 << 63)
+        if fits and key != ATTRS and not is_layout(key):
+            columns[key] = [one.get(key) for one in attrs]
+    rest = [{key: value for key, value in one.items() if key not in columns} for one in attrs]
+    return columns | ({ATTRS: [json.dumps(one) if one else None for one in rest]} if any(rest) else {})
+
+
+def splits(attrs: list[dict[str, Any]]) -> dict[str, str]:
+    """Return the splits as ranges, if each is one. The episode table has them in any case."""
+    splits, start = {}, 0
+    for split, group in itertools.groupby(one.get("split") for one in attrs):
+        if not isinstance(split, str) or split in splits:
+            return {"train": f"0:{len(attrs)}"}
+        splits[split] = f"{start}:{(start := start + len(list(group)))}"
+    return splits

@@ -1,0 +1,1 @@
+"""Episodes on disk: the commit, the table, snapshots and transactions."""

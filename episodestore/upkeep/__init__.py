@@ -1,0 +1,1 @@
+"""Jobs on a whole store: verifying, repairing and publishing."""

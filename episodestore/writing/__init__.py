@@ -1,0 +1,1 @@
+"""Public writing: the writer, recordings and merging."""
