@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from episodestore.io.remote.folder import folder_at
+from episodestore.storage import held_back
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store
 
@@ -14,4 +15,6 @@ def open(path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | N
 
     `path` may be a URL such as s3://bucket/demos.zarr; `storage_options` then configure the client.
     """
-    return Store(Snapshot.latest(folder_at(path, storage_options)))
+    folder = folder_at(path, storage_options)
+    held_back.commit(folder)
+    return Store(Snapshot.latest(folder))

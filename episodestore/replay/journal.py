@@ -21,12 +21,11 @@ from episodestore.fields.signature import Signature, signature_to_json
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.replay.eviction import evict
-from episodestore.storage import table
+from episodestore.storage import held_back, table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
 from episodestore.storage.commit import CONTROL, Commit, payload_arrays, read_commit
 from episodestore.storage.draft import Draft, Part
-from episodestore.storage.snapshot import unflushed
 from episodestore.storage.transaction import Transaction
 from episodestore.writing.crash_log import frame_of, read_frames
 
@@ -151,8 +150,7 @@ class Journal:
         timer.daemon = False
         timer.start()
         self._file.callback(timer.cancel)
-        unflushed[self._flush_quietly] = self._folder.path
-        self._file.callback(unflushed.pop, self._flush_quietly, None)
+        self._file.enter_context(held_back.registered(self._folder, self._flush_quietly))
         self._due = time.monotonic() + self._within
 
     def _flush_quietly(self) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,6 @@ from episodestore.storage.commit import (
 )
 
 _BLOCK_BYTES = 16 << 20
-
-#: Functions that commit what a writer of this process still holds back, each with its folder's path.
-unflushed: dict[Callable[[], None], str] = {}
 
 
 def extent(field: Field, start: Any, length: Any, final: Any, slot: Any, lead: Any) -> tuple[Any, Any]:
@@ -65,9 +62,6 @@ class Snapshot:
     @classmethod
     def latest(cls, folder: Folder) -> "Snapshot":
         """Return the current state with its table loaded, trying again if a compaction gets in between."""
-        for flush, path in list(unflushed.items()):
-            if path == folder.path:
-                flush()
         for attempts_left in range(20, -1, -1):
             snapshot = cls(folder, read_commit(folder))
             try:

@@ -17,7 +17,7 @@ from episodestore.arguments import integers, seed_of
 from episodestore.errors import NotFoundError, OutOfRangeError, UsageError
 from episodestore.fields.signature import Signature
 from episodestore.hashing import bits_at, key_of
-from episodestore.storage import table
+from episodestore.storage import held_back, table
 from episodestore.storage.conform import attrs_to_json
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.episode import Episode, split_mask
@@ -143,6 +143,7 @@ class Store:
 
     def refresh(self) -> "Store":
         """Return the store's current state. A view keeps to those of its episodes that are still there."""
+        held_back.commit(self._snapshot.folder)
         latest = Store(Snapshot.latest(self._snapshot.folder))
         return latest if self._chosen is None else latest.filter(np.isin(latest._ids, self._ids))
 

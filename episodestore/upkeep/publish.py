@@ -17,7 +17,7 @@ from episodestore.fields.field import Field
 from episodestore.io.folder import Folder, together
 from episodestore.io.remote.bucket import BadSource, Conflict, Mark
 from episodestore.io.remote.folder import RemoteFolder
-from episodestore.storage import table
+from episodestore.storage import held_back, table
 from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, Commit
 from episodestore.storage.snapshot import Snapshot
 
@@ -46,6 +46,7 @@ def publish(
     """
     local, remote = Folder(path), RemoteFolder(os.fspath(url), storage_options, timeout="5min")
     report = Published(remote.path)
+    held_back.commit(local)
     for _ in range(5):
         with contextlib.suppress(StaleSnapshotError):  # A compaction or an eviction got in between.
             return _Publication(Snapshot.latest(local), remote, report).carry_out(prune)
