@@ -79,9 +79,10 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
 @click.argument("dest")
 @click.option("--format", type=click.Choice(list(TARGETS)), required=True)
 @click.option("--fps", type=float, help="Steps a second, if the store does not say.")
+@_many("--state", metavar="GLOB", help="Join these fields into LeRobot's state or D4RL's observations.")
 @selection
 @json_option
-def export(store: str, dest: str, format: str, fps: float | None, chosen: Any, as_json: bool) -> None:
+def export(store: str, dest: str, format: str, chosen: Any, as_json: bool, **options: Any) -> None:
     """Write a store, or the chosen episodes, in another format.
 
     \b
@@ -90,7 +91,7 @@ def export(store: str, dest: str, format: str, fps: float | None, chosen: Any, a
       episodestore export demos.zarr good/ --format lerobot --where success=true
     """
     with _progress("Exporting") as progress:
-        report = export_dataset(select(open_store(store), chosen), dest, format=format, fps=fps, progress=progress)
+        report = export_dataset(select(open_store(store), chosen), dest, format=format, progress=progress, **options)
     _show(report, f"Exported {{}} as {format} to", dest, as_json)
 
 

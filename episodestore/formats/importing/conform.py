@@ -9,11 +9,12 @@ import numpy as np
 
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import differences
-from episodestore.fields.field import CODECS, MEDIA_CODECS, Field, is_text
-from episodestore.fields.roles import is_image, named_like_observation
+from episodestore.fields.field import CODECS, MEDIA_CODECS, Field
+from episodestore.fields.roles import has_channels_first, kind_of, named_like_observation
 from episodestore.fields.signature import Signature, with_codec
 from episodestore.formats.containers import image_files
 from episodestore.formats.importing.source import Episode, Lazy, Options, Source, matches
+from episodestore.formats.pace import check_fps
 from episodestore.wording import listing
 
 ENDINGS = ("terminated", "truncated", "none")
@@ -23,8 +24,9 @@ MISFIT = "its fields differ from the store's"
 def check_options(options: Options) -> None:
     if options.ending not in (None, *ENDINGS):
         raise UsageError(f"the ending must be one of {listing(ENDINGS)}, got {options.ending!r}")
-    if options.fps is not None and not 0 < options.fps < float("inf"):
-        raise UsageError(f"fps must be a positive number, got {options.fps!r}")
+    check_fps(options.fps)
+    if options.relabel_fps and options.fps is None:
+        raise UsageError("--relabel-fps says that the source's rate is wrong; give the right one with --fps")
     for codec, _, quality in (text.partition(":") for text in options.codecs.values()):
         if codec not in CODECS or not (quality.isdecimal() or not quality):
             raise UsageError(f"a codec is one of {listing(CODECS)}, or like 'jpeg:90'; got {codec!r}, {quality!r}")
@@ -63,7 +65,8 @@ def conform(episode: Episode, source: Source) -> tuple[Episode, Signature]:
         if observation is None:
             in_final = isinstance(final, dict) and name in final
             observation = in_final or (named_like_observation(name) and not given.per_episode)
-        field = _coded(name, given, observation, _codec(name, given, options))
+        field = _coded(name, given, observation, options.codec(name, given))
+        _note_uncoded(name, given, source)
         if (new := _renamed(name, options)) in signature:
             raise UsageError(f"two fields would be named {new!r}; rename or exclude one")
         signature[new] = field
@@ -128,17 +131,15 @@ def _infer(values: Any, per_episode: bool) -> Field:
 _field = functools.lru_cache(1024)(Field)
 
 
-def _codec(name: str, field: Field, options: Options) -> str | None:
-    """Return the last codec asked for that names the field, or that a glob gives it and it can take."""
-    for pattern, codec in reversed([*options.codecs.items()]):
-        kind = codec.partition(":")[0]
-        depth = kind == "png" and field.dtype == np.uint16 and (len(field.shape) == 2 or field.shape[2:] == (1,))
-        able = (depth or is_image(field)) if kind in MEDIA_CODECS else not is_text(field) and 0 not in field.shape
-        if kind in ("jpeg", "video") and (field.dtype != np.uint8 or field.shape[2:] == (4,)):
-            able = False
-        if pattern == name or (able and matches(name, pattern)):
-            return codec
-    return None
+def _note_uncoded(name: str, field: Field, source: Source) -> None:
+    """Report a camera that a glob's codec passed over."""
+    asked = source.options.codec(name)
+    if asked is None or asked == source.options.codec(name, field) or kind_of(field, name) != "image":
+        return
+    if has_channels_first(field):
+        source.note("skipped", f"{asked} for {name!r}, whose channels come first; --codec zstd compresses it")
+    elif field.dtype == np.uint8:
+        source.note("skipped", f"{asked} for {name!r}, which is not RGB; --codec {name}={asked} asks for it by name")
 
 
 def _coded(name: str, field: Field, observation: bool, codec: str | None) -> Field:

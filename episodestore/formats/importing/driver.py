@@ -49,11 +49,12 @@ def import_dataset(
     by default one for each CPU of the cluster. `progress` is called with the pieces of work done and their
     total. The other arguments are the flags of `episodestore import`.
     """
-    paths = [Path(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    paths = [Path(source).expanduser() for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     if workers is not None and (type(workers) is not int or workers < 1):
         raise UsageError(f"workers must be a whole number, 1 or more, got {workers!r}")
     if "://" in os.fspath(store):
         raise UsageError(f"an import writes to a folder on this machine, got {store}; upload it afterwards")
+    store = Path(store).expanduser()
     fields, exclude, split_on = ([x] if isinstance(x, str) else [*x] for x in (fields, exclude, split_on))
     texts = {name: str(value) for name, value in (settings or {}).items()}
     options = Options(fields, exclude, {**(rename or {})}, {**(codecs or {})}, task, ending, fps, split_on, texts)

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import fnmatch
 import hashlib
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from episodestore.fields.field import Field
+from episodestore.formats.importing.coding import suits
 
 Ending = Literal["terminated", "truncated"] | None
 
@@ -35,6 +37,8 @@ class Options:
     fps: float | None = None
     split_on: Sequence[str] = ()
     settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    mix_fps: bool = False
+    relabel_fps: bool = False
     asked: set[str] = dataclasses.field(default_factory=set, compare=False)  # Every name put to `wants`.
     # The lengths that `units` finds for a simulator's state vector, in all datasets. With several, it is ragged.
     sizes: dict[str, set[int]] = dataclasses.field(default_factory=dict, compare=False)
@@ -44,9 +48,12 @@ class Options:
         chosen = not self.fields or any(matches(name, pattern) for pattern in self.fields)
         return chosen and not any(matches(name, pattern) for pattern in self.exclude)
 
-    def codec(self, name: str) -> str | None:
-        """Return the codec asked for, such as "zstd" or "jpeg:90". The last match wins."""
-        return next((c for pattern, c in reversed([*self.codecs.items()]) if matches(name, pattern)), None)
+    def codec(self, name: str, field: Field | None = None) -> str | None:
+        """Return the last codec, such as "jpeg:90", that is asked for by name, or by a glob and suits `field`."""
+        for pattern, codec in reversed([*self.codecs.items()]):
+            if pattern == name or (matches(name, pattern) and (field is None or suits(name, field, codec))):
+                return codec
+        return None
 
 
 class Unit(NamedTuple):
@@ -70,6 +77,12 @@ class Lazy:
 
     length: int
     produce: Callable[[], Iterable[Any]]
+    blocks: Callable[[], Iterable[Any]] | None = None
+
+    @classmethod
+    def in_blocks(cls, length: int, blocks: Callable[[], Iterable[Any]]) -> "Lazy":
+        """Return the steps that `blocks()` yields as arrays or lists, which spares the work on each step."""
+        return cls(length, lambda: itertools.chain.from_iterable(blocks()), blocks)
 
     def __len__(self) -> int:
         return self.length
@@ -105,6 +118,7 @@ class Source(abc.ABC):
 
     settings: ClassVar[Mapping[str, str]] = {}  # The format's own `--set NAME=VALUE`, as name -> help.
     splits: ClassVar[bool] = False  # Whether it applies `Options.split_on`.
+    resamples: ClassVar[bool] = False  # Whether it makes its steps at `Options.fps`.
     divisible: ClassVar[bool] = True  # False gives all its units to one worker, since opening it is the cost.
 
     def __init__(self, path: Path, options: Options) -> None:

@@ -1,0 +1,64 @@
+"""The rate of an export. No step is resampled, so it is never another than the episodes' own."""
+
+import shlex
+from collections.abc import Mapping
+
+import numpy as np
+
+from episodestore.errors import UsageError
+from episodestore.fields.rates import has_own_times, rate_of, same_rate
+from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate
+from episodestore.store.store import Store
+
+
+def episode_rates(store: Store) -> dict[int, float | None]:
+    """Return each episode's rate, by id."""
+    store_attrs = store.attrs
+    return {episode.id: rate_of(store_attrs, episode.attrs) for episode in store}
+
+
+def common_rate(store: Store, rates: Mapping[int, float | None], given: float | None) -> float | None:
+    """Return the one rate of all the episodes, or None if they have none or several. Raise if `given` is not theirs."""
+    agree = fits_measured if has_own_times(store.signature) else same_rate
+    known = {id_: rate for id_, rate in rates.items() if rate}
+    if given is None:
+        # The store's own comes first, so that episodes at 29.97 among its 30 do not change it.
+        for candidate in (rate_of(store.attrs), next(iter(known.values()), None)):
+            if candidate and known and all(agree(rate, candidate) for rate in known.values()):
+                return _plain(candidate)
+        return None
+    for id_, rate in known.items():
+        if not agree(rate, given):
+            raise UsageError(
+                f"episode {id_} has {rate:g} fps, and an export does not resample, so --fps {given:g} would only "
+                f"mislabel it; leave --fps out. If {rate:g} is wrong, mend it with `{_mending(store, id_, given)}`"
+            )
+    if not known:
+        _check_clock(store, given)
+    return _plain(given)
+
+
+def _mending(store: Store, id_: int, fps: float) -> str:
+    path = shlex.quote(store.path)
+    if "fps" in store.by_id(id_).attrs:
+        return f"episodestore relabel {path} --ids {id_} --set fps={fps:g}"
+    return f"episodestore set-attrs {path} fps={fps:g}"
+
+
+def _check_clock(store: Store, fps: float) -> None:
+    clock = clock_name(store.signature)
+    if clock is None:
+        return
+    episode = store[0]
+    times = store.take(clock, episode.id, np.arange(min(len(episode), MEASURED_STEPS)))
+    measured = measured_rate(times, near=fps)
+    if measured and not fits_measured(measured, fps):
+        raise UsageError(
+            f"{clock!r} shows {measured:.3g} steps a second, and an export does not resample, so --fps {fps:g} would "
+            f"only mislabel them; give that rate. If the times are wrong, run `{_mending(store, episode.id, fps)}`"
+        )
+
+
+def _plain(rate: float) -> float:
+    """Return a whole rate as an int, which is how other formats write it."""
+    return int(rate) if rate == int(rate) else float(rate)
