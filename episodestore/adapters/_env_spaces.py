@@ -1,0 +1,119 @@
+"""The spaces of one env, alone or in a batch, and how observations and actions become each env's fields."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from episodestore.adapters._simulators import batch_size_of, layers_of
+from episodestore.adapters._tensors import copied
+from episodestore.errors import SignatureError
+from episodestore.fields.field import Field
+from episodestore.fields.signature import Signature
+from episodestore.wording import listing
+
+#: One env's observation or action, by field.
+Row = dict[str, Any]
+_ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
+
+
+class EnvSpace:
+    """The observation or action space of one env. `kind` is "observation" or "action"; `name` starts its fields."""
+
+    def __init__(self, env: Any, kind: str, name: str) -> None:
+        self._name = name
+        self._count = batch_size_of(env)
+        self._space, is_single = _space_of(env, kind)
+        leaves = dict(_leaf_spaces(name, self._space))
+        self.fields: Signature = {leaf: _field(leaf, space) for leaf, space in leaves.items()}
+        if not is_single and _has_batch_axis(list(leaves.values()), self._count):
+            self.fields = {leaf: Field(field.shape[1:], field.dtype) for leaf, field in self.fields.items()}
+
+    def parts(self, value: Any) -> Row:
+        """Return each field's part of one value or of a batch. Nothing is copied."""
+        return dict(_leaf_values(self._name, self._space, value))
+
+    def is_batch(self, value: Any) -> bool:
+        """Say whether a value has an axis of envs. A wrapper may have taken that from a batch of one."""
+        if self._count is None:
+            return False
+        return any(np.ndim(part) > len(self.fields[name].shape) for name, part in self.parts(value).items())
+
+    def row(self, value: Any) -> Row:
+        """Copy one env's value: envs reuse their arrays, and some change the action in place."""
+        return {name: copied(part) for name, part in self.parts(value).items()}
+
+    def rows(self, batch: Row, count: int) -> list[Row]:
+        """Return each env's part of a batch that `row` has copied."""
+        columns = dict(batch)
+        for name, column in columns.items():
+            if count == 1 and np.shape(column) == self.fields[name].shape:  # ManiSkill takes a lone env's action so.
+                columns[name] = [column]
+            elif np.shape(column)[:1] != (count,):
+                raise SignatureError(
+                    f"{name!r} must have a row for each of the {count:,} envs, got the shape {np.shape(column)}"
+                )
+        return [{name: column[env] for name, column in columns.items()} for env in range(count)]
+
+
+def _space_of(env: Any, kind: str) -> tuple[Any, bool]:
+    """Return the space that the outermost wrapper goes by, and whether it is known to be that of one env."""
+    own = f"{kind}_space"
+    single = f"single_{kind}_space"
+    if isinstance(env, gym.vector.VectorEnv):
+        return getattr(env, single), True
+    if batch_size_of(env) is not None:
+        for layer in layers_of(env):
+            if hasattr(layer, single):
+                return getattr(layer, single), True
+            if isinstance(layer, gym.Wrapper) and getattr(layer, own) is not getattr(layer.env, own):
+                break  # This wrapper has changed the space, so the single one below it is out of date.
+    return getattr(env, own), False
+
+
+def _has_batch_axis(spaces: list[Any], count: int | None) -> bool:
+    shapes = [space.shape or () for space in spaces]
+    if not all(shape[:1] == (count,) for shape in shapes):
+        return False
+    # A vector as long as the batch is one env's own, unless it is a batch of Discrete spaces.
+    return any(len(shape) > 1 for shape in shapes) or all(isinstance(s, gym.spaces.MultiDiscrete) for s in spaces)
+
+
+def _field(name: str, space: Any) -> Field:
+    if isinstance(space, gym.spaces.Text):
+        return Field((), "str")
+    if isinstance(space, _ARRAY_SPACES):
+        return Field(space.shape or (), space.dtype)
+    raise SignatureError(f"{name!r} is a {type(space).__name__} space, which has no fixed shape; wrap the env")
+
+
+def _children(space: Any) -> dict[Any, Any] | None:
+    if isinstance(space, gym.spaces.Dict):
+        return dict(space.spaces)
+    if isinstance(space, gym.spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return None
+
+
+def _leaf_spaces(name: str, space: Any) -> Iterator[tuple[str, Any]]:
+    children = _children(space)
+    if children is None:
+        yield name, space
+        return
+    for key, child in children.items():
+        yield from _leaf_spaces(f"{name}/{key}", child)
+
+
+def _leaf_values(name: str, space: Any, value: Any) -> Iterator[tuple[str, Any]]:
+    children = _children(space)
+    if children is None:
+        yield name, value
+        return
+    if isinstance(value, Mapping) and set(value) != set(children):
+        raise SignatureError(
+            f"{name!r} has the keys {listing(value)}, but its space has {listing(children)}; "
+            "make the space agree, or leave keys out with a wrapper inside record"
+        )
+    for key, child in children.items():
+        yield from _leaf_values(f"{name}/{key}", child, value[key])
