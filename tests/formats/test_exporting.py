@@ -82,15 +82,23 @@ def test_d4rl_round_trip_keeps_every_transition(store, tmp_path):
     assert "'obs/state', 'obs/grip' to one vector" in notes(report)
 
 
-@pytest.mark.parametrize(("final", "steps"), [(None, [0, 1, 2] * 2), ({"obs": 3.0}, [0, 1, 2, 0, 1])])
-def test_d4rl_has_next_observations_only_where_they_are_known(tmp_path, path, final, steps):
+@pytest.mark.parametrize("final", [None, {"obs": 3.0}])
+def test_d4rl_keeps_every_step_and_makes_up_no_next_observation(tmp_path, path, final):
     with es.Writer(path) as writer:
         for known in (final, None):
             writer.add_episode({"obs": np.arange(3.0), "action": np.ones(3)}, final=known, truncated=True)
     export_dataset(es.open(path), tmp_path / "out.hdf5", format="d4rl")
     with h5py.File(tmp_path / "out.hdf5") as file:
-        assert (file["observations"][()].tolist(), file["timeouts"][()].sum()) == (steps, 2)
-        assert list(file.get("next_observations", [])) == ([step + 1 for step in steps] if final else [])
+        assert (file["observations"][()].tolist(), file["timeouts"][()].sum()) == ([0, 1, 2] * 2, 2)
+        assert "next_observations" not in file
+        if final:
+            assert file["infos/next_observations"][()][file["infos/has_next_observation"][()]].tolist() == [
+                1,
+                2,
+                3,
+                1,
+                2,
+            ]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -126,7 +134,7 @@ def test_a_view_with_every_kind_of_field_is_written_or_reported(tmp_path, path, 
     signature |= {"obs/camera": es.Field((16, 16, 3), "uint8", codec="video"), "task": es.Field((), "str")}
     signature |= {"obs/points": es.Field((2, 3), "float32", ragged=True), "plan": es.Field((3,), "int64", ragged=True)}
     signature["goal"] = es.Field((3,), "int64", per_episode=True, ragged=True)
-    with es.Writer(path, signature) as writer:
+    with es.Writer(path, signature, attrs={"fps": 10}) as writer:
         for i in range(3):
             camera, points = np.full((3, 16, 16, 3), 60 * i, np.uint8), [np.ones((n, 3)) for n in (i, 1, 2)]
             seen = {"obs/state": [i, 1, 2], "obs/camera": camera, "obs/points": points}
@@ -152,10 +160,11 @@ def test_a_view_with_every_kind_of_field_is_written_or_reported(tmp_path, path, 
     if format in ("minari", "robomimic"):
         assert (again[1].attrs["goal"], again[1].attrs["goal_length"]) == ([2, 0, 0], 2)
         assert again[0].final["obs/points_length"] == 2
-    elif format == "lerobot":
+    elif format in ("lerobot", "d4rl"):
         assert (found("goal")[2], found("goal_length")) == ([2, 0, 0], [2] * 4)
     else:
-        assert "skipped: per-episode fields" in said
+        meta = zarr.open_group(tmp_path / "out/meta", mode="r", zarr_format=2)
+        assert (meta["goal"][:].tolist(), meta["goal_length"][:].tolist()) == ([[0, 0, 0], [2, 0, 0]], [2, 2])
 
 
 @pytest.mark.parametrize(("format", "attr"), [("minari", "id"), ("robomimic", "ending")])
@@ -181,6 +190,6 @@ def test_what_minari_cannot_hold_is_refused(tmp_path, path, steps, message):
     ("format", "note"), [("lerobot", "skipped: an ending"), ("robomimic", "skipped: an attr with an empty name")]
 )
 def test_a_stale_flag_and_a_nameless_attr_are_reported(tmp_path, path, format, note):
-    with es.Writer(path) as writer:
+    with es.Writer(path, attrs={"fps": 10}) as writer:
         writer.add_episode({"obs": [0.0], "action": [0.0], "next.done": [False]}, terminated=True, attrs={"": 1})
     assert note in notes(export_dataset(es.open(path), tmp_path / "out", format=format))

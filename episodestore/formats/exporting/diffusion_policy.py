@@ -18,9 +18,12 @@ def export(target: Target) -> None:
     import zarr
 
     outline = Outline(target, needs_action=False)
-    steps = (name for name, field in outline.fields.items() if not field.per_episode)
+    outline.join_actions()
+    outline.widen_lone_action()
+    outline.put_channels_last(flat_too=False)
+    steps = [*outline.observations, *outline.actions, *([outline.reward] if outline.reward else []), *outline.others]
     keys = distinct({name: (outline.observations.get(name) or name).replace("/", "_") for name in steps})
-    root = zarr.open_group(target.path, mode="w-", zarr_format=2, attributes=target.attrs)
+    root = zarr.open_group(target.path, mode="w-", zarr_format=2, attributes=outline.attrs(keys))
     data, meta = root.create_group("data"), root.create_group("meta")
     common: Any = {"compressors": numcodecs.Blosc("zstd", 5), "config": {"write_empty_chunks": True}}
     appenders = {}
@@ -35,17 +38,23 @@ def export(target: Target) -> None:
         if field.observation and not named_like_observation(name):
             target.note("skipped", f"that {name!r} is an observation")
     lengths, tasks = [], []
+    value_keys = distinct({name: name.replace("/", "_") for name in outline.values}, ["episode_ends"])
+    for name, key in value_keys.items():
+        column = np.array([outline.value(episode, name) for episode in target.store])
+        meta.create_array(key, data=column.astype(str) if column.dtype == object else column, **common)
+    if target.mixed_rates and "fps" not in meta:
+        meta.create_array("fps", data=np.array([rate or np.nan for rate in target.rates.values()]), **common)
     for episode in target.episodes():
         for name, appender in appenders.items():
             for _, values in outline.blocks(episode, name, np.arange(len(episode))):
                 appender.add(values)
         lengths.append(len(episode))
         tasks.append(episode.task or "")
-        outline.note_metadata_lost(episode, task=False)
+        outline.note_attrs_lost(episode)
         if episode.id in outline.with_final or episode.terminated or episode.truncated:
             target.note("skipped", "endings and final observations: the format has no place for them")
     meta.create_array("episode_ends", data=np.cumsum(lengths, dtype=np.int64), **common)
-    if any(tasks):
+    if any(tasks) and "task" not in meta:
         meta.create_array("task", data=np.array(tasks), **common)
 
 

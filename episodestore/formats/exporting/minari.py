@@ -4,16 +4,31 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.errors import UsageError
 from episodestore.fields.field import Field, is_text
 from episodestore.formats.containers.hdf5 import open_file, parsed
 from episodestore.formats.exporting.hdf5 import create, write_attrs
 from episodestore.formats.exporting.outline import Outline, distinct
 from episodestore.formats.exporting.target import Target
 from episodestore.formats.minari import MAIN, REPEATED
+from episodestore.store.episode import Episode
+
+
+class _Closed(NamedTuple):
+    """An episode in which every step has a next observation: `length` steps, then row `last`."""
+
+    length: int
+    last: int
+    terminated: bool
+
+    @property
+    def observed(self) -> Array:
+        return np.append(np.arange(self.length), self.last)
 
 
 def export(target: Target) -> None:
@@ -21,16 +36,16 @@ def export(target: Target) -> None:
     outline = Outline(target)
     outline.need_observations()
     paths = {name: f"observations/{short}".rstrip("/") for name, short in outline.observations.items()}
-    paths |= {name: "actions" + name[6:] for name in outline.actions}
+    paths |= {name: f"actions/{name[len('action/') :]}".rstrip("/") for name in outline.actions}
     paths |= {name: name if name.startswith("infos/") else f"infos/{name}" for name in outline.others}
     distinct(paths)
-    if outline.reward is None:
-        target.note("warning", "the store has no reward, so `rewards` is all zeros")
+    outline.need_reward()
     (target.path / "data").mkdir(parents=True)
     episodes = steps = 0
     with open_file(target.path / "data" / MAIN, "w") as file:
-        for closed in map(outline.close, target.episodes()):
-            episode, length = closed.episode, closed.length
+        for episode in target.episodes():
+            closed = _close(outline, episode)
+            length = closed.length
             if not length:
                 continue
             group = file.create_group(f"episode_{episodes}", track_order=True)
@@ -42,12 +57,14 @@ def export(target: Target) -> None:
             last = np.arange(length) == length - 1
             group["terminations"], group["truncations"] = (last & closed.terminated, last & (not closed.terminated))
             attrs = outline.metadata(episode) | ({REPEATED: True} if closed.last < length else {})
+            if length < len(episode):
+                attrs |= _last_step(outline, episode)
             if np.asarray(attrs.get("id", episodes)).tolist() != episodes:
                 target.note("skipped", "the attr 'id', since Minari numbers its episodes anew")
             write_attrs(target, group, attrs | {"id": episodes, "total_steps": length})
             episodes, steps = episodes + 1, steps + length
     target.written = episodes, steps
-    info = target.attrs | {
+    info = outline.attrs(paths) | {
         "dataset_id": _dataset_id(target),
         "minari_version": "0.5.0",
         "data_format": "hdf5",
@@ -62,6 +79,38 @@ def export(target: Target) -> None:
     if not isinstance(info.get("author", []), list):
         info["author"] = [info["author"]]
     (target.path / "data" / "metadata.json").write_text(json.dumps(info))
+
+
+def _close(outline: Outline, episode: Episode) -> _Closed:
+    """Return the episode ended by a termination or a timeout, with no next observation made up.
+
+    After a termination the next observation is never used, so there alone the last one is repeated.
+    """
+    length = len(episode)
+    terminated = outline.ended(episode)
+    if episode.id in outline.with_final:
+        return _Closed(length, last=length, terminated=terminated)
+    if terminated:
+        outline.target.note("converted", "a terminated episode has no final observation, so its last one is repeated")
+        return _Closed(length, last=length - 1, terminated=True)
+    if outline.reward:
+        rewards = outline.take(episode, outline.reward, np.arange(length))
+        if rewards[-1] and not rewards[:-1].any():
+            raise UsageError(
+                f"episode {episode.id} has its only reward on its last step, which Minari cannot hold without an "
+                "observation after it; if such episodes end there, mark them with `episodestore relabel STORE "
+                f"--ids {episode.id} --set-ending terminated`, or export as d4rl or robomimic, which keep every step"
+            )
+    outline.target.note(
+        "skipped", "the last action and reward of an episode with no observation after them: see `last_step`"
+    )
+    return _Closed(length - 1, last=length - 1, terminated=False)
+
+
+def _last_step(outline: Outline, episode: Episode) -> dict[str, Any]:
+    """Return, as attrs, the action and reward that have no observation after them."""
+    names = [*outline.actions, outline.reward] if outline.reward else outline.actions
+    return {f"last_step/{name}": outline.value(episode, name, len(episode) - 1) for name in names}
 
 
 def _dataset_id(target: Target) -> str:

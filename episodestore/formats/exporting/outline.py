@@ -1,31 +1,20 @@
 """A store as other formats see it: observations, actions, a reward, and everything else."""
 
+import dataclasses
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
-from episodestore.fields.field import Field, row_bytes
-from episodestore.fields.roles import named_like_observation
-from episodestore.formats.containers.columns import under
+from episodestore.fields import roles
+from episodestore.fields.field import Field, is_text, row_bytes
 from episodestore.formats.exporting.target import Target, blocks
+from episodestore.formats.exporting.vectors import join, joined_field
 from episodestore.wording import listing
-
-
-class Closed(NamedTuple):
-    """An episode in which every step has a next observation: `length` steps, then row `last`."""
-
-    episode: Any
-    length: int
-    last: int
-    terminated: bool
-
-    @property
-    def observed(self) -> Array:
-        return np.append(np.arange(self.length), self.last)
 
 
 class Outline:
@@ -43,69 +32,127 @@ class Outline:
             field = self.fields[name]
             self.fields[counter] = Field((), "int64", observation=field.observation, per_episode=field.per_episode)
             target.note("converted", f"ragged {name!r} to blocks padded with zeros, with their lengths in {counter!r}")
+        self._joined: dict[str, Sequence[str]] = {}
+        self._turned: dict[str, Field] = {}  # Pictures that are written with their channels last, as stored.
         steps = [name for name, field in self.fields.items() if not field.per_episode]
         marked = [name for name in steps if self.fields[name].observation]
-        seen = [name for name in marked if named_like_observation(name)] or marked
+        seen = [name for name in marked if roles.named_like_observation(name)] or marked
         self.observations = {name: re.sub(r"^(obs|observations?)([/.]|$)", "", name) for name in seen}
-        self.actions = [name for name in steps if under(name, "action") and name not in seen]
-        rewards = (name for name in ("reward", "next.reward") if name in steps and name not in seen)
-        self.reward = next(rewards, None)
-        self.others = [name for name in steps if name not in (*seen, *self.actions, self.reward)]
+        unseen = {name: self.fields[name] for name in steps if name not in seen}
+        self.actions = ["action"] if "action" in unseen else roles.action_names(unseen)
+        self.reward = roles.reward_name(unseen)
+        if self.reward:
+            self.fields[self.reward] = Field((), self.fields[self.reward].dtype)
+        self.others = [name for name in unseen if name not in (*self.actions, self.reward)]
         self.values = [name for name in self.fields if name not in steps]
         table = target.store.episodes
         self.with_final = set(table["id"][table["has_final"]].tolist())
         if needs_action and not self.actions:
             raise UsageError(f"this format needs a field named 'action'; the store has {listing(self.fields)}")
-        if any(field.names for field in self.fields.values()):
-            target.note("skipped", "the names of dimensions: the format has no place for them")
 
     def need_observations(self) -> None:
         if not self.observations:
-            raise UsageError(f"this format needs an observation field; the store has {listing(self.fields)}")
+            raise UsageError(
+                f"this format needs an observation field; the store has {listing(self.fields)}. Put one under "
+                "obs/ with `episodestore field rename STORE NAME obs/NAME`"
+            )
+
+    def need_reward(self) -> None:
+        """Allow zeros for the rewards only where no field may be meant as them."""
+        if self.reward:
+            return
+        for name in self.others:
+            if re.fullmatch(r"r|(.*[/._])?(rews?|rewards?)([/.].*)?", name, re.IGNORECASE):
+                raise UsageError(
+                    f"this format needs one number a step named 'reward', and the store has {name!r}; if that is it, "
+                    f"run `episodestore field rename STORE {name} reward`, or else add a field 'reward'"
+                )
+        self.target.note("warning", "the store has no reward, so `rewards` is all zeros")
+
+    def join(self, name: str, parts: Sequence[str]) -> None:
+        """Add a field that is read as these, flattened, side by side."""
+        self.fields[name] = joined_field({part: self.fields[part] for part in parts})
+        self._joined[name] = parts
+        self.target.note(
+            "converted", f"{listing(parts, 100)} to one vector of {self.fields[name].dtype}, in this order"
+        )
+
+    def join_actions(self) -> None:
+        """Make the actions one field, "action". Text stays apart."""
+        if self.actions in ([], ["action"]):
+            return
+        parts = [name for name in self.actions if not is_text(self.fields[name])]
+        if not parts:
+            raise UsageError(f"this format's actions are numbers, and {listing(self.actions)} hold text")
+        self.others += [name for name in self.actions if name not in parts]
+        self.join("action", parts)
+        self.actions = ["action"]
+
+    def widen_lone_action(self) -> None:
+        """Give an action of one number an axis, for the trainers that read its width."""
+        if "action" in self.actions and not self.fields["action"].shape:
+            self.fields["action"] = dataclasses.replace(self.fields["action"], shape=(1,))
+
+    def put_channels_last(self, *, flat_too: bool) -> None:
+        """Write pictures as (height, width, channels); with `flat_too`, even those with no channel axis."""
+        for name, field in dict(self.fields).items():
+            needs_axis = flat_too and len(field.shape) == 2
+            if roles.is_picture(field) and (needs_axis or roles.has_channels_first(field)):
+                self._turned[name] = field
+                self.fields[name] = Field(roles.picture_shape(field), field.dtype, observation=field.observation)
+                self.target.note("converted", f"{name!r} to {self.fields[name].shape}, with its channels last")
+
+    def attrs(self, paths: Mapping[str, str]) -> dict[str, Any]:
+        """Return the dataset's attrs. `dimension_names` is JSON text with the names of each array's entries."""
+        attrs = self.target.attrs
+        attrs.pop("dimension_names", None)  # Those of an earlier export, which was imported.
+        names = {path: self.fields[name].names for name, path in paths.items() if self.fields[name].names}
+        return attrs | ({"dimension_names": json.dumps(names)} if names else {})
 
     def blocks(self, episode: Any, name: str, steps: Array) -> Iterator[tuple[slice, Array]]:
         """Yield a field's values at these steps a few at a time, each with its place among them."""
         for block in blocks(len(steps), row_bytes(self.fields[self._counted.get(name, name)])):
-            yield slice(block.start, block.stop), self._take(episode, name, steps[block])
+            yield slice(block.start, block.stop), self.take(episode, name, steps[block.start : block.stop])
 
-    def _take(self, episode: Any, name: str, steps: Any) -> Any:
+    def take(self, episode: Any, name: str, steps: Array) -> Array:
+        """Return a field's values at these steps, as `fields` describes them."""
+        if name in self._joined:
+            parts = {part: self.take(episode, part, steps) for part in self._joined[name]}
+            return join(parts, self.fields[name], episode)
+        values: Array
         if name in self._counted:
-            return self.target.store.take(f"mask/{self._counted[name]}", episode.id, steps).sum(axis=-1)
-        return self.target.store.take(name, episode.id, steps)
+            values = self.target.store.take(f"mask/{self._counted[name]}", episode.id, steps).sum(axis=-1)
+        else:
+            values = self.target.store.take(name, episode.id, steps)
+        if name in self._turned:
+            values = roles.channels_last(self._turned[name], values)
+        return values.reshape(len(values), *self.fields[name].shape)
+
+    def value(self, episode: Any, name: str, step: int = 0) -> Any:
+        return self.take(episode, name, np.array([step]))[0]
 
     def copy(self, episode: Any, name: str, steps: Array, into: Any, offset: int = 0) -> None:
         for place, values in self.blocks(episode, name, steps):
             if values.dtype == object and any("\0" in text for text in values.flat):
                 raise UsageError(f"episode {episode.id}: {name!r} has a NUL, which HDF5 text cannot; drop the field")
-            into[offset + place.start : offset + place.stop] = values.reshape(len(values), *into.shape[1:])
+            into[offset + place.start : offset + place.stop] = values
 
     def metadata(self, episode: Any) -> dict[str, Any]:
         """Return an episode's attrs, per-episode values and task."""
         if self.values:
             self.target.note("converted", f"per-episode {listing(self.values)} to attrs")
         task = {"task": episode.task} if episode.task else {}
-        return {**episode.attrs, **{name: self._take(episode, name, [0])[0] for name in self.values}, **task}
+        return {**episode.attrs, **{name: self.value(episode, name) for name in self.values}, **task}
 
-    def note_metadata_lost(self, episode: Any, *, task: bool = True) -> None:
-        lost = {"attrs": episode.attrs, "per-episode fields": self.values, "tasks": task and episode.task}
-        for what in (what for what, value in lost.items() if value):
-            self.target.note("skipped", f"{what}: the format has no place for them")
+    def note_attrs_lost(self, episode: Any) -> None:
+        if episode.attrs.keys() - {"fps"}:
+            self.target.note("skipped", "attrs: the format has no place for them")
 
-    def close(self, episode: Any, *, needs_next: bool = True) -> Closed:
-        """Return the episode ended by a termination or a timeout, with no next observation made up.
-
-        After a termination the next observation is never used, so there alone the last one is repeated.
-        """
-        length, note = len(episode), self.target.note
+    def ended(self, episode: Any) -> bool:
+        """Say whether the episode is written as terminated, and not as truncated."""
         if not episode.terminated and not episode.truncated:
-            note("converted", "an episode with no ending to a truncated one")
-        if episode.id in self.with_final or not needs_next:
-            return Closed(episode, length, length, episode.terminated)
-        if episode.terminated:
-            note("converted", "a terminated episode has no final observation, so its last one is repeated")
-            return Closed(episode, length, length - 1, True)
-        note("skipped", "the last action and reward of an episode that has no observation after them")
-        return Closed(episode, length - 1, length - 1, False)
+            self.target.note("converted", "an episode with no ending to a truncated one")
+        return bool(episode.terminated)
 
 
 def distinct(paths: Mapping[str, str], taken: Iterable[str] = ()) -> Mapping[str, str]:

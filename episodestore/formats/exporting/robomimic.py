@@ -1,6 +1,7 @@
 """Export to robomimic's HDF5."""
 
 import json
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -15,9 +16,13 @@ from episodestore.formats.exporting.target import Target
 def export(target: Target) -> None:
     """Write a demo for each episode, with `next_obs` where it has a final observation."""
     outline = Outline(target)
+    outline.need_observations()
+    outline.join_actions()
+    outline.widen_lone_action()
+    outline.put_channels_last(flat_too=True)
     # robomimic makes a torch module of each observation's name, and those cannot hold a dot.
     paths = {name: "obs/" + (short or "flat").replace(".", "_") for name, short in outline.observations.items()}
-    paths |= {name: "actions" + name[6:] for name in outline.actions} | {name: name for name in outline.others}
+    paths |= {"action": "actions"} | {name: re.sub("^action/", "action_dict/", name) for name in outline.others}
     distinct(paths := paths | ({outline.reward: "rewards"} if outline.reward else {}), ["next_obs"])
     masks = defaultdict(list)
     with open_file(target.path, "w") as file:
@@ -25,7 +30,7 @@ def export(target: Target) -> None:
         if "env_args" not in target.attrs:
             target.note("warning", "env_args names no environment, so train with rollouts turned off")
         unknown = json.dumps({"env_name": "", "type": 2, "env_kwargs": {}})
-        write_attrs(target, data, {"env_args": unknown} | target.attrs | {"total": target.store.num_steps})
+        write_attrs(target, data, {"env_args": unknown} | outline.attrs(paths) | {"total": target.store.num_steps})
         for index, episode in enumerate(target.episodes()):
             demo, steps = data.create_group(f"demo_{index}", track_order=True), np.arange(len(episode))
             has_final = episode.id in outline.with_final
