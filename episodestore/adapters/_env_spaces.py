@@ -18,6 +18,10 @@ Row = dict[str, Any]
 _ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
+def fields_of_space(name: str, space: Any) -> Signature:
+    return {leaf: _field(leaf, inner) for leaf, inner in _leaf_spaces(name, space)}
+
+
 class EnvSpace:
     """The observation or action space of one env. `kind` is "observation" or "action"; `name` starts its fields."""
 
@@ -25,9 +29,9 @@ class EnvSpace:
         self._name = name
         self._count = batch_size_of(env)
         self._space, is_single = _space_of(env, kind)
-        leaves = dict(_leaf_spaces(name, self._space))
-        self.fields: Signature = {leaf: _field(leaf, space) for leaf, space in leaves.items()}
-        if not is_single and _has_batch_axis(list(leaves.values()), self._count):
+        self.fields = fields_of_space(name, self._space)
+        leaves = [space for _, space in _leaf_spaces(name, self._space)]
+        if not is_single and _has_batch_axis(leaves, self._count):
             self.fields = {leaf: Field(field.shape[1:], field.dtype) for leaf, field in self.fields.items()}
 
     def parts(self, value: Any) -> Row:

@@ -77,7 +77,7 @@ def step_counts(env: Any, count: int) -> Array | None:
     """Return how far each env is into its episode, if the simulator counts that."""
     for name in ("elapsed_steps", "episode_length_buf"):
         counts = getattr(env.unwrapped, name, None)
-        if np.shape(counts) == (count,):
+        if counts is not None and np.shape(counts) == (count,):
             return np.array(on_host(counts))
     return None
 

@@ -16,7 +16,7 @@ import gymnasium as gym
 
 from episodestore.adapters._env_episodes import EnvEpisodes, Target
 from episodestore.adapters._env_recorder import EnvRecorder
-from episodestore.adapters._env_spaces import EnvSpace
+from episodestore.adapters._env_spaces import EnvSpace, fields_of_space
 from episodestore.adapters._simulators import rate_of_env
 from episodestore.errors import EpisodeStoreError, UsageError
 from episodestore.fields.field import Field
@@ -36,7 +36,16 @@ def signature(env: Any, *, codecs: Mapping[str, str] | None = None) -> Signature
     A Dict or Tuple space gives "obs/<key>" or "obs/<position>". `codecs` is like {"obs/camera": "jpeg:80"}.
     """
     fields = EnvSpace(env, "observation", "obs").fields | EnvSpace(env, "action", "action").fields
-    fields["reward"] = Field((), "float32")
+    return _with_reward_and_codecs(fields, codecs)
+
+
+def _signature(observations: Any, actions: Any, codecs: Mapping[str, str] | None) -> Signature:
+    """Return the same for one env's two spaces, which are all that Stable-Baselines3 gives a buffer."""
+    return _with_reward_and_codecs(fields_of_space("obs", observations) | fields_of_space("action", actions), codecs)
+
+
+def _with_reward_and_codecs(fields: Signature, codecs: Mapping[str, str] | None) -> Signature:
+    fields = fields | {"reward": Field((), "float32")}
     return fields | {name: with_codec(name, lookup(fields, name), codec) for name, codec in (codecs or {}).items()}
 
 
