@@ -1,119 +1,133 @@
-"""ROS messages, as rosbags decodes them, turned into named values."""
+"""A message in one form, whether it was encoded for ROS, as JSON or as protobuf."""
 
-import re
-import struct
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import base64
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Json
 from episodestore.errors import FormatError
-from episodestore.fields.field import Field
-from episodestore.formats.containers import image_files
+from episodestore.extras import require
 
-PICTURES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-_AXES = (("x", "y", "z"), ("x", "y", "z", "w"))
-_OPENCV = {"U": "u", "S": "i", "F": "f"}
+_LARGEST_EXACT_FLOAT = 2**53
 
 
-class Named(NamedTuple):
-    """A vector whose entries are known by name. Joints may come in any order, and a few at a time."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class Message:
+    """Each member is a number, text, an array, a message or a list of messages, as the bag's schema says."""
 
-    entries: dict[str, float]
-    joints: bool = False
+    type: str
+    members: dict[str, Any]
 
-
-class Unread(NamedTuple):
-    why: str
-
-
-def nanoseconds(time: Any) -> int:
-    return int(time.sec) * 10**9 + int(time.nanosec)
+    def __getitem__(self, name: str) -> Any:
+        return self.members[name]
 
 
-def leaves(message: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the values of a message, without its header, under names that each start with a slash."""
-    kind = message.__msgtype__
-    # Constants belong to the class. Capitals do not tell them: ROS 1's CameraInfo has the fields K and D.
-    parts = {k: v for k, v in vars(message).items() if k != "header" and not hasattr(type(message), k)}
-    if kind.startswith("builtin_interfaces/"):
-        yield prefix, nanoseconds(message)
-    elif tuple(parts) in _AXES and all(isinstance(value, float) for value in parts.values()):
-        yield prefix, Named(parts)
-    elif kind == "sensor_msgs/msg/JointState":
-        yield from _joints(parts.pop("name"), parts, prefix)
-    elif kind == "trajectory_msgs/msg/JointTrajectory":
-        if len(message.points) > 1:
-            yield f"{prefix}/points", Unread("only the last point of a trajectory is kept")
-        for point in message.points[-1:]:
-            goal = dict(vars(point), position=point.positions, velocity=point.velocities)
-            keys = ("position", "velocity", "accelerations", "effort")
-            yield from _joints(message.joint_names, {key: goal[key] for key in keys}, prefix)
-            yield f"{prefix}/time_from_start", nanoseconds(point.time_from_start)
-    elif kind.endswith("/TFMessage"):
-        for link in message.transforms:
-            frames = (frame.strip("/").replace("/", "_") for frame in (link.header.frame_id, link.child_frame_id))
-            yield from leaves(link.transform, f"{prefix}/{'_to_'.join(frames)}")
-    else:
-        if kind.endswith("MultiArray") and "layout" in parts and len(message.layout.dim) < 2:
-            del parts["layout"]
-        for key, value in parts.items():
-            name = prefix if list(parts) == ["data"] else f"{prefix}/{key}"
-            if getattr(value, "__msgtype__", "") in PICTURES:
-                yield name, Unread("an image inside another message")
-            elif hasattr(value, "__msgtype__"):
-                yield from leaves(value, name)
-            elif isinstance(value, list) and value and not isinstance(value[0], str):
-                yield name, Unread("a list of messages")
-            else:
-                yield name, np.array(value, object) if isinstance(value, list) else value
+Decoder = Callable[[bytes], Message]
 
 
-def _joints(names: list[str], parts: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, values in parts.items():
-        if not len(values):
-            continue
-        if not names:
-            yield f"{prefix}/{key}", values
-        elif len(values) == len(set(names)) == len(names):
-            yield f"{prefix}/{key}", Named(dict(zip(names, values.tolist())), joints=True)
-        else:
-            yield f"{prefix}/{key}", Unread("a message does not have one value for each joint name")
+def from_rosbags(decoded: Any) -> Message:
+    """Return the message for an object that the rosbags library decoded."""
+    # Constants belong to the class. Capitals do not tell them: ROS 1's CameraInfo has the members K and D.
+    members = {name: _ros_member(value) for name, value in vars(decoded).items() if not hasattr(type(decoded), name)}
+    return Message(decoded.__msgtype__, members)
 
 
-def picture(message: Any) -> tuple[Field, Any]:
-    """Return the field and value of an Image or CompressedImage. Colours come in RGB order."""
-    if hasattr(message, "format"):
-        return _compressed(message.format, message.data.tobytes())
-    encoding = message.encoding
-    if named := re.fullmatch(r"(mono|rgba?|bgra?|bayer_[rgb]{4})(8|16)", encoding):
-        code, channels = f"u{int(named[2]) // 8}", len(named[1]) if encoding[:3] in ("rgb", "bgr") else 1
-    elif typed := re.fullmatch(r"(8|16|32|64)([USF])C([1-9]\d?)?", encoding):
-        code, channels = f"{_OPENCV[typed[2]]}{int(typed[1]) // 8}", int(typed[3] or 1)
-    elif encoding in ("yuv422", "yuv422_yuy2", "uyvy", "yuyv"):
-        code, channels = "u1", 2
-    else:
-        raise FormatError(f"images encoded as {encoding!r} cannot be read")
-    dtype = np.dtype((">" if message.is_bigendian else "<") + code)
-    used = message.width * channels * dtype.itemsize
-    if not 0 < used <= message.step or not 0 < len(message.data) == message.height * message.step:
-        raise FormatError(f"an image of {message.height}x{message.width} has {len(message.data):,} bytes")
-    rows = np.ascontiguousarray(message.data.reshape(message.height, message.step)[:, :used])
-    pixels = rows.view(dtype).reshape(message.height, message.width, channels).astype(code, copy=False)
-    if encoding.startswith("bgr"):
-        pixels = pixels[..., [2, 1, 0, 3][:channels]]
-    return Field(pixels.shape, code, codec="zstd"), pixels
+def _ros_member(value: Any) -> object:
+    if isinstance(value, list):
+        return _sequence([_ros_member(item) for item in value])
+    return from_rosbags(value) if hasattr(value, "__msgtype__") else value
 
 
-def _compressed(form: str, data: bytes) -> tuple[Field, Any]:
-    if "compressedDepth" not in form or data.startswith(image_files.PNG):
-        return image_files.keep(data)
-    if not data[12:].startswith(image_files.PNG):
-        raise FormatError(f"depth compressed as {form!r} cannot be read; only PNG can")
-    if not form.startswith("32FC1"):
-        return image_files.keep(data[12:])
-    # image_transport stores float depth as a quantised inverse, in which 0 means no reading.
-    scale, offset = struct.unpack_from("<4xff", data)
-    inverse = image_files.decode(data[12:]).astype(np.float32)
-    depth = np.divide(scale, inverse - offset, out=np.full_like(inverse, np.nan), where=inverse != 0)
-    return Field(depth.shape, "float32", codec="zstd"), depth
+def _sequence(items: list[Any]) -> object:
+    """Return a list of messages as it is, and any other as an array."""
+    if items and all(isinstance(item, Message) for item in items):
+        return items
+    if all(isinstance(item, str) for item in items):
+        return np.array(items, object)
+    try:
+        numbers = np.array([np.nan if item is None else item for item in items])
+    except ValueError:
+        return items  # Its rows differ in length.
+    return numbers if numbers.dtype.kind in "biuf" else items
+
+
+def ros_type(name: str) -> str:
+    """Return a type's name as ROS 2 writes it: sensor_msgs/Image is sensor_msgs/msg/Image."""
+    return name.replace("/", "/msg/") if name.count("/") == 1 else name
+
+
+def decoder(encoding: str, type_name: str, schema_encoding: str, schema: bytes) -> Decoder:
+    """Return the decoder of an MCAP channel, or raise a FormatError that names its encoding."""
+    if encoding == "json":
+        described = json.loads(schema) if schema and schema_encoding == "jsonschema" else {}
+        return functools.partial(_from_json, type_name, described)
+    if encoding == "protobuf" and schema_encoding == "protobuf":
+        return _protobuf_decoder(type_name, schema)
+    if (encoding, schema_encoding) in (("ros1", "ros1msg"), ("cdr", "ros2msg")):
+        return _ros_decoder(encoding, type_name, schema.decode())
+    raise FormatError(
+        f"its messages are encoded as {encoding!r}, with a schema in {schema_encoding or 'no'!r} form; "
+        "ros1, cdr, json and protobuf can be read"
+    )
+
+
+def _ros_decoder(encoding: str, type_name: str, definition: str) -> Decoder:
+    typesys = require("rosbags.typesys", "ros")
+    types = typesys.get_typestore(typesys.Stores.EMPTY)
+    types.register(typesys.get_types_from_msg(definition, type_name))
+    deserialize = types.deserialize_ros1 if encoding == "ros1" else types.deserialize_cdr
+    return lambda data: from_rosbags(deserialize(data, type_name))
+
+
+def _from_json(type_name: str, schema: Json, data: bytes) -> Message:
+    value = _json_member(json.loads(data), schema)
+    return Message(type_name, value.members if isinstance(value, Message) else {"data": value})
+
+
+def _json_member(value: Json, schema: Json) -> object:
+    schema = schema if isinstance(schema, dict) else {}
+    if isinstance(value, dict):
+        described = schema.get("properties", {})
+        members = {name: _json_member(item, described.get(name)) for name, item in value.items() if item is not None}
+        return Message(ros_type(schema.get("title", "")), members)
+    if isinstance(value, list):
+        return _sequence([_json_member(item, schema.get("items")) for item in value])
+    if isinstance(value, str) and schema.get("contentEncoding") == "base64":
+        return np.frombuffer(base64.b64decode(value), np.uint8)
+    if type(value) is int and schema.get("type") != "integer" and abs(value) <= _LARGEST_EXACT_FLOAT:
+        return float(value)  # JSON writes 1.0 as 1, and the next message may have 1.5.
+    return value
+
+
+def _protobuf_decoder(type_name: str, schema: bytes) -> Decoder:
+    descriptors = require("google.protobuf.descriptor_pb2", "ros")
+    factory = require("google.protobuf.message_factory", "ros")
+    pool = require("google.protobuf.descriptor_pool", "ros").DescriptorPool()
+    factory.GetMessages(descriptors.FileDescriptorSet.FromString(schema).file, pool)  # Adds them in a working order.
+    message_class = factory.GetMessageClass(pool.FindMessageTypeByName(type_name))
+    return lambda data: _from_protobuf(message_class.FromString(data))
+
+
+def _from_protobuf(decoded: Any) -> Message:
+    members = {}
+    for field in decoded.DESCRIPTOR.fields:
+        if not field.has_presence or decoded.HasField(field.name):
+            members[field.name] = _protobuf_member(getattr(decoded, field.name))
+    return Message(decoded.DESCRIPTOR.full_name, members)
+
+
+def _protobuf_member(value: Any) -> object:
+    if isinstance(value, int | float | str):
+        return value
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.uint8)
+    if hasattr(value, "DESCRIPTOR"):
+        return _from_protobuf(value)
+    if hasattr(value, "items"):
+        return Message("", {str(key): _protobuf_member(item) for key, item in value.items()})
+    return _sequence([_protobuf_member(item) for item in value])

@@ -1,34 +1,37 @@
-"""ROS 1 bags, ROS 2 bags and MCAP files. A bag is one episode, with a step for each tick of one clock."""
+"""ROS 1 bags, ROS 2 bags and MCAP files. A bag is one episode, with a step for each tick of one clock.
 
-import contextlib
-import functools
+A first pass surveys the `topics`. `clock` then chooses the ticks, and `holding` reads each topic's value at each.
+"""
+
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
-from episodestore.extras import require
-from episodestore.fields.field import Field, memory_dtype
-from episodestore.formats.importing.source import Episode, Lazy, Source, Unit, fingerprint, head, matches
-from episodestore.formats.ros.messages import picture
-from episodestore.formats.ros.topics import Topic
+from episodestore.fields.field import Field
+from episodestore.formats.containers.picture_kinds import with_kind
+from episodestore.formats.importing.source import Episode, Source, Unit, fingerprint, head, matches
+from episodestore.formats.ros import bags, clock, holding
+from episodestore.formats.ros.actions import action_column, action_leaves
+from episodestore.formats.ros.findings import facts, findings
+from episodestore.formats.ros.holding import Column
+from episodestore.formats.ros.topics import SECOND, Topic, usual_interval
 from episodestore.wording import listing
 
-_SECOND = 10**9
-# An action server's replies and a controller's state lie under names like a command's.
-_COMMAND = re.compile(
-    r"(?!.*/(feedback|status|result|cancel|transition_event|controller_state)$)"
-    r"(.*[/_])?((cmd|commands?|actions?)($|[/_])|joint_trajectory$)"
+#: The types that tell of the software or draw on a screen, and measure nothing.
+_PLUMBING = re.compile(
+    r"(rcl_interfaces|rosgraph_msgs|diagnostic_msgs|rosbag2_interfaces|action_msgs|visualization_msgs)/"
+    r"|foxglove\.(Log|SceneUpdate|ImageAnnotations)$"
 )
-_PLUMBING = re.compile(r"(rcl_interfaces|rosgraph_msgs|diagnostic_msgs|rosbag2_interfaces|action_msgs)/")
-_UNREAD = ("sensor_msgs/msg/PointCloud2", "nav_msgs/msg/OccupancyGrid")
+_CAMERA_TYPE = re.compile(r".*(Image|Video)")
 
 
 class Ros(Source):
+    resamples = True
     settings: ClassVar = {
         "clock": "the topic whose messages are the steps; by default the slowest camera or the joints",
         "action": "the action's topics, separated by commas; by default those named like commands",
@@ -39,7 +42,7 @@ class Ros(Source):
         if path.is_dir():
             return b"rosbag2_bagfile_information" in head(path / "metadata.yaml", 4096)
         start = head(path, 16)
-        return start.startswith((b"#ROSBAG V", b"\x89MCAP")) or (path.suffix == ".db3" and b"SQLite" in start)
+        return start.startswith((b"#ROSBAG V", bags.MCAP_MAGIC)) or (path.suffix == ".db3" and b"SQLite" in start)
 
     def units(self) -> list[Unit]:
         files = sorted(self.path.iterdir()) if self.path.is_dir() else [self.path]
@@ -47,206 +50,122 @@ class Ros(Source):
         return [Unit(data[0].name, fingerprint(*data))]  # A ROS 2 bag may be given as its folder or as its file.
 
     def read(self, unit: Unit) -> list[Episode]:
-        topics = self._survey()
+        surveyed = self._survey()
+        topics = self._readable(surveyed)
         commands = self._commands(topics)
         ticks = self._ticks(topics, commands)
-        episode = Episode({"timestamp": ticks})
-        if len(ticks) > 1:
-            self.attrs = {"fps": self.options.fps or round(_SECOND / max(np.median(np.diff(ticks)), 1), 2)}
-        small = self._hold([topic for topic in topics.values() if not topic.is_picture], ticks)
-        columns: dict[str, tuple[Field, Any]] = {}
-        for topic in topics.values():
-            times = np.array(topic.times)
-            latest = np.searchsorted(times, ticks, "right") - 1
-            known, place = ticks >= topic.complete, topic.name.strip("/")
-            for leaf, field in topic.fields.items():
-                frames = Lazy(len(ticks), functools.partial(self._frames, topic, latest))
-                columns[_name(topic, leaf, commands)] = field, small.get((topic.name, leaf), frames)
-            columns[f"age/{place}"] = Field((), "int64"), np.where(known, ticks - times[latest], -1)
-            if topic.stamps:
-                columns[f"stamp/{place}"] = (Field((), "int64"), np.where(known, np.array(topic.stamps)[latest], 0))
-            episode.attrs.setdefault("topics", {})[topic.name] = self._report(topic, ticks, latest)
-        for name, (field, column) in columns.items():
-            # /camera/image and /camera/image/compressed may both be topics.
-            name += "/value" * any(other.startswith(f"{name}/") for other in columns)
-            self.fields[name], episode.steps[name] = field, column
-        self._action(episode, commands, small)
-        return [episode]
+        fps = self.options.fps or round(SECOND / usual_interval(ticks), 2)
+        self.attrs = {"fps": fps} if fps else {}
+        columns = self._columns(topics, commands, ticks)
+        self.fields = {name: column.field for name, column in columns.items()}
+        for topic in surveyed:
+            for finding in findings(topic, ticks):
+                self.note(finding.kind, finding.text)
+        steps = {name: column.rows for name, column in columns.items()}
+        return [Episode(steps, attrs={"topics": {topic.name: facts(topic, ticks) for topic in surveyed}})]
 
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[Any]:
-        highlevel, types = require("rosbags.highlevel", "ros"), require("rosbags.typesys", "ros")
-        try:
-            with highlevel.AnyReader([self.path], default_typestore=_standard(types)) as bag:
-                yield bag
-        except (FormatError, UsageError, ImportError):
-            raise
-        except Exception as error:  # rosbags lets through the errors of its decompressors and of SQLite.
-            remedy = "if the recording was cut short, repair it with rosbag reindex or mcap recover"
-            raise FormatError(f"the bag cannot be read ({str(error) or repr(error)}); {remedy}") from error
+    def _survey(self) -> list[Topic]:
+        found: dict[str, Topic | None] = {}
+        for entry in bags.entries(self.path):
+            if entry.topic not in found:
+                found[entry.topic] = self._new_topic(entry)
+            topic = found[entry.topic]
+            if topic is not None:
+                topic.survey(entry)
+        topics = sorted((topic for topic in found.values() if topic is not None), key=lambda topic: topic.name)
+        for topic in topics:
+            topic.settle()
+        return topics
 
-    def _survey(self) -> dict[str, Topic]:
-        topics: dict[str, Topic] = {}
-        with self._open() as bag:
-            for name, info in bag.topics.items():
-                if info.msgtype not in bag.typestore.fielddefs:
-                    self.note("skipped", f"{name}: the bag does not define one message type for it")
-                elif _PLUMBING.match(info.msgtype) or info.msgtype in _UNREAD:
-                    self.note("skipped", f"{name}: {info.msgtype} is not imported")
-                elif not self._excluded(f"obs/{name.strip('/')}"):
-                    topics[name] = Topic(name, info.msgtype)
-            for link, time, raw in _messages(bag, list(topics)):
-                topic = topics[link.topic]
-                if topic.times and time < topic.times[-1]:
-                    raise FormatError(f"time runs backwards on {link.topic} at {time}; import each file alone")
-                topic.survey(time, bag.deserialize(raw, link.msgtype))
-        for topic in topics.values():
-            topic.fields = {leaf: field for leaf, field in topic.fields.items() if 0 not in field.shape}
-            for leaf, why in topic.unread.items():
-                self.note("skipped", f"{topic.name}{leaf}: {why}")
-            if not topic.fields and not topic.unread:
-                self.note("skipped", f"{topic.name}: it has no values")
-        if not any(topic.fields for topic in topics.values()):
-            raise FormatError("the bag has no messages that can be imported")
-        return {name: topic for name, topic in topics.items() if topic.fields}
+    def _new_topic(self, entry: bags.Entry) -> Topic | None:
+        """Return None for a topic that is left out whole, and so has no say in the clock either."""
+        if _PLUMBING.match(entry.type):
+            self.note("skipped", f"{entry.topic}: {entry.type} is not imported")
+            return None
+        topic = Topic(entry.topic, entry.type)
+        name = f"obs/{topic.place}"
+        is_excluded = any(matches(name, glob) for glob in self.options.exclude) and not self.options.wants(name)
+        return None if is_excluded else topic
 
-    def _excluded(self, name: str) -> bool:
-        """Say whether --exclude names a whole topic, which then has no say in the clock either."""
-        return any(matches(name, glob) for glob in self.options.exclude) and not self.options.wants(name)
+    def _readable(self, surveyed: Sequence[Topic]) -> list[Topic]:
+        """Return the topics that have fields. Refuse the bag if it would lose a camera or a command, or all."""
+        lost = [topic for topic in surveyed if topic.has_lost_data and not topic.fields]
+        readable = [topic for topic in surveyed if topic.fields]
+        if not readable:
+            causes = "".join(f"; {topic.name}: {topic.damage[0].why}" for topic in lost[:3])
+            raise FormatError(f"the bag has no messages that can be imported{causes}")
+        for topic in lost:
+            is_camera = _CAMERA_TYPE.fullmatch(topic.type) and self.options.wants(f"obs/{topic.place}")
+            is_command = topic.is_named_like_command and "action" not in self.options.settings
+            if is_camera or is_command:
+                raise FormatError(f"{topic.name}: {topic.damage[0].why}; import the rest with {topic.exclusion}")
+        return readable
 
-    def _chosen(self, setting: str, topics: dict[str, Topic]) -> list[Topic]:
-        by_place = {name.strip("/"): topic for name, topic in topics.items()}
-        names = [name.strip("/ ") for name in self.options.settings[setting].split(",") if name]
-        if not by_place.keys() >= set(names) or (setting == "clock" and len(names) != 1):
-            got = self.options.settings[setting]
-            raise FormatError(f"--set {setting}={got}: the bag's topics are {listing(topics, 40)}")
-        return [by_place[name] for name in names]
+    def _chosen(self, setting: str, topics: Sequence[Topic]) -> list[Topic]:
+        given = self.options.settings[setting]
+        by_place = {topic.place: topic for topic in topics}
+        places = [name.strip("/ ") for name in given.split(",") if name]
+        if not by_place.keys() >= set(places) or (setting == "clock" and len(places) != 1):
+            known = listing((topic.name for topic in topics), 40)
+            raise FormatError(f"--set {setting}={given}: the bag's topics are {known}")
+        return [by_place[place] for place in places]
 
-    def _commands(self, topics: dict[str, Topic]) -> list[Topic]:
+    def _commands(self, topics: Sequence[Topic]) -> list[Topic]:
         if "action" in self.options.settings:
             return self._chosen("action", topics)
-        found = [topic for name, topic in topics.items() if _COMMAND.match(name) and _action_leaves(topic)]
+        found = [topic for topic in topics if topic.is_named_like_command and action_leaves(topic)]
         guess = f"action comes from {listing(topic.name for topic in found)}" if found else "there is no action"
         self.note("guessed", f"{guess}; --set action=TOPIC chooses")
         return found
 
-    def _ticks(self, topics: dict[str, Topic], commands: list[Topic]) -> Array:
-        """Return the steps' times, from when the commands and all topics that start promptly are known."""
-        first = min(topic.times[0] for topic in topics.values())
-        last = max(topic.times[-1] for topic in topics.values())
-        prompt = first + max(2 * _SECOND, (last - first) // 10)
-        waited = (t for t in topics.values() if t.complete <= prompt or t in commands or t.is_picture)
-        slowest = max(waited, key=lambda topic: topic.complete, default=None)
-        start = slowest.complete if slowest else first
-        if fps := self.options.fps:
-            if "clock" in self.options.settings:
-                raise UsageError("--fps and --set clock each give the clock; use one of them")
-            count = int((last - start) * fps / _SECOND) + 1
-            if count > 10**8:
-                raise FormatError(f"{fps} steps a second from {start} to {last} ns are too many; leave --fps out")
-            ticks = start + np.round(np.arange(count) * (_SECOND / fps)).astype(np.int64)
+    def _ticks(self, topics: Sequence[Topic], commands: Sequence[Topic]) -> Array:
+        start = clock.start_of(topics, commands)
+        has_clock = "clock" in self.options.settings
+        if self.options.fps and has_clock:
+            raise UsageError("--fps and --set clock each give the clock; use one of them")
+        if self.options.fps:
+            ticks = clock.at_rate(self.options.fps, start.time, topics)
+        elif has_clock:
+            ticks = self._chosen("clock", topics)[0].beats
         else:
-            ticks = np.array(self._clock(topics).times)
-        if slowest and ticks[0] < start:
-            self.note("skipped", f"the ticks before {slowest.name} was first heard")
-        if ticks[-1] < start:
-            raise FormatError("the clock stops before every topic has begun; use --fps or --set clock")
-        return ticks[ticks >= start]
+            ticks = self._default_ticks(topics, commands, start.time)
+        if ticks[-1] < start.time:
+            raise FormatError(f"the clock stops before {start.topic.name} begins; use --fps or --set clock")
+        self._note_start(start, topics)
+        return ticks[ticks >= start.time]
 
-    def _clock(self, topics: dict[str, Topic]) -> Topic:
-        if "clock" in self.options.settings:
-            return self._chosen("clock", topics)[0]
-        busiest = sorted(topics.values(), key=lambda topic: -len(topic.times))
-        cameras = [topic for topic in busiest if topic.is_picture]
-        # A topic of a few snapshots would throw most of the bag away.
-        cameras = [topic for topic in cameras if len(topic.times) > max(len(cameras[0].times) // 10, 1)]
-        joints = [t for t in busiest if t.kind.endswith("/JointState") and not _COMMAND.match(t.name)]
-        clock = (cameras[::-1] or joints or busiest)[0]
-        self.note("guessed", f"a step is a message on {clock.name}; --set clock=TOPIC or --fps chooses")
-        return clock
+    def _default_ticks(self, topics: Sequence[Topic], commands: Sequence[Topic], start: int) -> Array:
+        topic = clock.default_clock(topics)
+        self.note("guessed", f"a step is a message on {topic.name}; --set clock=TOPIC or --fps chooses")
+        added = clock.added_ticks(topic, start, topics, commands)
+        if len(added):
+            self.note("warning", f"{len(added):,} steps go on at the rate of {topic.name} while it is silent")
+        return np.sort(np.concatenate([topic.beats, added]))
 
-    def _hold(self, topics: list[Topic], ticks: Array) -> dict[tuple[str, str], Any]:
-        """Return each topic's latest known values at each tick, by topic and leaf."""
-        by_name = {topic.name: topic for topic in topics}
-        columns: dict[tuple[str, str], Any] = {
-            (topic.name, leaf): [None] * len(ticks)
-            if field.ragged
-            else np.empty((len(ticks), *field.shape), memory_dtype(field))
-            for topic in topics
-            for leaf, field in topic.fields.items()
-        }
-        with self._open() as bag:
-            messages = _messages(bag, list(by_name))
-            waiting = next(messages, None)
-            for step, tick in enumerate(ticks.tolist()):
-                while waiting and waiting[1] <= tick:
-                    by_name[waiting[0].topic].hear(bag.deserialize(waiting[2], waiting[0].msgtype))
-                    waiting = next(messages, None)
-                for (name, leaf), column in columns.items():
-                    column[step] = by_name[name].value(leaf)
-        return columns
+    def _note_start(self, start: clock.Start, topics: Sequence[Topic]) -> None:
+        seconds = (start.time - min(topic.times[0] for topic in topics)) / SECOND
+        if seconds > 2:
+            self.note("warning", f"the {seconds:.1f} s before {start.topic.name} was first heard have no steps")
+        elif seconds:
+            self.note("skipped", f"the moments before {start.topic.name} was first heard")
 
-    def _frames(self, topic: Topic, latest: Array) -> Iterator[Any]:
-        with self._open() as bag:
-            for (link, time, raw), uses in zip(_messages(bag, [topic.name]), np.bincount(latest).tolist()):
-                if uses:
-                    field, value = picture(bag.deserialize(raw, link.msgtype))
-                    if field != topic.fields[""]:
-                        raise FormatError(f"{topic.name} changes from {topic.fields['']} to {field} at {time}")
-                    yield from [value] * uses
-
-    def _report(self, topic: Topic, ticks: Array, latest: Array) -> dict[str, Any]:
-        """Note the topic's gaps and unused messages, and return them for the episode's attrs."""
-        times = np.array(topic.times)
-        facts: dict[str, Any] = {"type": topic.kind, "frame_id": topic.frame, "messages": len(times)}
-        unused = len(times) - len(np.unique(latest[latest >= 0]))
-        if unused:
-            self.note("skipped", f"{topic.name}: {unused:,} of {len(times):,} messages are not used by any step")
-        if ticks[0] < topic.complete:
-            self.note("warning", f"{topic.name} starts late; until then it is zero, and its age is -1")
-        if len(times) > 3:
-            # The silence after a topic's last message counts too.
-            waits = np.diff(times, append=max(times[-1], ticks[-1]))
-            gaps = np.flatnonzero(waits > max(5 * np.quantile(waits[:-1], 0.75, method="lower"), _SECOND // 20))
-            if len(gaps):
-                facts["gaps"] = [[int(times[i]), int(waits[i])] for i in gaps[:100]]
-                worst = f"{waits.max() / _SECOND:.3f} s from {times[waits.argmax()]}"
-                self.note("warning", f"{topic.name} has {len(gaps)} gap(s), the longest {worst}")
-        return facts
-
-    def _action(self, episode: Episode, commands: list[Topic], small: dict[tuple[str, str], Any]) -> None:
-        parts, labels = [], []
-        for topic in commands:
-            if not _action_leaves(topic):
-                raise FormatError(f"{topic.name} has no numbers of a fixed size, so it cannot be the action")
-            for leaf in _action_leaves(topic):
-                column, field = small[topic.name, leaf], topic.fields[leaf]
-                parts.append(column.reshape(len(column), -1))
-                stem = topic.name * (len(commands) > 1) + leaf * (leaf != "/position")
-                entries = field.names or (range(field.shape[0]) if field.shape else [""])
-                labels += [f"{stem}/{entry}".strip("/") or topic.name for entry in entries]
-        if parts:
-            episode.steps["action"] = np.concatenate(parts, axis=1, dtype=np.float64)
-            self.fields["action"] = Field((len(labels),), "float64", names=labels)
+    def _columns(self, topics: Sequence[Topic], commands: Sequence[Topic], ticks: Array) -> dict[str, Column]:
+        by_topic = holding.leaf_columns(self.path, topics, ticks)
+        columns = {"timestamp": Column(Field((), "int64"), ticks)}
+        for topic in topics:
+            group = "command" if topic in commands else "obs"
+            for leaf, column in by_topic[topic.name].items():
+                name = f"{group}/{topic.place}{leaf}"
+                columns[name] = Column(with_kind(column.field, name, topic.forms[leaf].kind), column.rows)
+            columns[f"age/{topic.place}"] = holding.age_column(topic, ticks)
+            if topic.has_stamps:
+                columns[f"stamp/{topic.place}"] = holding.stamp_column(topic, ticks)
+        if commands:
+            columns["action"] = action_column(commands, by_topic)
+        return _with_no_field_as_group(columns)
 
 
-@functools.cache
-def _standard(types: Any) -> Any:
-    """Return the standard message types, for ROS 2 bags from before they held their definitions."""
-    return types.get_typestore(types.Stores.LATEST)
-
-
-def _messages(bag: Any, topics: list[str]) -> Iterator[tuple[Any, int, bytes]]:
-    links = [link for link in bag.connections if link.topic in topics]
-    return iter(bag.messages(links) if links else ())  # To rosbags, no connections means all.
-
-
-def _name(topic: Topic, leaf: str, commands: list[Topic]) -> str:
-    return f"{'command' if topic in commands else 'obs'}/{topic.name.strip('/')}{leaf}"
-
-
-def _action_leaves(topic: Topic) -> list[str]:
-    numbers = [leaf for leaf, f in topic.fields.items() if f.dtype.kind != "U" and not f.ragged]
-    if topic.kind.endswith(("/JointState", "/JointTrajectory")):
-        return numbers[:1]  # The positions where there are any, else the velocities.
-    return [] if topic.is_picture else numbers
+def _with_no_field_as_group(columns: dict[str, Column]) -> dict[str, Column]:
+    """Add "/value" to each name that others lie under, as /image does when /image/compressed is a topic too."""
+    groups = {name[: slash.start()] for name in columns for slash in re.finditer("/", name)}
+    return {f"{name}/value" if name in groups else name: column for name, column in columns.items()}

@@ -1,74 +1,170 @@
-"""One topic of a bag: what a first pass learns of it, and its latest known values during a second."""
+"""One topic of a bag, as a first pass finds it: its fields, and when its messages came."""
 
 import array
-from typing import Any
+import functools
+import re
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError
-from episodestore.fields.field import Field, memory_dtype
+from episodestore.fields.field import Field
 from episodestore.formats.importing.source import natural
-from episodestore.formats.ros.messages import PICTURES, Named, Unread, leaves, nanoseconds, picture
+from episodestore.formats.ros.bags import Entry
+from episodestore.formats.ros.forms import Forms
+from episodestore.formats.ros.leaves import Reading, Unread, reading
+from episodestore.formats.ros.pictures import PICTURE_TYPES, EmptyPictureError
+
+SECOND = 10**9
+_MOST_LISTED = 100
+# An action server's replies and a controller's state lie under names like a command's.
+_COMMAND = re.compile(
+    r"(?!.*/(feedback|status|result|cancel|transition_event|controller_state)$)"
+    r"(.*[/_])?((cmd|commands?|actions?)($|[/_])|joint_trajectory$)"
+)
+
+
+class Damage(NamedTuple):
+    time: int
+    why: str
+
+
+class Timeline(NamedTuple):
+    """When some of a topic's joints or transforms were heard. A topic that has none has one timeline for all."""
+
+    parts: tuple[str, ...]
+    times: Array
 
 
 class Topic:
-    """`times` are when messages were received. From `complete` on, every value of the topic is known."""
+    """Call `survey` with each message, and then `settle`. Times are those of receipt, in nanoseconds."""
 
-    def __init__(self, name: str, kind: str) -> None:
-        self.name, self.kind, self.is_picture = name, kind, kind in PICTURES
-        self.times, self.stamps = array.array("q"), array.array("q")
-        self.complete = 0
-        self.frame = ""
+    def __init__(self, name: str, type: str) -> None:
+        self.name = name
+        self.type = type
+        self.place = name.strip("/")
+        self.is_picture = type in PICTURE_TYPES
+        self.is_joint_state = type.endswith("/JointState")
+        self.is_named_like_command = bool(_COMMAND.match(name))
+        self.frame_id = ""
+        self.has_stamps = False
+        self.forms: dict[str, Forms] = defaultdict(Forms)
         self.fields: dict[str, Field] = {}
+        #: Why some leaves are not imported.
         self.unread: dict[str, str] = {}
-        self._latest: dict[str, Any] = {}
+        #: The first few messages that are left out, their number, and whether any was more than an empty picture.
+        self.damage: list[Damage] = []
+        self.damaged = 0
+        self.has_lost_data = False
+        #: The times of the first message, and of each that brought a new leaf or joint.
+        self.arrivals: list[int] = []
+        self._times = array.array("q")
+        self._stamps = array.array("q")
+        self._times_by_parts: dict[frozenset[str], array.array[int]] = {}
 
-    def survey(self, time: int, message: Any) -> None:
-        """Widen the fields to hold this message."""
-        self.times.append(time)
-        if hasattr(getattr(message, "header", None), "stamp"):
-            self.stamps.append(nanoseconds(message.header.stamp))
-            self.frame = message.header.frame_id
-        if self.is_picture:
-            if len(self.times) == 1:
-                self.complete = time
-                try:
-                    self.fields[""] = picture(message)[0]
-                except FormatError as error:
-                    self.unread[""] = str(error)
+    def read(self, entry: Entry) -> Reading:
+        """Take one of the topic's messages apart, or raise FormatError if it is damaged."""
+        if entry.type != self.type:
+            raise FormatError(f"it is a {entry.type}, and the topic's first message a {self.type}")
+        return reading(entry.message())
+
+    def survey(self, entry: Entry) -> None:
+        if self._times and entry.time < self._times[-1]:
+            raise FormatError(f"time runs backwards on {self.name} at {entry.time}; import each file alone")
+        try:
+            heard = self.read(entry)
+        except FormatError as error:
+            self._leave_out(entry.time, error)
             return
-        for leaf, value in leaves(message):
-            old = self.fields.get(leaf)
+        is_news = not self._times
+        for leaf, value in heard.leaves.items():
             if isinstance(value, Unread):
                 self.unread[leaf] = value.why
-            elif isinstance(value, Named):
-                known = old.names or () if old else ()
-                if not value.entries.keys() <= set(known):
-                    names = sorted({*known, *value.entries}, key=natural) if value.joints else [*value.entries]
-                    self.fields[leaf], self.complete = Field((len(names),), "float64", names=names), time
-            elif old is None:
-                kind = np.asarray(value).dtype
-                self.fields[leaf], self.complete = (Field(np.shape(value), "str" if kind.kind == "O" else kind), time)
-            elif old.shape and old.shape != value.shape and not (old.ragged and len(value) < old.shape[0]):
-                if old.names:
-                    raise FormatError(f"some messages on {self.name} name their joints and some do not")
-                self.fields[leaf] = Field(max(old.shape, value.shape), old.dtype, ragged=True)
+            elif self.forms[leaf].add(value, entry.time):
+                is_news = True
+        if is_news:
+            self.arrivals.append(entry.time)
+        self._times.append(entry.time)
+        self._stamps.append(heard.stamp or 0)
+        if heard.stamp is not None:
+            self.has_stamps = True
+            self.frame_id = heard.frame_id
+        if heard.parts:
+            self._times_by_parts.setdefault(heard.parts, array.array("q")).append(entry.time)
 
-    def hear(self, message: Any) -> None:
-        """Take a message's values as the latest known."""
-        for leaf, value in leaves(message):
-            if isinstance(value, Named):
-                self._latest.setdefault(leaf, {}).update(value.entries)
-            elif not isinstance(value, Unread):
-                self._latest[leaf] = value
+    def _leave_out(self, time: int, error: FormatError) -> None:
+        self.damaged += 1
+        if not isinstance(error, EmptyPictureError):
+            self.has_lost_data = True
+        if len(self.damage) < _MOST_LISTED:
+            self.damage.append(Damage(time, str(error)))
 
-    def value(self, leaf: str) -> Any:
-        """Return a leaf's latest known value, or zeros before there is one."""
-        field, latest = self.fields[leaf], self._latest.get(leaf)
-        if field.names:
-            entries = latest if isinstance(latest, dict) else {}
-            return [entries.get(name, 0.0) for name in field.names]
-        if latest is not None:
-            return latest
-        filler = "" if field.dtype.kind == "U" else 0
-        return np.full((0,) if field.ragged else field.shape, filler, memory_dtype(field))[()]
+    def settle(self) -> None:
+        """Find the fields. Raise FormatError if the frames or the joints do not fit one."""
+        for leaf, forms in self.forms.items():
+            try:
+                field = forms.field()
+            except FormatError as error:
+                if self.is_picture or self.is_joint_state:
+                    raise FormatError(f"{self.name}{leaf}: {error}; leave it out with {self.exclusion}") from None
+                self.unread[leaf] = str(error)
+                continue
+            if field is not None:
+                self.fields[leaf] = field
+
+    @property
+    def exclusion(self) -> str:
+        return f"--exclude obs/{self.place}"
+
+    @functools.cached_property
+    def times(self) -> Array:
+        return np.array(self._times)
+
+    @functools.cached_property
+    def stamps(self) -> Array:
+        return np.array(self._stamps)
+
+    @functools.cached_property
+    def timelines(self) -> list[Timeline]:
+        """One for each set of parts that always come together, such as each of two arms that share the topic."""
+        if not self._times_by_parts:
+            return [Timeline((), self.times)]
+        bringers: dict[str, list[frozenset[str]]] = defaultdict(list)
+        for parts in self._times_by_parts:
+            for part in parts:
+                bringers[part].append(parts)
+        together: dict[tuple[frozenset[str], ...], list[str]] = defaultdict(list)
+        for part in sorted(bringers, key=natural):
+            together[tuple(bringers[part])].append(part)
+        timelines = []
+        for sets, names in together.items():
+            times = np.sort(np.concatenate([self._times_by_parts[parts] for parts in sets]))
+            timelines.append(Timeline(tuple(names), times))
+        return timelines
+
+    @functools.cached_property
+    def beats(self) -> Array:
+        """The times at which the topic as a whole is renewed, once for each round of its publishers."""
+        if len(self.timelines) == 1:
+            return self.times
+        most = max(len(timeline.times) for timeline in self.timelines)
+        busiest = [timeline.times for timeline in self.timelines if len(timeline.times) >= most - 1]
+        return max(busiest, key=lambda times: int(times[0]))  # The last to speak in a round finds the others fresh.
+
+    @functools.cached_property
+    def interval(self) -> float:
+        """The usual time between two beats."""
+        return usual_interval(self.beats)
+
+
+def usual_interval(times: Array) -> float:
+    """Return the nanoseconds between these times, with no regard to gaps. It is infinite if no time passes."""
+    waits = np.diff(times)
+    if not waits.any():
+        return np.inf
+    median = float(np.median(waits))
+    mean = float(waits[waits <= 5 * np.quantile(waits[waits > 0], 0.9, method="lower")].mean())
+    # The median ignores lost messages, but is far off where they arrive in bursts.
+    return median if mean / 1.5 < median < mean * 1.5 else mean
