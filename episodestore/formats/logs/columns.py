@@ -1,166 +1,288 @@
-"""The columns of a log: what each holds, decided from all its cells, and how a cell becomes a value."""
+"""The columns of a log: what each holds, decided from all its cells."""
 
 import collections
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError
-from episodestore.formats.logs.rows import Row
+from episodestore.formats.logs.cells import SURE_FLOAT, Cell, Value, has_lost_numbers, parse, written_number
+from episodestore.formats.logs.decimals import Marks
+from episodestore.formats.logs.table import MAX_COLUMNS, Row
+from episodestore.wording import listing
 
-_MISSING = frozenset(["", "-", "?", "na", "n/a", "#n/a", "<na>", "none", "null"])
-_TRUTHS = {"true": True, "yes": True, "wahr": True, "vrai": True}
-_TRUTHS |= {"false": False, "no": False, "falsch": False, "faux": False}
-_PLAIN = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.A)
-# A float that can be read in only one way.
-_FLOAT = re.compile(r"(?!-?[1-9]\d{0,2}\.\d{3}$)-?\d+\.\d+([eE][-+]?\d+)?", re.A)
-_INTEGER = re.compile(r"[-+]?\d{1,19}", re.A)
-_GROUPS = r"[-+]?[1-9]\d{{0,2}}([{}' \xa0\u202f]\d{{3}})+"
-_POINTED = re.compile(_GROUPS.format(",") + r"(\.\d+)?", re.A)
-_COMMA = re.compile(rf"({_GROUPS.format('.')}|[-+]?\d+)(,\d+)?(e[-+]?\d+)?", re.A)
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.A)
-_WRAPPED = re.compile(r"(?:array|tensor)\((\[.*\])[^\]]*\)|\((.*, .*)\)", re.S)
+#: What a column is wanted for. A label names episodes, a counter counts steps, and a choice is a discrete action.
+Use = Literal["label", "counter", "flag", "choice", "text", "measurement"]
+
 _KINDS = {type(None): "missing", bool: "bool", int: "int", float: "float", str: "text", np.ndarray: "list"}
-
-
-def parse(cell: Any, decimal: str) -> Any:
-    """Return a cell as None, a bool, an int, a float, an array or text. `decimal` settles 1.234 and 1,234."""
-    if isinstance(cell, list):
-        return _array(cell, cell)
-    if not isinstance(cell, str):
-        return float(cell) if type(cell) is int and not -(2**63) <= cell < 2**63 else cell
-    text = cell.strip().lower().replace("\u2212", "-")
-    if _INTEGER.fullmatch(text):
-        return parse(int(text), decimal)
-    if _PLAIN.fullmatch(text) and (decimal == "." or not _EITHER.fullmatch(text)):
-        return float(text)
-    if text in _MISSING or text in _TRUTHS:
-        return _TRUTHS.get(text)
-    if wrapped := _WRAPPED.fullmatch(text):
-        text = wrapped[1] or f"[{wrapped[2]}]"
-    if text[0] == "[":  # A list as Python or NumPy prints it.
-        spelled = re.sub(r"(?<=[\w.\]])\s+(?=[-\w.\[])", ",", re.sub(r"np\.\w+\(([^()]*)\)", r"\1", text))
-        spelled = re.sub(r"\.(?!\d)", ".0", spelled).replace("nan", "NaN").replace("inf", "Infinity")
-        try:
-            return _array(json.loads(spelled), cell)
-        except (ValueError, RecursionError):
-            return cell
-    for mark in sorted(".,", key=lambda mark: mark != decimal):
-        if (_POINTED if mark == "." else _COMMA).fullmatch(text):
-            return parse(re.sub(rf"[^-+\de{mark}]", "", text).replace(",", "."), ".")
-    return cell
-
-
-def _array(items: list[Any], cell: Any) -> Any:
-    try:
-        array = np.array(items)
-        if array.dtype.kind in "OU":  # Numbers written as text, or missing.
-            values = [parse(item, ".") for item in np.array(items, object).flat]
-            if all(value is None or isinstance(value, int | float) for value in values):
-                array = np.array(values, np.float64).reshape(array.shape)
-        if array.dtype.kind in "bif":
-            return array
-    except (ValueError, OverflowError):
-        pass
-    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+_EXACT_IN_FLOAT = 2**53
+_FLAG_LETTERS = {"t": True, "y": True, "x": True, "✓": True, "f": False, "n": False}
+# A number with an unknown unit, or numbers in a dict.
+_NUMERIC_TEXT = re.compile(r"[-+~<>]?[.,]?\d|\{.{0,200}?:.{0,20}\d", re.DOTALL)
+_SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 1 << 18
 
 
 class Column:
-    """What the cells of one column have been. After `settle`, `dtype`, `shape` and `value` hold."""
+    """What the cells of one column have been. After `settle`, it has a dtype and a shape, and gives values."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.counts: collections.Counter[str] = collections.Counter()
-        self.first: dict[str, str] = {}  # Where each kind was first seen.
-        self.shapes: dict[tuple[int, ...], int] = {}
-        self.large = False
+        self.examples: dict[str, str] = {}  # Where each kind of cell was first seen.
+        self.shapes: dict[tuple[int, ...], int] = {}  # The line on which each shape of list was first seen.
+        self.units: dict[str, str] = {}
+        self.marks = Marks()
+        self._words: set[str] = set()
+        self._least = 0
+        self._most = 0
+        self._is_plain = False
 
-    def see(self, line: int, cell: Any, value: Any) -> None:
-        kind = _KINDS[type(value)]
-        if kind == "list":
-            self.shapes.setdefault(value.shape, line)
-            self.large |= value.dtype.kind == "i" and bool((np.abs(value) > 2**53).any())
-            self.counts["real lists"] += value.dtype.kind != "i"
-        self.large |= kind == "int" and abs(value) > 2**53
-        self.counts[kind] += 1
-        self.counts["fractions"] += kind == "float" and not (value.is_integer() and abs(value) < 2**53)
-        if kind not in self.first:
-            self.first[kind] = f"line {line} has {str(cell)[:40]!r}"
+        self.decimal = "."
+        self.dtype = "float64"
+        self.shape: tuple[int, ...] = ()
+        self.missing = 0
+        self.is_whole = False  # Whether it would be integers, but for its empty cells.
 
-    def settle(self, rows: int, decimal: str, *, whole: bool, counter: bool, text: bool) -> None:
-        """Choose the dtype. Integers stay so if `whole` or too large for float64; in a `counter`, 2.0 is one."""
-        count, self.decimal = self.counts, decimal
-        numbers = count["int"] + count["float"] + count["bool"]
-        self.missing = rows - numbers - count["list"] - count["text"]
-        self.shape, self.ragged = max(self.shapes, default=()), len(self.shapes) > 1
-        if text or count["text"] > numbers + count["list"]:
-            self.dtype, self.shape, self.ragged = "str", (), False
+    @property
+    def is_ragged(self) -> bool:
+        return len(self.shapes) > 1 and self.dtype != "str"
+
+    @property
+    def is_empty(self) -> bool:
+        return self.examples.keys() == {"missing"}
+
+    @property
+    def has_large_integers(self) -> bool:
+        return max(self._most, -self._least) > _EXACT_IN_FLOAT
+
+    @property
+    def has_fractions(self) -> bool:
+        return self.counts["fraction"] > self.counts["nan"]
+
+    @property
+    def has_blanks(self) -> bool:
+        return bool(self.missing or self.counts["nan"])
+
+    @property
+    def holds_only_integers(self) -> bool:
+        return not self.missing and not self.counts["float"] and not self.counts["text"]
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it holds only 0 and 1, or true and false."""
+        is_number = self.dtype != "str" and not self.shape
+        return is_number and not self.has_fractions and self._least == 0 and self._most <= 1
+
+    def see(self, line: int, cell: Cell) -> None:
+        if self._is_plain and type(cell) is str and SURE_FLOAT.fullmatch(cell):
+            self.counts["float"] += 1  # Most cells of most logs, and they can show nothing new.
             return
-        if count["text"] or (count["list"] and numbers):
-            odd = self.first["text"] if count["text"] else self.first.get("float") or self.first["list"]
-            raise FormatError(f"column {self.name!r} holds numbers of one shape, but {odd}; mend that cell")
+        value = parse(cell)
+        kind = _KINDS[type(value)]
+        self._count(kind, line, cell)
+        if isinstance(value, np.ndarray):
+            self._see_list(line, value)
+        elif isinstance(value, str):
+            self._see_text(line, value)
+        elif value is not None and not isinstance(value, bool):
+            self._see_number(line, cell, value)
+
+    def _count(self, kind: str, line: int, cell: Cell) -> None:
+        self.counts[kind] += 1
+        if kind not in self.examples:
+            self.examples[kind] = f"line {line} has {str(cell)[:40]!r}"
+
+    def _see_list(self, line: int, array: Array) -> None:
+        self.shapes.setdefault(array.shape, line)
+        if array.dtype.kind != "i":
+            self.counts["real list"] += 1
+            self.counts["nan"] += int(np.isnan(array).all())
+        elif array.size:
+            self._see_integer(int(array.min()))
+            self._see_integer(int(array.max()))
+
+    def _see_text(self, line: int, text: str) -> None:
+        if len(self._words) <= len(_FLAG_LETTERS):
+            self._words.add(text[:20].lower())
+        if _NUMERIC_TEXT.match(text):
+            self.counts["numeric text"] += 1
+        if has_lost_numbers(text):
+            self._count("lost", line, text)
+            if "..." in text or "…" in text:
+                self._count("elided", line, text)
+
+    def _see_integer(self, value: int) -> None:
+        self._least = min(self._least, value)
+        self._most = max(self._most, value)
+
+    def _see_number(self, line: int, cell: Cell, value: int | float) -> None:
+        if isinstance(value, int) or (value.is_integer() and abs(value) < _EXACT_IN_FLOAT):
+            self._see_integer(int(value))
+        else:
+            self._count("fraction", line, cell)
+            self.counts["nan"] += int(math.isnan(value))
+        if not isinstance(cell, str) or (cell.isdecimal() and "" in self.units):
+            return
+        written = written_number(cell)
+        place = f"line {line} has {cell!r} in column {self.name!r}"
+        if "(" not in written.digits:  # A number that NumPy printed.
+            self.marks.see(written.digits, place)
+        if written.negated and cell.startswith("("):
+            self._count("bracketed", line, cell)
+        if 0 < abs(value) < math.inf:  # Zero is the same in any unit.
+            self.units.setdefault(written.unit, f"line {line} has {cell!r}")
+        self._is_plain = "." in self.marks.proven and "" in self.units and self.has_fractions
+
+    def settle(self, rows: int, decimal: str, use: Use) -> None:
+        """Choose the dtype and the shape, or raise if the cells do not agree on them."""
+        self.decimal = decimal
+        counts = self.counts
+        self.missing = rows - sum(counts[kind] for kind in ("int", "float", "bool", "list", "text"))
+        if use == "flag" and self._words <= _FLAG_LETTERS.keys():
+            counts["bool"] += counts.pop("text", 0)
+        if use == "text" or self._is_text(use):
+            self.dtype = "str"
+            return
+        self._check_kinds()
+        self._check_numbers()
+        self.shape = max(self.shapes, default=())
+        self.dtype = "bool" if counts["bool"] == rows else self._number_type(use)
+
+    def _is_text(self, use: Use) -> bool:
+        counts = self.counts
+        numbers = counts["int"] + counts["float"] + counts["list"]
+        words = counts["text"] - counts["lost"]
+        if use == "label" and not counts["lost"] and not counts["list"]:
+            has_fractions = self.has_fractions and not self._is_rounded()  # As floats, 1.1 and 1.10 would be one.
+            if words or has_fractions or set(self.units) - {""}:
+                return True
+        fits_64_bits = self._most < 2**64 if self._least == 0 else self._least >= -(2**63) and self._most < 2**63
+        if not fits_64_bits and not counts["float"] and not counts["list"]:
+            return True
+        return words > numbers + counts["lost"]
+
+    def _is_rounded(self) -> bool:
+        """Say whether a spreadsheet seems to have shortened long whole numbers, as to 1.74681E+18."""
+        return "e+" in self.examples.get("fraction", "").lower()
+
+    def _check_kinds(self) -> None:
+        counts = self.counts
+        as_text = f"or keep the column as text with --set text={self.name}"
+        if counts["elided"]:
+            raise FormatError(
+                f"column {self.name!r} has lost entries: {self.examples['elided']}, where '...' stands for those that "
+                f"were not printed; log the values with .tolist(), {as_text}"
+            )
+        if counts["text"]:
+            odd = self.examples.get("lost") or self.examples["text"]
+            raise FormatError(f"column {self.name!r} holds numbers of one shape, but {odd}; mend that cell, {as_text}")
+        scalar = next((kind for kind in ("float", "int", "bool") if counts[kind]), None)
+        if counts["list"] and scalar:
+            raise FormatError(
+                f"column {self.name!r} holds numbers of one shape, but {self.examples[scalar]} and "
+                f"{self.examples['list']}; mend one of them, {as_text}"
+            )
         if len({shape[1:] for shape in self.shapes}) > 1:
             places = ", ".join(f"{shape} on line {line}" for shape, line in list(self.shapes.items())[:3])
             raise FormatError(f"column {self.name!r} changes shape: {places}; mend those cells")
-        exact = not (count["fractions" if counter else "float"] or count["real lists"] or self.missing)
-        if self.large and self.missing and not count["float"]:
-            raise FormatError(f"column {self.name!r} has empty cells, and integers too large for a float")
-        self.dtype = "bool" if count["bool"] == rows else "int64" if exact and (whole or self.large) else "float64"
 
-    def value(self, cell: Any) -> Any:
-        if self.dtype == "float64" and type(cell) is str and _FLOAT.fullmatch(cell):
+    def _check_numbers(self) -> None:
+        counts = self.counts
+        if len(self.units) > 1:
+            first, second, *_ = self.units.values()
+            raise FormatError(f"column {self.name!r} mixes units: {first}, but {second}; write all in one unit")
+        if counts["bracketed"] and counts["bracketed"] == counts["int"] + counts["float"]:
+            raise FormatError(
+                f"every number of column {self.name!r} is in brackets ({self.examples['bracketed']}), which may "
+                "mark a negative number or a list of one; write a minus sign, or square brackets"
+            )
+        if max(self._most, -self._least) > 1e308:
+            raise FormatError(f"column {self.name!r} has a number that is too large for a float; mend that cell")
+
+    def _number_type(self, use: Use) -> str:
+        """Integers stay so where they count or choose, or are too large for a float. In a counter, 2.0 is one."""
+        counts = self.counts
+        counts_things = use in ("label", "counter")
+        if use == "label" and self.has_fractions:
+            raise FormatError(
+                f"column {self.name!r} has lost digits: {self.examples['fraction']}; export its numbers in full"
+            )
+        inexact = counts["fraction" if counts_things else "float"] or counts["real list"]
+        if self.has_large_integers and self.missing and not inexact:
+            raise FormatError(
+                f"column {self.name!r} has empty cells, and integers too large for a float; "
+                f"fill the cells in, or keep the column as text with --set text={self.name}"
+            )
+        self.is_whole = not inexact and (counts_things or use == "choice" or self.has_large_integers)
+        if not self.is_whole or self.missing:
+            return "float64"
+        return "uint64" if self._most >= 2**63 else "int64"
+
+    def value(self, cell: Cell) -> Value:
+        """Return the cell's value. One that is missing is NaN, or empty text."""
+        if self.dtype == "float64" and type(cell) is str and SURE_FLOAT.fullmatch(cell):
             return float(cell)
         if self.dtype == "str":
-            text = cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell)
-            return text.replace("\xa0", " ").strip(" \t\r\n\0")
+            return _as_text(cell)
         value = parse(cell, self.decimal)
+        if isinstance(value, str):
+            return _FLAG_LETTERS[value.lower()]
         if value is None:
-            return np.full((0, *self.shape[1:]) if self.ragged else self.shape, math.nan)
-        return int(value) if self.dtype == "int64" and not self.shape else value
+            shape = (0, *self.shape[1:]) if self.is_ragged else self.shape
+            return np.full(shape, math.nan) if shape else math.nan
+        if self.dtype in ("int64", "uint64") and not self.shape:
+            return int(value)
+        return value
 
 
-def survey(rows: Iterable[Row], decimal: str | None, usual: str | None) -> tuple[dict[str, Column], int, str]:
-    """Return the columns, the number of rows and the decimal mark: `decimal`, or else what the cells show."""
+def _as_text(cell: Cell) -> str:
+    if cell is None:
+        return ""
+    text = cell if isinstance(cell, str) else json.dumps(cell)
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip(" \t\r\n\0")
+
+
+class Survey(NamedTuple):
+    """What one pass over a log has found. `sample` has the cells of its first rows."""
+
+    columns: dict[str, Column]
+    rows: int
+    sample: list[dict[str, Cell]]
+
+
+def survey(rows: Iterable[Row]) -> Survey:
     columns: dict[str, Column] = {}
-    marks: dict[str, str] = {}  # A cell that proves each mark; under "?." and "?,", one that may be either.
+    sample = []
     count = 0
-    for line, cells in rows:
+    cells = 0
+    for row in rows:
         count += 1
-        for name, cell in cells.items():
+        cells += len(row.cells)
+        if count <= _SAMPLE_ROWS and (cells < _SAMPLE_CELLS or count < 4):
+            sample.append({name: _comparable(cell) for name, cell in row.cells.items()})
+        for name, cell in row.cells.items():
             if name not in columns:
                 columns[name] = Column(name)
-            elif "." in marks and columns[name].counts["fractions"] and type(cell) is str and _FLOAT.fullmatch(cell):
-                columns[name].counts["float"] += 1  # Most cells of most logs, and they can show nothing new.
-                continue
-            try:
-                value = parse(cell, decimal or ".")
-            except OverflowError:
-                raise FormatError(f"line {line}: the number in column {name!r} is too large") from None
-            columns[name].see(line, cell, value)
-            if isinstance(cell, str) and type(value) in (int, float) and ("," in cell or "." in cell):
-                mark = "," if cell.rfind(",") > cell.rfind(".") else "."
-                if cell.count(mark) > 1:
-                    mark = "." if mark == "," else ","
-                if (key := "?" * bool(_EITHER.fullmatch(cell)) + mark) not in marks:
-                    marks[key] = f"line {line} has {cell!r} in column {name!r}"
-    return columns, count, decimal or _decimal(marks, usual)
+            columns[name].see(row.line, cell)
+        # Every row gets every column, so keys that never repeat would cost the square of the file's size.
+        if len(columns) > MAX_COLUMNS or len(columns) * count > 1000 * cells + (1 << 20):
+            raise FormatError(
+                f"by line {row.line} there are {len(columns):,} columns ({listing(columns, 5)}); "
+                "each line must have much the same keys"
+            )
+    if not count:
+        raise FormatError("the file has no steps")
+    return Survey(columns=columns, rows=count, sample=sample)
 
 
-def _decimal(marks: dict[str, str], usual: str | None) -> str:
-    proven = [mark for mark in ".," if mark in marks]
-    doubtful = [mark for mark in ".," if f"?{mark}" in marks]
-    if len(proven) == 1 and doubtful in ([], proven):
-        return proven[0]
-    if not doubtful or (doubtful == ["."] and not proven):
-        return "."
-    if doubtful == [usual] and not proven:
-        return doubtful[0]
-    odd = next((mark for mark in doubtful[::-1] if mark not in proven), doubtful[0])
-    raise FormatError(
-        f"{marks[f'?{odd}']}, where {odd!r} may mark decimals or thousands; "
-        "give the decimal mark with --set decimal=. or --set decimal=,"
-    )
+def _comparable(cell: Cell) -> Cell:
+    """Return a small stand-in for a cell, which equals that of the same value in another spelling."""
+    value = parse(cell)
+    return hash(value.astype(np.float64).tobytes()) if isinstance(value, np.ndarray) else value

@@ -1,5 +1,6 @@
 import json
 import re
+import unicodedata
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ import pytest
 from episodestore.errors import FormatError
 from episodestore.formats.logs.reader import Logs
 from tests.formats.array_sets import imported
-from tests.formats.reading import episodes, refusals, total
+from tests.formats.logs.reading import column, read
+from tests.formats.reading import refusals, total
 
 CLEAN = """episode,timestamp,obs_0,obs_1,action_x,action_y,reward,terminated,truncated,task
 0,1746806462746505869,0.5,1.25,-1,2,0,false,false,öffne die Tür
@@ -48,19 +50,26 @@ SAVED = {
     "numbers as text": JSONL.replace("0.5", '"0.5"'),
     "0 and 1": CLEAN.replace("true", "1").replace("false", "0.0"),
     "other names": CLEAN.replace("obs_0,obs_1", "observation[0],observation[1]").replace("action_", "action."),
+    "accounting negatives": CLEAN.replace(",-1,", ",(1),").replace("-1e-05", "0.00001-"),
+    "units in cells": CLEAN.replace(",0.5,1.25", ",0.5 m,1.25").replace(",1.5,", ",1.5m,").replace(",2.5,", ",2.5 m,"),
+    "percentages": CLEAN.replace(",1,true", ",100%,true").replace(",0.5,false", ",50 %,false"),
+    "units in names": CLEAN.replace("obs_0,obs_1", "obs_0 [rad],obs_1 (rad/s)").replace("reward", "Reward (points)"),
+    "Spanish": COMMAS.replace("true", "VERDADERO").replace("false", "FALSO"),
+    "Russian": COMMAS.replace("true", "ИСТИНА").replace("false", "ЛОЖЬ"),
+    "R's letters": CLEAN.replace("true", "T").replace("false", "F"),
+    "NumPy's scalars": CLEAN.replace(",1.25", ",np.float32(1.25)").replace("true", "np.True_"),
+    "torch's scalars": CLEAN.replace(",4.5", ",\"tensor(4.5000, device='cuda:0')\"").replace("true", "tensor(True)"),
+    "full-width digits": CLEAN.replace("1.25", "\uff11.\uff12\uff15"),
+    "separate accents": unicodedata.normalize("NFD", CLEAN),
+    "a totals row": CLEAN + "Total,,4.5,2.375,7,12.5,1.5,,,\n",
+    "subtotals": HEADER + LINES[0] + LINES[1] + "0 Total,,2,2.375,2,6.5,1,,,\n" + LINES[2] + "Mean,,1,1,1,1,1,,,\n",
+    "a header of two rows": ",,,,action,,,,,\n" + CLEAN.replace("action_x,action_y", "x,y"),
+    "an appended file in another order": "".join([HEADER, *LINES[:2]])
+    + "".join(",".join(line.strip().split(",")[::-1]) + "\n" for line in (HEADER, LINES[2])),
+    "a code fence": f"```csv\n{CLEAN}```\n",
     "JSON Lines": JSONL,
     "JSON Lines from Windows": JSONL.replace("\n", "\r\n\r\n").replace("reward", "Reward").encode("utf-16"),
 }
-
-
-def read(tmp_path, text, **options):
-    file = tmp_path / "log.csv"
-    file.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return episodes(Logs, file, **options)
-
-
-def column(found, name):
-    return [[np.asarray(value).tolist() for value in episode.steps[name]] for episode in found]
 
 
 def test_a_clean_log_becomes_episodes(tmp_path, path):
@@ -224,6 +233,22 @@ def test_the_flags_of_lerobot_torchrl_and_gym_end_an_episode(tmp_path, text, end
     assert (first.steps["reward"], first.ending) == ([5], ending)
 
 
-def test_a_row_for_the_reset_is_not_paired_in_silence(tmp_path, path):
-    (tmp_path / "log.csv").write_text("obs,action,reward\n1,,\n2,1,0\n3,0,1\n")
-    assert "a step late" in imported(tmp_path / "log.csv", path)[1]
+def test_a_line_past_the_limit_is_refused_by_name(tmp_path):
+    with pytest.raises(FormatError, match="line 2 is longer than the limit"):
+        read(tmp_path, b"obs\n" + b"1," * (1 << 24) + b"1\n")
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1251", "shift_jis"])
+def test_another_alphabet_is_never_read_as_western_text(tmp_path, encoding):
+    task = {"gbk": "打开抽屉", "cp1251": "открой дверь", "shift_jis": "ドアを開けて"}[encoding]
+    saved = f"obs,task\n1,{task}\n".encode(encoding)
+    with pytest.raises(FormatError, match="--set encoding="):
+        read(tmp_path, saved)
+    assert read(tmp_path, saved, settings={"encoding": encoding})[0].task == task
+
+
+def test_a_real_joint_log_keeps_its_sums(shared, path):
+    store, _ = imported(shared / "data/logs/unitree_z1_csv", path)
+    (episode,) = store
+    assert episode["obs"].shape == (2099, 12)
+    np.testing.assert_allclose(episode["obs"].sum(0)[[0, 1, 9]], [728.63203883, 4061.74159795, 15557.1555494])

@@ -1,0 +1,105 @@
+"""Signs in a log's runs that they are not what they seem: an unused episode column, totals, or a time limit."""
+
+import array
+import collections
+import itertools
+import math
+
+import numpy as np
+
+from episodestore.errors import FormatError
+from episodestore.formats.logs.names import GOING_ON_FLAG, MAY_MARK_EPISODES, MAY_MARK_IF_ALONE, OTHER_FLAG
+from episodestore.formats.logs.order import Order
+from episodestore.formats.logs.plan import Plan
+from episodestore.formats.logs.runs import Run, Values
+
+#: Time limits are round numbers, such as 200 or 1,000.
+_ROUND_LIMIT = 50
+
+
+class Doubts:
+    """Looks at each run in turn, and raises with the argument for each reading."""
+
+    def __init__(self, plan: Plan, order: Order) -> None:
+        self._plan = plan
+        self._suspects = _may_mark_episodes(plan, is_alone=not plan.has_marks and not order.starts)
+        self._sums: dict[str, float] = collections.defaultdict(float)
+        self._rows = 0
+        self._last: Run | None = None
+        self._longest = 0
+        self._done_lengths: collections.Counter[int] = collections.Counter()
+
+    def see(self, run: Run) -> None:
+        for name in self._suspects:
+            self._check_unused(name, run)
+        self._rows += len(run)
+        with np.errstate(invalid="ignore", over="ignore"):
+            for name, values in run.values.items():
+                if isinstance(values, array.array) and self._plan.role(name) in (None, "reward"):
+                    self._sums[name] += float(np.nansum(values, dtype=np.float64))
+        if self._last is None or run.last_line > self._last.last_line:
+            self._last = run
+        self._longest = max(self._longest, len(run))
+        if self._plan.has_lone_done and 1 in run.values[self._plan.roles["done"]][-2:]:
+            self._done_lengths[len(run)] += 1
+
+    def _check_unused(self, name: str, run: Run) -> None:
+        values = run.values[name]
+        if self._plan.role(name) == "index" or name == "steps":
+            marks = any(later < earlier for earlier, later in itertools.pairwise(values))
+            remedy = f"--set 'columns={name}:step'"
+        else:
+            marks = _may_flag(name, values) if self._is_flag(name) else 1 < len(set(values)) < len(values)
+            remedy = f"--split-on {name}"
+        if marks:
+            raise FormatError(
+                f"column {name!r} may mark episodes within the rows from line {run.first_line} on; "
+                f"give {remedy} if it does, or --set 'columns={name}:{name}' if it does not"
+            )
+
+    def _is_flag(self, name: str) -> bool:
+        return bool(OTHER_FLAG.fullmatch(name) or GOING_ON_FLAG.fullmatch(name))
+
+    def check_totals(self) -> None:
+        """Raise if the last row holds the sums of the rows above it, though no word says so."""
+        if self._last is None or self._rows < 4:
+            return
+        last = {name: float(self._last.values[name][-1]) for name in self._sums}
+        filled = {name: value for name, value in last.items() if value and math.isfinite(value)}
+        are_sums = all(math.isclose(2 * value, self._sums[name], rel_tol=1e-6) for name, value in filled.items())
+        if are_sums and len(set(filled.values())) > 1:
+            raise FormatError(
+                f"line {self._last.last_line} holds the sums of the lines above it; "
+                "remove it, or write Total in its first cell"
+            )
+
+    def check_time_limit(self, extra_rows: int) -> None:
+        """Raise if `done` seems to be set by a time limit. A run has `extra_rows` more rows than steps."""
+        steps = self._longest - extra_rows
+        count = self._done_lengths[self._longest]
+        if count >= 3 and steps and steps % _ROUND_LIMIT == 0:
+            raise FormatError(
+                f"{count:,} episodes are done after exactly {steps:,} steps and none is longer, so that may be a time "
+                f"limit; give --set max_steps={steps} if it is, or --set max_steps=none if they truly end there"
+            )
+
+
+def _may_mark_episodes(plan: Plan, *, is_alone: bool) -> list[str]:
+    if plan.has_episode_labels or plan.is_cut_as_asked:
+        return []
+    suspects = []
+    for name, column in plan.columns.items():
+        is_named_so = MAY_MARK_EPISODES.fullmatch(name) or (is_alone and MAY_MARK_IF_ALONE.fullmatch(name))
+        is_discrete = column.dtype == "str" or not (column.shape or column.has_fractions)
+        is_used = name in plan.labels or name in plan.end_flags or name in plan.start_flags
+        if is_named_so and is_discrete and not is_used and not plan.is_settled(name):
+            suspects.append(name)
+    return suspects
+
+
+def _may_flag(name: str, values: Values) -> bool:
+    """Say whether a flag is set between a run's first and last rows."""
+    inner = [value for value in values[1:-1] if value == value]
+    if not set(inner) <= {0, 1} or len(set(values)) == 1:
+        return False
+    return (0 if GOING_ON_FLAG.fullmatch(name) else 1) in inner
