@@ -8,7 +8,7 @@ SOURCES = {
     "lerobot": "lerobot.reader.LeRobot",
     "minari": "minari.Minari",
     "rlds": "rlds.reader.Rlds",
-    "rlbench": "rlbench.RLBench",
+    "rlbench": "rlbench.reader.RLBench",
     "diffusion-policy": "diffusion_policy.DiffusionPolicy",
     "ros": "ros.reader.Ros",
     "robomimic": "robomimic.Robomimic",

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from episodestore.errors import FormatError
-from episodestore.formats.rlbench import RLBench, _keyframes
+from episodestore.formats.rlbench.actions import keyframes
+from episodestore.formats.rlbench.reader import RLBench
 from tests.formats.array_sets import imported
 from tests.formats.reading import encoded, episodes, refusals
 
@@ -95,7 +96,7 @@ def test_keyframes_equal_a_plain_loop():
                 frames.append(i)
         if len(frames) > 1 and frames[-1] - frames[-2] == 1:
             del frames[-2]
-        assert np.flatnonzero(_keyframes(speed, grip)).tolist() == frames
+        assert np.flatnonzero(keyframes(speed, grip)).tolist() == frames
 
 
 @pytest.mark.parametrize("lost", ["front_depth/1.png", "low_dim_obs.pkl"])
