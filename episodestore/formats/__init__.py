@@ -18,7 +18,7 @@ SOURCES = {
     "d4rl": "d4rl.D4rl",
     "npz": "npz.Npz",
     "sb3": "sb3.Sb3",
-    "mlagents": "mlagents.MLAgents",
+    "mlagents": "mlagents.reader.MLAgents",
     "logs": "logs.reader.Logs",
 }
 TARGETS = {

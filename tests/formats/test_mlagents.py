@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from episodestore.errors import FormatError
-from episodestore.formats.mlagents import MLAgents
+from episodestore.formats.mlagents.reader import MLAgents
 from tests.formats.array_sets import imported
 from tests.formats.reading import encoded, episodes, refusals, total
 from tests.formats.rlds_builder import field, varint

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from episodestore.errors import FormatError
-from episodestore.formats.containers.protobuf import Message
 from episodestore.formats.importing.driver import import_dataset
+from episodestore.formats.rlds.example import Example
+from episodestore.formats.rlds.features import Feature
 from episodestore.formats.rlds.reader import Rlds
 from tests.formats.array_sets import imported
 from tests.formats.reading import encoded, episodes, refusals
@@ -136,9 +137,10 @@ def test_a_damaged_record_is_named_and_can_be_passed_over(tmp_path, path, spoil,
 
 def test_integers_of_every_width_are_read_packed_or_not():
     numbers = [0, -1, -(2**63), 2**63 - 1, *(2**bits + d for bits in range(63) for d in (-1, 0))]
-    for data in field(1, np.array(numbers)), b"".join(field(1, number) for number in numbers):
-        assert Message(data).integers(1).tolist() == numbers
-    assert Message(field(1, np.array(numbers * 200))).integers(1).tolist() == numbers * 200  # Several blocks.
+    for sent in numbers, numbers * 400:  # The second takes several blocks.
+        for data in field(1, np.array(sent)), b"".join(field(1, number) for number in sent):
+            parsed = Example(field(1, field(1, field(1, b"n") + field(2, field(3, data)))))
+            assert parsed.items(Feature("n", "tensor", (-1,), dtype="int64")).tolist() == sent
 
 
 def test_damage_behind_a_valid_checksum_raises_only_format_errors(tmp_path):

@@ -1,0 +1,1 @@
+"""Demonstrations that Unity ML-Agents recorded."""
