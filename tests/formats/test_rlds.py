@@ -3,7 +3,7 @@ import zlib
 import numpy as np
 import pytest
 
-from episodestore.errors import FormatError
+from episodestore.errors import FormatError, UsageError
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.rlds.example import Example
 from episodestore.formats.rlds.features import Feature
@@ -75,7 +75,7 @@ def test_the_bridge_sample_keeps_every_row_as_a_step(shared, path):
 @pytest.mark.parametrize("form", ["proto", "wrapped", "old"])
 def test_every_encoding_comes_back_exactly(tmp_path, path, form):
     source = write(tmp_path / "toy", STEPS, [[values()]], METADATA, form)
-    store, notes = imported(source, path, settings={"rows": "2"})
+    store, notes = imported(source, path)
     episode = store[0]
     for name, rows in {"camera": CAMERA, "depth": DEPTH, "wide": WIDE[..., None], "exact": EXACT}.items():
         np.testing.assert_array_equal(episode[f"obs/{name}"], rows[:2], strict=True)
@@ -99,13 +99,52 @@ def test_the_last_row_follows_its_flags(tmp_path, last, terminal, length, ending
     assert (episode.ending, episode.final is None) == (ending, length == 3)
 
 
-def test_a_reward_in_the_last_row_is_kept_and_can_be_made_a_step(tmp_path, path):
-    source = write(tmp_path / "toy", STEPS, [[values(reward=[0.0, 0, 1], is_terminal=[0, 1, 1])]])
-    store, notes = imported(source, path)
+@pytest.mark.parametrize(
+    "real",
+    [
+        {"reward": [0.0, 0, 1]},
+        {"action": [[1, 2], [3, 4], [5, 6]]},
+        {"action": [[1, 2], [3, 4], [3, 4]], "reward": [0.0, 0, 1]},
+    ],
+)
+def test_a_last_row_with_an_action_or_a_reward_is_a_step(tmp_path, path, real):
+    records = [values(), values(**real), values()]  # In such a dataset, the others' zeros are real too.
+    store, _ = imported(write(tmp_path / "toy", STEPS, [records]), path)
+    for episode, sent in zip(store, records, strict=True):
+        assert episode["action"].tolist() == sent["steps/action"].tolist()
+        assert episode["reward"].tolist() == sent["steps/reward"].tolist()
+        np.testing.assert_array_equal(episode["obs/camera"], CAMERA)
+        assert episode.terminated and episode.final is None
+
+
+def test_a_real_last_row_far_into_a_dataset_is_a_step(tmp_path):
+    steps = {"observation": tensor("float32"), "reward": tensor("float32"), "is_last": tensor("bool")}
+    rows = {"steps/observation": np.ones(2), "steps/is_last": np.array([0, 1])}
+    write(tmp_path, steps, [[rows | {"steps/reward": np.array([0.0, last])} for last in [np.nan] + [0] * 30 + [5]]])
+    assert [episode.steps["reward"] for episode in episodes(Rlds, tmp_path)] == [[0]] * 31 + [[0, 5]]
+
+
+def test_a_last_row_can_be_made_the_final_observation_or_a_step(tmp_path, path):
+    source = write(tmp_path / "real", STEPS, [[values(reward=[0.0, 0, 1], is_terminal=[0, 1, 1])]])
+    store, _ = imported(source, path, settings={"last": "final"})
     assert store[0].attrs["last_row"] == {"reward": 1} and store[0].attrs["is_terminal_steps"] == [1, 2]
-    assert "--set last=step" in notes and "--set rows=N" in notes
-    (episode,) = episodes(Rlds, source, settings={"last": "step"})
-    assert (episode.steps["reward"], episode.final, episode.ending) == ([0, 0, 1], None, "terminated")
+    (episode,) = episodes(Rlds, write(tmp_path / "padded", STEPS, [[values()]]), settings={"last": "step"})
+    assert (episode.steps["reward"], episode.final, episode.ending) == ([1, 2, 0], None, "terminated")
+
+
+def test_a_picture_in_the_last_row_outside_its_observation_is_kept(tmp_path):
+    steps = {"observation": tensor("float32"), "render": STEPS["observation"]["camera"], "is_last": tensor("bool")}
+    files = [encoded(frame) for frame in CAMERA]
+    rows = {"steps/observation": np.ones(3), "steps/is_last": np.array([0, 0, 1]), "steps/render": files}
+    (episode,) = episodes(Rlds, write(tmp_path, steps, [[rows]]))
+    assert episode.steps["render"] == files
+
+
+def test_an_observation_that_cannot_be_read_is_not_dropped_unasked(tmp_path, path):
+    source = write(tmp_path / "toy", STEPS | {"observation": {"mic": ("Audio", {})}}, [[values()]])
+    with pytest.raises(FormatError, match=r"Audio.*--exclude obs/mic"):
+        imported(source, path)
+    assert imported(source, path, exclude=["obs/mic"])[0][0]["reward"].tolist() == [1, 2]
 
 
 def test_a_partial_download_is_imported_and_later_completed(tmp_path, path):
@@ -168,12 +207,14 @@ def test_language_tables_instruction_is_the_task(tmp_path):
     assert [episode.task for episode in episodes(Rlds, tmp_path)] == ["push the blé", None]
 
 
-def test_a_tensor_of_varying_length_can_be_ragged(tmp_path, path):
+def test_values_of_varying_length_have_room_for_the_datasets_longest(tmp_path, path):
     steps = {"observation": {"points": tensor("float64", None, 2, encoding="bytes")}, "reward": tensor("float32")}
-    record = {"steps/observation/points": [EXACT[:n].tobytes() for n in (1, 3)], "steps/reward": np.ones(2)}
-    source = write(tmp_path / "toy", steps, [[record]])
-    with pytest.raises(FormatError, match="--set rows=N"):
-        imported(source, path)
-    store, _ = imported(source, path, settings={"rows": "3"})
+    points = [[EXACT[:n].tobytes() for n in lengths] for lengths in ((1, 1), (1, 3))]
+    shards = [[{"steps/observation/points": rows, "steps/reward": np.ones(2)}] for rows in points]
+    source = write(tmp_path / "toy", steps, shards)
+    store, _ = imported(source, path)
     assert store.signature["obs/points"].ragged
-    assert np.array_equal(store[0]["obs/points"], [EXACT * [[1], [0], [0]], EXACT])
+    assert np.array_equal(store[1]["obs/points"], [EXACT * [[1], [0], [0]], EXACT])
+    assert imported(source, tmp_path / "roomy", settings={"rows": "5"})[0].signature["obs/points"].shape == (5, 2)
+    with pytest.raises(UsageError, match="up to 1,000,000"):
+        episodes(Rlds, source, settings={"rows": str(10**9)})

@@ -63,10 +63,17 @@ def varies_in_length(feature: Feature) -> bool:
     return feature.kind == "tensor" and feature.encoding != "none" and is_open
 
 
+def value_lengths(feature: Feature, example: Example) -> set[int]:
+    """Return the lengths that a record's values have, for a feature that `varies_in_length`."""
+    if feature.is_nested:
+        return set(_row_lengths(feature, example, len(example.items(feature))).tolist())
+    return {len(value) for value in example.items(feature)}
+
+
 def step_column(feature: Feature, example: Example, length: int, room: int | None) -> Column:
     """Return a feature's `length` rows. `room` is the most rows that one value may have, if it is to be ragged."""
     values = example.items(feature, None if feature.is_nested else length)
-    rows: Rows = _sequences(feature, values, example.row_lengths(feature)) if feature.is_nested else values
+    rows: Rows = _sequences(feature, example, values) if feature.is_nested else values
     if len(rows) != length:
         raise FormatError(f"{feature.key!r} has {len(rows)} steps, and the others {length}")
     if isinstance(values, list):
@@ -75,8 +82,6 @@ def step_column(feature: Feature, example: Example, length: int, room: int | Non
         return Column(Field((room or feature.lengths[1], *feature.shape), feature.field_dtype, ragged=bool(room)), rows)
     if room:
         return Column(Field((room, *feature.shape[1:]), feature.dtype, ragged=True), rows)
-    if varies_in_length(feature) and len({len(row) for row in rows}) > 1:
-        raise FormatError(f"{feature.name!r} varies in length; give its largest with --set rows=N")
     field = Field(np.shape(rows[0]), feature.field_dtype)
     if isinstance(rows, Packed) and row_bytes(field) > _COMPRESSED_FROM:
         field = Field(field.shape, field.dtype, codec="zstd")
@@ -91,9 +96,15 @@ def _images(feature: Feature, files: list[bytes]) -> Column:
     return Column(fields.pop(), [value for _, value in kept])
 
 
-def _sequences(feature: Feature, items: Rows, sizes: Array) -> list[Array]:
-    if sizes.sum() != len(items) or (sizes < 0).any():
+def _row_lengths(feature: Feature, example: Example, items: int) -> Array:
+    sizes = example.row_lengths(feature)
+    if sum(sizes.tolist()) != items or (sizes < 0).any():
         raise FormatError(f"the lengths of {feature.key!r} do not match its values; get the file again")
+    return sizes
+
+
+def _sequences(feature: Feature, example: Example, items: Rows) -> list[Array]:
+    sizes = _row_lengths(feature, example, len(items))
     flat = np.asarray(items if isinstance(items, np.ndarray) else list(items), feature.dtype)
     return np.split(flat.reshape(len(items), *feature.shape), np.cumsum(sizes)[:-1])
 

@@ -1,12 +1,18 @@
-"""The row that is marked is_last. RLDS defines it as only an observation, and all else in it as invalid."""
+"""The row that is marked is_last.
 
-from collections.abc import Mapping
+RLDS defines it as only an observation, and pads the rest with zeros. Yet much of Open X-Embodiment has a real action
+there, and an episode's only reward.
+"""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
 from episodestore.formats.importing.source import Ending
-from episodestore.formats.rlds.columns import Column, Row
+from episodestore.formats.rlds.columns import Column, Row, is_readable
+from episodestore.formats.rlds.example import Example
+from episodestore.formats.rlds.features import Feature
 
 FLAGS = ("is_first", "is_last", "is_terminal")
 #: A value with more entries than this is too large for an attr.
@@ -15,6 +21,23 @@ MOST_ATTR_ENTRIES = 64
 
 def is_observation(name: str) -> bool:
     return name.split("/")[0] == "obs"
+
+
+def read_flags(features: Sequence[Feature], example: Example, length: int) -> dict[str, Array]:
+    flags = (feature for feature in features if feature.in_steps and feature.name in FLAGS and is_readable(feature))
+    return {flag.name: np.asarray(example.items(flag, length), bool).reshape(length) for flag in flags}
+
+
+def has_action_or_reward(features: Sequence[Feature], example: Example, length: int) -> bool:
+    """Say whether the last row has an action or a reward other than padding, which is zeros or NaN."""
+    for feature in features:
+        is_numbers = feature.kind == "tensor" and feature.dtype != "object" and is_readable(feature)
+        if feature.in_steps and feature.name.startswith(("action", "reward")) and is_numbers and example.has(feature):
+            items = example.items(feature, None if feature.is_nested else length)
+            own = int(example.row_lengths(feature)[-1:].sum()) if feature.is_nested else 1
+            if any(np.nan_to_num(items[index]).any() for index in range(max(len(items) - own, 0), len(items))):
+                return True
+    return False
 
 
 def is_marked(flags: Mapping[str, Array]) -> bool:
@@ -46,9 +69,13 @@ def extras(columns: Mapping[str, Column]) -> dict[str, Row]:
             continue
         last = column.rows[-1]
         is_repeat = name != "reward" and len(column.rows) > 1 and np.array_equal(last, column.rows[-2])
-        if not is_repeat and (isinstance(last, bytes) or np.any(np.asarray(last, bool))):
+        if not is_repeat and not _is_blank(last):
             found[name] = last
     return found
+
+
+def _is_blank(value: Row) -> bool:
+    return not isinstance(value, bytes) and not np.asarray(np.nan_to_num(value), bool).any()
 
 
 def as_attr(values: Mapping[str, Row]) -> Attrs:

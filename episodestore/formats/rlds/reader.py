@@ -9,21 +9,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from episodestore.aliases import Array, Json
+from episodestore.aliases import Json
 from episodestore.errors import FormatError, UsageError
 from episodestore.formats.importing.source import Episode, Source, Unit
-from episodestore.formats.rlds import columns, last_row
+from episodestore.formats.rlds import columns, last_row, survey
 from episodestore.formats.rlds.columns import Column
 from episodestore.formats.rlds.example import Example
 from episodestore.formats.rlds.features import UNKNOWN, Feature, read_features
 from episodestore.formats.rlds.shards import Record, Shard, read_record, records, shards_at
 from episodestore.formats.rlds.tasks import may_be_task, task_of
 
+_MOST_ROWS = 10**6
+
 
 class Rlds(Source):
     settings: ClassVar = {
-        "last": "what a row marked is_last is: final (the final observation; the default) or step",
-        "rows": "the most items that a step's sequence of varying length has; without it these are skipped",
+        "last": "what a row marked is_last is: step, or final (the final observation); by default its values decide",
+        "rows": "the most rows that a value of varying length has; by default a pass over the dataset finds it",
     }
 
     @classmethod
@@ -52,7 +54,8 @@ class Rlds(Source):
         return {split.get("name"): split.get("shardLengths", []) for split in self._info.get("splits", [])}
 
     def units(self) -> Iterator[Unit]:
-        _ = self._features  # Fail once, not for each episode.
+        self._refuse_unreadable()
+        self._measure()
         shards = list(shards_at(self.path))
         if self.path.is_dir():
             self._note_missing(shards)
@@ -60,6 +63,25 @@ class Rlds(Source):
             for index, record in enumerate(records(self._folder, shard, self._expected_records(shard))):
                 digest = "" if record.size is None else f"{record.size:x}{record.checksum.hex()}"
                 yield Unit(f"{shard.name}/{index}", digest, record)
+
+    def _refuse_unreadable(self) -> None:
+        for feature in self._features:
+            name = feature.name
+            is_essential = feature.in_steps and (last_row.is_observation(name) or name.startswith(("action", "reward")))
+            if is_essential and not columns.is_readable(feature) and self.options.wants(name):
+                raise FormatError(f"{_why_unread(feature)}; import the rest with --exclude {name}")
+
+    def _measure(self) -> None:
+        """Add the lengths of the values that vary to those of the import's other datasets."""
+        if self._rows_given:
+            return
+        in_steps = (feature for feature in self._features if feature.in_steps and columns.is_readable(feature))
+        varying = [feature for feature in in_steps if columns.varies_in_length(feature) and self._wants(feature)]
+        for name, lengths in survey.value_lengths(self._folder, varying).items():
+            self.options.sizes.setdefault(name, set()).update(lengths)
+
+    def _wants(self, feature: Feature) -> bool:
+        return self.options.wants(feature.name) or may_be_task(feature.name)
 
     def _note_missing(self, shards: Sequence[Shard]) -> None:
         totals = {split: len(lengths) for split, lengths in self._shard_lengths.items()}
@@ -87,45 +109,43 @@ class Rlds(Source):
 
     def _episode(self, example: Example, length: int) -> Episode:
         episode = Episode({})
-        flags: dict[str, Array] = {}
         steps: dict[str, Column] = {}
         for feature in self._features:
-            name = feature.name
             if not columns.is_readable(feature):
-                self._leave_out(feature)
+                self.note("skipped", _why_unread(feature))
             elif not feature.in_steps:
                 self._add_metadata(episode, feature, example)
-            elif name in last_row.FLAGS:
-                flags[name] = np.asarray(example.items(feature, length), bool).reshape(length)
-            elif self.options.wants(name) or may_be_task(name):
-                if feature.is_nested and columns.varies_in_length(feature) and not self._room(feature):
-                    self.note("skipped", f"{name}: a sequence in each step; give its largest length with --set rows=N")
-                    continue
-                steps[name] = columns.step_column(feature, example, length, self._room(feature))
-                self.fields[name] = steps[name].field
+            elif feature.name not in last_row.FLAGS and self._wants(feature):
+                steps[feature.name] = columns.step_column(feature, example, length, self._room(feature))
+                self.fields[feature.name] = steps[feature.name].field
         episode.task = task_of(steps, episode.attrs)
+        flags = last_row.read_flags(self._features, example, length)
         episode.ending = last_row.ending(flags)
         for flag, rows in last_row.misplaced(flags).items():
             episode.attrs[f"{flag}_steps"] = rows
             self.note("warning", f"{flag} is set inside an episode; see its attr {flag}_steps")
-        if self._last_rule != "step" and last_row.is_marked(flags):
+        if last_row.is_marked(flags) and not self._last_is_step(example, length, steps):
             self._set_final(episode, steps)
             length -= 1
         episode.steps = {name: column.first(length) for name, column in steps.items()}
         return episode
 
-    def _leave_out(self, feature: Feature) -> None:
-        self.note("skipped", f"{feature.name}: a {feature.kind} feature of this form is not read")
-
     def _room(self, feature: Feature) -> int | None:
         """Return the most rows of a value that is to be ragged."""
-        return self._rows_given if columns.varies_in_length(feature) else None
+        if not columns.varies_in_length(feature):
+            return None
+        if self._rows_given:
+            return self._rows_given
+        if feature.name not in self.options.sizes:
+            self._measure()
+        lengths = self.options.sizes[feature.name]
+        return max([1, *lengths]) if feature.is_nested or len(lengths) > 1 else None
 
     @functools.cached_property
     def _rows_given(self) -> int | None:
         text = self.options.settings.get("rows", "0")
-        if not text.isdecimal():
-            raise UsageError(f"--set rows takes a whole number, got {text!r}")
+        if not text.isdecimal() or int(text) > _MOST_ROWS:
+            raise UsageError(f"--set rows takes a whole number up to {_MOST_ROWS:,}, got {text!r}")
         return int(text) or None
 
     def _add_metadata(self, episode: Episode, feature: Feature, example: Example) -> None:
@@ -145,12 +165,24 @@ class Rlds(Source):
             plain = [np.asarray(value).tolist() for value in values]
             episode.attrs[name] = plain if feature.lengths else plain[0]
 
-    @functools.cached_property
-    def _last_rule(self) -> str | None:
+    def _last_is_step(self, example: Example, length: int, steps: dict[str, Column]) -> bool:
+        """Say whether a row that is marked is_last is a step, as it must be if it holds what nothing else can keep."""
         rule = self.options.settings.get("last")
         if rule not in (None, "final", "step"):
             raise UsageError(f"--set last is final or step, got {rule!r}")
-        return rule
+        if rule:
+            return rule == "step"
+        is_real = last_row.has_action_or_reward(self._features, example, length) or self._last_rows_are_steps
+        if not is_real:
+            extras = last_row.extras(steps)
+            is_real = len(last_row.as_attr(extras)) < len(extras)
+        if is_real:
+            self.note("converted", "the is_last row is a step, since it holds more than an observation")
+        return is_real
+
+    @functools.cached_property
+    def _last_rows_are_steps(self) -> bool:
+        return survey.last_rows_are_steps(self._folder, self._features)
 
     def _set_final(self, episode: Episode, steps: dict[str, Column]) -> None:
         """Make the last row the final observation, and keep what else it holds in an attr."""
@@ -160,7 +192,12 @@ class Rlds(Source):
         kept = last_row.as_attr(extras)
         for name in extras:
             if name not in kept:
-                self.note("skipped", f"{name} in the is_last row, which RLDS defines as invalid")
+                self.note("skipped", f"{name} in the is_last row, as --set last=final asks")
         if kept:
             episode.attrs["last_row"] = kept
-            self.note("converted", f"the is_last row's {', '.join(kept)} to the attr last_row; see --set last=step")
+            self.note("converted", f"the is_last row's {', '.join(kept)} to the attr last_row")
+
+
+def _why_unread(feature: Feature) -> str:
+    form = f"sequence of {feature.kind}s" if feature.kind in ("tensor", "image") else f"feature of type {feature.kind}"
+    return f"{feature.name}: such a {form} cannot be read"
