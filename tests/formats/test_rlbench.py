@@ -14,7 +14,7 @@ RGB = np.random.default_rng(0).integers(0, 256, (4, 2, 2, 3), "uint8")
 POSE = np.array([1, 2, 3, 0.5, 0.5, 0.5, -0.5])
 
 
-def demo(folder, *, state=3, old=False, commands=False):
+def demo(folder, *, state=3, old=False, commands=()):
     """Write four observations, in which the joints are at t * t and the gripper closes at t = 2."""
     rows = []
     for t in range(4):
@@ -28,7 +28,7 @@ def demo(folder, *, state=3, old=False, commands=False):
         )
         if not old:
             row.misc = {"front_camera_near": 0.01, "front_camera_far": 4.5, "front_camera_intrinsics": np.eye(3)}
-            row.misc |= {"joint_position_action": np.full(8, t + 0.5)} if commands and t else {}
+            row.misc |= {"joint_position_action": np.full(8, t + 0.5)} if t in commands else {}
         rows.append(row)
         depth = np.full((2, 2), 250, "uint8") if old else np.tile(np.uint8([64, 1, t]), (2, 2, 1))
         for kind, pixels in {"rgb": RGB[t], "depth": depth, "mask": np.tile(np.uint8([t, 1, 2]), (2, 2, 1))}.items():
@@ -59,6 +59,7 @@ def test_a_peract_tree_keeps_its_meaning(tmp_path, path):
     assert episode["obs/front_mask"][:, 0, 0].tolist() == [t + 256 + 2 * 65536 for t in range(3)]
     assert store[2]["obs/task_low_dim_state"][0].tolist() == [0, 1, 2, 3, 4]
     assert episode["random_seed"].tolist() == np.random.RandomState(0).get_state()[1].tolist()
+    assert [store.signature[f"obs/front_{shows}"].kind for shows in ("depth", "mask")] == ["depth", "labels"]
     assert "between episode2 and episode10" in notes
 
 
@@ -73,15 +74,28 @@ def test_a_2020_demo_has_no_metres_and_says_so(tmp_path, path):
 @pytest.mark.parametrize(
     ("rule", "commands", "expected"),
     [
-        ("joint", True, [2.5] * 7),
-        ("delta", True, [1.5] * 7),
-        ("delta", False, [3] * 7),
-        ("pose", False, [1, 2, 3, -0.5, -0.5, -0.5, 0.5]),
+        ("joint", (1, 2, 3), [2.5] * 7),
+        ("delta", (1, 2, 3), [1.5] * 7),
+        ("joint", (2,), [2.5] * 7),
+        ("joint", (1, 3), [4] * 7),
+        ("delta", (), [3] * 7),
+        ("pose", (), [1, 2, 3, -0.5, -0.5, -0.5, 0.5]),
     ],
 )
 def test_actions_follow_the_chosen_rule(tmp_path, rule, commands, expected):
     (episode,) = episodes(RLBench, demo(tmp_path, commands=commands), settings={"action": rule})
     assert episode.steps["action"][1].tolist() == [*expected, 0]
+
+
+def test_what_only_some_observations_have_is_an_attr(tmp_path, path):
+    store, _ = imported(demo(tmp_path / "episode0", commands=(2,)), path)
+    assert store[0].attrs["joint_position_action"] == [None, None, [2.5] * 8, None]
+
+
+def test_deltas_do_not_join_absolute_targets(tmp_path, path):
+    imported(demo(tmp_path / "episode0"), path)
+    with pytest.raises(FormatError, match="joint1_delta"):
+        imported(demo(tmp_path / "episode1"), path, settings={"action": "delta"})
 
 
 def test_keyframes_equal_a_plain_loop():

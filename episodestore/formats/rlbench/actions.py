@@ -45,6 +45,7 @@ def derive(rule: str, observations: list[Attributes], columns: Mapping[str, Arra
         names = [f"joint{number + 1}" for number in range(states.shape[1])]
     if rule == "delta":
         targets = targets - states[:-1]
+        names = [f"{name}_delta" for name in names]  # So that they never join absolute targets in one store.
     field = Field((len(names) + 1,), "float32", names=[*names, "gripper_open"])
     return field, np.column_stack([targets, gripper[1:] == 1]).astype(np.float32)
 
@@ -57,8 +58,12 @@ def _with_positive_w(poses: Array) -> Array:
 
 
 def _joint_targets(observations: list[Attributes], positions: Array) -> Array:
-    commanded = commands(observations)
-    return positions[1:] if commanded is None else commanded[:, : positions.shape[1]]
+    """Return each step's commanded joints, or where it has no command, the positions that it reached."""
+    targets = positions[1:].astype(np.float64)
+    for step, observation in enumerate(observations[1:]):
+        if COMMAND in observation:
+            targets[step] = observation[COMMAND][: positions.shape[1]]
+    return targets
 
 
 def keyframes(velocities: Array, gripper: Array) -> Array:

@@ -48,7 +48,7 @@ class Camera:
             field, _ = self._load(0, image_files.keep)
             return field
         first = np.asarray(self.frame(0))
-        return Field(first.shape, first.dtype, codec="zstd")
+        return Field(first.shape, first.dtype, codec="zstd", kind="depth" if self.shows == "depth" else "labels")
 
     def frame(self, step: int) -> Array | bytes:
         if self.shows == "rgb":

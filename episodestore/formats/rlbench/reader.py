@@ -12,6 +12,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
+from episodestore.formats.containers.columns import plain
 from episodestore.formats.importing.source import Episode, Lazy, Source, Unit, fingerprint
 from episodestore.formats.rlbench import actions, demos
 from episodestore.formats.rlbench.cameras import Camera, is_camera
@@ -58,7 +59,7 @@ class RLBench(Source):
         folder: Path = unit.where
         attributes, observations = demos.load_demo(folder)
         episode = Episode({}, ending="terminated")  # RLBench keeps only the demos that succeed.
-        columns = self._numbers(observations)
+        columns = self._numbers(episode, observations)
         self._add_actions(episode, observations, columns)
         if "obs/joint_velocities" in columns:
             self.fields["keyframe"] = Field((), "bool", observation=True)
@@ -80,19 +81,28 @@ class RLBench(Source):
         self._add_attributes(episode, attributes)
         return [episode]
 
-    def _numbers(self, observations: list[Attributes]) -> dict[str, Array]:
+    def _numbers(self, episode: Episode, observations: list[Attributes]) -> dict[str, Array]:
         """Return a column for each attribute that is numbers of one shape in every observation."""
         columns = {}
         for key in dict.fromkeys(key for row in observations for key in row if key != actions.COMMAND):
             column = _as_numbers([row.get(key) for row in observations])
             if column is None:
-                self.note("skipped", f"{key}: not numbers of one shape at every step")
+                self._add_uneven(episode, key, observations)
             else:
                 columns[f"obs/{key}"] = column
         poses = columns.get("obs/gripper_pose")
         if poses is not None and poses.shape[1:] == (len(actions.POSE_NAMES),):
             self.fields["obs/gripper_pose"] = Field(poses.shape[1:], poses.dtype, names=actions.POSE_NAMES)
         return columns
+
+    def _add_uneven(self, episode: Episode, key: str, observations: list[Attributes]) -> None:
+        """Keep what no field can hold as an attr, with an entry for each observation."""
+        values = [row.get(key) for row in observations]
+        if all(map(_is_plain, values)):
+            episode.attrs[key] = plain(values)
+            self.note("converted", f"{key} to an attr, since it is not numbers of one shape at every step")
+        else:
+            self.note("skipped", f"{key}: it holds objects, not numbers or text")
 
     def _add_actions(self, episode: Episode, observations: list[Attributes], columns: dict[str, Array]) -> None:
         rule = self.options.settings.get("action", "joint")
@@ -102,7 +112,7 @@ class RLBench(Source):
         if commands is not None:
             episode.steps[actions.COMMAND] = commands
         elif any(actions.COMMAND in row for row in observations):
-            self.note("skipped", f"{actions.COMMAND}: some steps lack it")
+            self._add_uneven(episode, actions.COMMAND, observations)
         self.fields["action"], episode.steps["action"] = actions.derive(rule, observations, columns)
         reward = np.zeros(len(observations) - 1, np.float32)
         reward[-1:] = 1
@@ -148,6 +158,16 @@ class RLBench(Source):
                 episode.attrs[key] = [generator, *map(float, rest)]
             elif value is not None:
                 self.note("skipped", f"the demo's {key}: not a plain value")
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(map(_is_plain, value.values()))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufU"
+    return value is None or isinstance(value, int | float | str)
 
 
 def _as_numbers(values: list[object]) -> Array | None:
