@@ -49,7 +49,9 @@ def _many(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
     help="raw, zstd, lz4, png, jpeg[:QUALITY] or video[:QUALITY].",
 )
 @click.option("--task", help="Give every episode this task.")
-@click.option("--fps", type=float, help="Steps a second; for a bag, the rate to sample at.")
+@click.option("--fps", type=float, help="Steps a second, if the source does not say; a bag is sampled at it.")
+@click.option("--relabel-fps", is_flag=True, help="The source's own rate is wrong, and --fps is right.")
+@click.option("--mix-fps", is_flag=True, help="Take episodes at another rate than the store's; each keeps its own.")
 @_many("--split-on", metavar="COLUMN", help="Cut a flat file into episodes by these columns.")
 @click.option("--ending", type=click.Choice(ENDINGS), help="Give every episode this ending.")
 @_many("--set", "settings", metavar="NAME=VALUE", help="A setting of the format's own.")

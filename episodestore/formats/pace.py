@@ -42,3 +42,8 @@ def measured_rate(times: Array, near: float) -> float | None:
 
 def fits_measured(measured: float, fps: float) -> bool:
     return math.isclose(measured, fps, rel_tol=_JITTER)
+
+
+def plain_rate(rate: float) -> float:
+    """Return a whole rate as an int, which is how other formats write it."""
+    return int(rate) if rate == int(rate) else float(rate)

@@ -1,10 +1,13 @@
 """What an import promises for every format: resume, bad episodes, workers, options and memory."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import time
 import tracemalloc
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -15,6 +18,7 @@ import episodestore as es
 from episodestore.cli.main import cli
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.robomimic import Robomimic
+from episodestore.storage.commit import CONTROL
 from tests.formats.array_sets import (
     contents,
     encoded,
@@ -40,13 +44,14 @@ def damage(source, name):
         file.write(b"\xff" * 8)
 
 
-def test_a_second_run_from_another_folder_reads_nothing(source, tmp_path, path, monkeypatch):
+def test_a_second_run_from_another_folder_reads_only_the_first_episode(source, tmp_path, path, monkeypatch):
     import_dataset(source, path)
     shutil.move(source.parent, tmp_path / "moved")
     monkeypatch.chdir(tmp_path / "moved")
-    monkeypatch.delattr(Robomimic, "read")
-    report = import_dataset(".", path)
-    assert (report.episodes, report.existing, len(es.open(path))) == (0, 3, 3)
+    os.utime(path / CONTROL / "zarr.json", (time.time() + 1,) * 2)  # The file system's clock is coarse.
+    with mock.patch.object(Robomimic, "read", autospec=True, side_effect=Robomimic.read) as read:
+        report = import_dataset(".", path)
+    assert (report.episodes, report.existing, len(es.open(path)), read.call_count) == (0, 3, 3, 1)
 
 
 def test_another_dataset_of_the_same_name_is_not_taken_for_the_first(source, tmp_path, path):
@@ -55,12 +60,11 @@ def test_another_dataset_of_the_same_name_is_not_taken_for_the_first(source, tmp
     assert (report.episodes, report.existing, len(es.open(path))) == (6, 3, 6)
 
 
-def test_an_interrupted_import_goes_on(source, tmp_path, path, monkeypatch):
+def test_an_interrupted_import_goes_on(source, tmp_path, path):
     def interrupt(done, total):
         if done == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("episodestore.formats.importing.loader._GROUP_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         import_dataset(source, path, progress=interrupt)
     assert import_dataset(source, path).existing == 2
@@ -187,7 +191,7 @@ def test_memory_does_not_follow_the_length_of_an_episode(tmp_path, path):
 
 def test_fields_are_chosen_renamed_and_coded(source, path):
     options = {"fields": ["obs", "act*"], "exclude": ["*/state"], "rename": {"obs": "eye"}, "task": "mine"}
-    store, said = imported(source, path, **options, codecs={"*": "png"}, ending="truncated", fps=5)
+    store, said = imported(source, path, **options, codecs={"*": "png"}, ending="truncated", fps=5, relabel_fps=True)
     assert {name: (f.codec, f.observation) for name, f in store.signature.items()} == {
         "action": ("raw", False),
         "eye/camera": ("png", True),
@@ -222,16 +226,16 @@ def test_dimensions_in_another_order_are_not_mixed(tmp_path, path):
     for name in ("xy", "yx", "ab"):
         (tmp_path / f"{name}.csv").write_text(f"obs,action_{name[0]},action_{name[1]}\n1,2,3\n4,5,{ord(name[0])}\n")
     report = import_dataset([tmp_path / f"{name}.csv" for name in ("xy", "yx", "ab")], path, skip_bad=True)
-    assert (report.episodes, "same order" in report.failed[0].error) == (2, True)
+    assert (report.episodes, "order 'x', 'y', got the order 'y', 'x'" in report.failed[0].error) == (2, True)
     assert "warning: the entries of 'action' are" in notes(report)
 
 
 def test_values_are_never_narrowed_to_fit_the_store(tmp_path):
     for dtype in ("float32", "float64"):
-        write_hdf5(tmp_path / f"{dtype}.h5", {"observations": np.ones(2, dtype), "actions": [0, 1]})
+        write_hdf5(tmp_path / f"{dtype}.h5", {"observations": np.full(2, 0.1, dtype), "actions": [0, 1]})
     narrow, wide = tmp_path / "float32.h5", tmp_path / "float64.h5"
     assert import_dataset([wide, narrow], tmp_path / "a").episodes == 2
-    with pytest.raises(es.FormatError, match="its fields differ from the store's"):
+    with pytest.raises(es.FormatError, match=r"cannot hold the float64 value 0\.1"):
         import_dataset([narrow, wide], tmp_path / "b")
 
 
@@ -285,12 +289,12 @@ def test_a_field_that_only_a_later_dataset_has_can_be_named(tmp_path, path):
 def test_repair_brings_back_no_part_of_an_episode_whose_import_was_killed(tmp_path, path):
     source = robomimic(tmp_path / "lift.hdf5", [2, 5])
     script = (
-        "import os, sys; from episodestore.formats.importing import driver as importing, loader; rows = loader._rows; "
-        "loader._GROUP_BYTES = 0; "
-        "loader._rows = lambda columns: (os._exit(9) if i == 4 else row for i, row in enumerate(rows(columns))); "
-        "importing.import_dataset(*sys.argv[1:])"
+        "import os, sys; from episodestore.formats.importing import drafts, driver, loader; real = drafts.blocks; "
+        "loader._HELD_BYTES = 0; "
+        "drafts.blocks = lambda steps, _: (os._exit(9) if pair[0] == 4 else pair for pair in real(steps, 1)); "
+        "driver.import_dataset(*sys.argv[1:])"
     )
     assert subprocess.run([sys.executable, "-c", script, source, path]).returncode == 9
-    assert len(list(path.rglob("*.steps"))) == 1
     assert CliRunner().invoke(cli, ["repair", str(path)]).exit_code == 0
-    assert (lengths(imported(source, path)[0]), list(path.rglob("*.steps"))) == ([2, 5], [])
+    assert lengths(es.open(path)) == [2]
+    assert contents(imported(source, path)[0]) == contents(imported(source, tmp_path / "whole")[0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from episodestore.errors import UsageError
 from episodestore.fields.rates import has_own_times, rate_of, same_rate
-from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate
+from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate
 from episodestore.store.store import Store
 
 
@@ -25,7 +25,7 @@ def common_rate(store: Store, rates: Mapping[int, float | None], given: float | 
         # The store's own comes first, so that episodes at 29.97 among its 30 do not change it.
         for candidate in (rate_of(store.attrs), next(iter(known.values()), None)):
             if candidate and known and all(agree(rate, candidate) for rate in known.values()):
-                return _plain(candidate)
+                return plain_rate(candidate)
         return None
     for id_, rate in known.items():
         if not agree(rate, given):
@@ -35,7 +35,7 @@ def common_rate(store: Store, rates: Mapping[int, float | None], given: float | 
             )
     if not known:
         _check_clock(store, given)
-    return _plain(given)
+    return plain_rate(given)
 
 
 def _mending(store: Store, id_: int, fps: float) -> str:
@@ -57,8 +57,3 @@ def _check_clock(store: Store, fps: float) -> None:
             f"{clock!r} shows {measured:.3g} steps a second, and an export does not resample, so --fps {fps:g} would "
             f"only mislabel them; give that rate. If the times are wrong, run `{_mending(store, episode.id, fps)}`"
         )
-
-
-def _plain(rate: float) -> float:
-    """Return a whole rate as an int, which is how other formats write it."""
-    return int(rate) if rate == int(rate) else float(rate)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.compare import differences
-from episodestore.fields.field import CODECS, MEDIA_CODECS, Field
+from episodestore.fields.field import CODECS, Field, is_lossy, is_media, is_sequential
 from episodestore.fields.roles import has_channels_first, kind_of, named_like_observation
 from episodestore.fields.signature import Signature, with_codec
 from episodestore.formats.containers import image_files
@@ -18,7 +17,6 @@ from episodestore.formats.pace import check_fps
 from episodestore.wording import listing
 
 ENDINGS = ("terminated", "truncated", "none")
-MISFIT = "its fields differ from the store's"
 
 
 def check_options(options: Options) -> None:
@@ -71,9 +69,13 @@ def conform(episode: Episode, source: Source) -> tuple[Episode, Signature]:
             raise UsageError(f"two fields would be named {new!r}; rename or exclude one")
         signature[new] = field
         convert: Callable[[Any], Any] = _same
-        if given.codec in ("jpeg", "png") and (field.codec, field.quality) != (given.codec, given.quality):
+        if (
+            is_media(given)
+            and not is_sequential(given)
+            and (field.codec, field.quality) != (given.codec, given.quality)
+        ):
             convert = functools.partial(_decoded, given)
-        if field.codec in ("jpeg", "video") and field.codec != given.codec:
+        if is_lossy(field) and field.codec != given.codec:
             source.note("converted", f"{name!r} to {field.codec}, which is lossy, as asked")
         if name in episode.values:
             result.values[new] = convert(values)
@@ -90,35 +92,6 @@ def conform(episode: Episode, source: Source) -> tuple[Episode, Signature]:
 
         result.final = converted
     return result, signature
-
-
-def check_fit(stored: Signature, given: Signature, source: Source) -> None:
-    """Raise unless the store holds these fields without loss."""
-    if stored == given:
-        return
-    widened = {name: _widened(field, stored.get(name, field)) for name, field in given.items()}
-    if found := differences(stored, widened):
-        raise SignatureError(
-            f"{MISFIT}: {'; '.join(found[:5])}; make them agree with --fields, "
-            "--exclude, --rename or --codec, or import it into a store of its own"
-        )
-    for name in given:
-        ours, theirs = stored[name].names, given[name].names
-        if ours and theirs and ours != theirs:
-            text = f"the entries of {name!r} are {listing(theirs)}, but the store's are {listing(ours)}"
-            if sorted(ours) == sorted(theirs):
-                raise SignatureError(f"{text}; put them in the same order, or use a store of its own")
-            source.note("warning", text)
-
-
-def _widened(field: Field, stored: Field) -> Field:
-    """Return the field with the store's dtype and number of rows, where those hold it."""
-    if field.codec in MEDIA_CODECS:
-        return field
-    if stored.ragged and field.shape and field.shape[0] <= stored.shape[0]:
-        field = dataclasses.replace(field, shape=(stored.shape[0], *field.shape[1:]), ragged=True, names=None)
-    holds = field.dtype.kind == stored.dtype.kind and np.can_cast(field.dtype, stored.dtype)
-    return dataclasses.replace(field, dtype=stored.dtype) if holds else field
 
 
 def _infer(values: Any, per_episode: bool) -> Field:
@@ -154,6 +127,11 @@ def _renamed(name: str, options: Options) -> str:
     """Return a field's new name. Renaming a group renames the fields in it."""
     old = max((old for old in options.rename if _within(name, old)), key=len, default=None)
     return name if old is None else options.rename[old] + name[len(old) :]
+
+
+def is_renamed_to(name: str, options: Options) -> bool:
+    """Say whether a stored name is one that `rename` gives."""
+    return any(_within(name, new) for new in options.rename.values())
 
 
 def _within(name: str, group: str) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from episodestore.errors import FormatError, MissingExtraError, UsageError
-from episodestore.formats import SOURCES, load
+from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.containers.hdf5 import is_hdf5, open_file
 from episodestore.formats.importing.source import head, natural
 from episodestore.formats.report import Failure, Report
@@ -57,6 +57,7 @@ def discover(sources: Iterable[Path], format: str | None, store: Path, report: R
 
 def _walk(path: Path, formats: list[str], seen: set[Path], report: Report) -> Iterator[Dataset]:
     """Yield the datasets, and with no format, the files that are none."""
+    interrupts.check()
     if path.is_dir() and path.resolve() in seen:
         return
     for format in formats:

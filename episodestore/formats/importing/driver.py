@@ -8,11 +8,13 @@ from typing import Any
 
 from episodestore.errors import FormatError, UsageError
 from episodestore.extras import require
-from episodestore.formats import SOURCES, load
+from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.importing.cluster import on_ray
-from episodestore.formats.importing.conform import MISFIT, check_options
+from episodestore.formats.importing.conform import check_options
 from episodestore.formats.importing.discovery import discover
-from episodestore.formats.importing.loader import Job, Loader
+from episodestore.formats.importing.fit import MISFIT
+from episodestore.formats.importing.jobs import Job
+from episodestore.formats.importing.loader import Loader
 from episodestore.formats.importing.parts import on_processes, run_in_parts
 from episodestore.formats.importing.source import Options
 from episodestore.formats.report import Report
@@ -38,6 +40,8 @@ def import_dataset(
     task: str | None = None,
     ending: str | None = None,
     fps: float | None = None,
+    relabel_fps: bool = False,
+    mix_fps: bool = False,
     split_on: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
 ) -> Report:
@@ -54,18 +58,27 @@ def import_dataset(
         raise UsageError(f"workers must be a whole number, 1 or more, got {workers!r}")
     if "://" in os.fspath(store):
         raise UsageError(f"an import writes to a folder on this machine, got {store}; upload it afterwards")
-    store = Path(store).expanduser()
-    fields, exclude, split_on = ([x] if isinstance(x, str) else [*x] for x in (fields, exclude, split_on))
-    texts = {name: str(value) for name, value in (settings or {}).items()}
-    options = Options(fields, exclude, {**(rename or {})}, {**(codecs or {})}, task, ending, fps, split_on, texts)
+    path = Path(store).expanduser()
+    options = Options(
+        fields=_listed(fields),
+        exclude=_listed(exclude),
+        rename=dict(rename or {}),
+        codecs=dict(codecs or {}),
+        task=task,
+        ending=ending,
+        fps=fps,
+        relabel_fps=relabel_fps,
+        mix_fps=mix_fps,
+        split_on=_listed(split_on),
+        settings={name: str(value) for name, value in (settings or {}).items()},
+    )
     check_options(options)
     if ray:
         require("ray", "ray")
-    sweep(Path(store).absolute().parent)
-    loader = Loader(Path(store), options, skip_bad)
-    report = loader.report
-    try:
-        datasets = discover(paths, format, Path(store), report)
+    sweep(path.absolute().parent)
+    with interrupts.watched(at_once=True), contextlib.closing(Loader(path, options, skip_bad)) as loader:
+        report = loader.report
+        datasets = discover(paths, format, path, report)
         report.formats = list(dict.fromkeys(dataset.format for dataset in datasets))
         _check_understood(report.formats, options)
         jobs = [job for dataset in datasets if not loader.stopped for job in loader.jobs(dataset)]
@@ -75,13 +88,15 @@ def import_dataset(
             for done in running:
                 if progress:
                     progress(done, len(jobs))
-        loader.flush()
-    finally:
-        loader.close()
     if left_out := sorted(name for name in [*options.asked] if not options.wants(name)):
         report.notes["skipped", f"{listing(left_out, 100)}, as asked"] += 1
     _check_result(loader, paths)
+    _check_met(loader)
     return report
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _run(loader: Loader, jobs: list[Job], workers: int | None, ray: bool) -> Generator[int, None, None]:
@@ -89,12 +104,11 @@ def _run(loader: Loader, jobs: list[Job], workers: int | None, ray: bool) -> Gen
     spread = ray or workers not in (None, 1)
     for done, job in enumerate(jobs):
         yield done
-        if spread and loader.checked and loader.writer and loader.writer.signature and len(jobs) - done > 1:
+        if spread and loader.checked and loader.signature and len(jobs) - done > 1 and not loader.known.find(job):
             loader.flush()
-            todo = [job for job in jobs[done:] if not loader.is_done(job)]
             pool = on_ray(workers) if ray else on_processes(workers or 1)
-            with contextlib.closing(run_in_parts(loader, todo, pool)) as running:
-                yield from (len(jobs) - len(todo) + count for count in running)
+            with contextlib.closing(run_in_parts(loader, jobs[done:], pool)) as running:
+                yield from (done + count for count in running)
             break
         loader.run(job)
         if loader.stopped:
@@ -125,3 +139,12 @@ def _check_result(loader: Loader, sources: list[Path]) -> None:
     if not stored:
         why = "".join([f"; skipped {text}" for kind, text in report.notes if kind == "skipped"][:3])
         raise FormatError(f"found no episodes in {listing(map(str, sources))}{why}")
+
+
+def _check_met(loader: Loader) -> None:
+    """Raise if the run did nothing of what the options ask. Beside new episodes, they may be meant for those alone."""
+    if loader.unmet and not loader.report.episodes:
+        wishes = "; for ".join(sorted(loader.unmet))
+        raise UsageError(f"these episodes are stored already, and an import changes none. For {wishes}")
+    for wish in loader.unmet:
+        loader.report.notes["warning", f"the episodes that were stored already stay as they are; for {wish}"] += 1

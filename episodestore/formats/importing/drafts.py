@@ -1,0 +1,103 @@
+"""An imported episode as a draft, read and encoded a block of steps at a time."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from episodestore.codecs import codec_for
+from episodestore.fields.field import is_sequential, row_bytes
+from episodestore.fields.signature import Signature
+from episodestore.formats import interrupts
+from episodestore.formats.importing.fit import check_held
+from episodestore.formats.importing.jobs import reading
+from episodestore.formats.importing.source import Episode, Lazy
+from episodestore.io import threads
+from episodestore.storage.conform import attrs_to_json, conform_steps, count_steps, label
+from episodestore.storage.draft import Draft, Part, encode, ending_of, single_parts
+
+_BLOCK_BYTES = 8 << 20
+#: Steps that come one by one are each a Python object, however small their values.
+_BLOCK_STEPS = 1 << 15
+
+
+def draft_of(episode: Episode, given: Signature, stored: Signature, *, key: str, attrs: Mapping[str, Any]) -> Draft:
+    """Return the draft of an episode whose fields, `given`, fit the store's. Its parts are read as they are drawn."""
+    place = f"episode {key!r}"
+    return Draft(
+        signature=stored,
+        parts=itertools.chain(_step_parts(episode, given, stored, place), _single_parts(episode, given, stored, place)),
+        length=count_steps(episode.steps, place),
+        final=episode.final is not None,
+        ending=ending_of(episode.ending == "terminated", episode.ending == "truncated", place),
+        task=label(episode.task or "", f"{place}: the task"),
+        key=label(key, "a key"),
+        attrs=attrs_to_json(attrs, place),
+        if_stored="skip",
+    )
+
+
+def step_bytes(signature: Signature) -> int:
+    return sum(row_bytes(field) for field in signature.values() if not field.per_episode)
+
+
+def block_steps(signature: Signature) -> int:
+    """Return how many steps of these fields are held at once."""
+    return max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // max(1, step_bytes(signature))))
+
+
+def blocks(steps: Any, size: int) -> Iterator[tuple[int, Any]]:
+    """Yield a field's steps in arrays or lists of at most `size`, each after the number of its first step."""
+    start = 0
+    with reading():
+        for piece in _pieces(steps, size):
+            for offset in range(0, len(piece), size):
+                yield start + offset, piece[offset : offset + size]
+            start += len(piece)
+        if start != len(steps):
+            raise ValueError(f"a field has {start:,} steps where {len(steps):,} were declared")
+
+
+def _pieces(steps: Any, size: int) -> Iterator[Any]:
+    if not isinstance(steps, Lazy):
+        yield steps
+    elif steps.blocks:
+        yield from steps.blocks()
+    else:
+        rows = iter(steps)
+        yield from iter(lambda: list(itertools.islice(rows, size)), [])
+
+
+def _step_parts(episode: Episode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
+    size = block_steps(stored)
+    columns = [blocks(steps, size) for steps in episode.steps.values()]
+    encoders = {name: codec_for(stored[name]).encoder() for name in episode.steps if is_sequential(stored[name])}
+    drawn: dict[str, tuple[int, Any]] = {}
+    parts: list[Part] = []
+
+    def encode_block(name: str) -> None:
+        start, values = drawn.pop(name)
+        where = f"{place}, counted from step {start}" if start else place
+        check_held(name, values, given[name], stored[name])
+        checked = conform_steps(name, stored[name], values, where)
+        parts.extend(encode(name, stored[name], checked, where, encoders.get(name)))
+
+    for row in itertools.zip_longest(*columns):
+        interrupts.check()
+        drawn.update({name: block for name, block in zip(episode.steps, row) if block})
+        if encoders:  # A video is encoded in order, so the way to use several cores is one camera each.
+            threads.each(encode_block, [name for name in drawn if name in encoders])
+        for name in list(drawn):
+            encode_block(name)
+        yield from parts
+        parts.clear()
+
+
+def _single_parts(episode: Episode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
+    with reading():
+        final = episode.final() if callable(episode.final) else episode.final
+    for name, value in (episode.values | (final or {})).items():
+        check_held(name, [value], given[name], stored[name])
+    yield from single_parts(stored, episode.values, "values", place)
+    if final is not None:
+        yield from single_parts(stored, final, "final", place)
+    interrupts.check()
