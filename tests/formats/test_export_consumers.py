@@ -113,7 +113,7 @@ def test_a_given_rate_must_fit_the_times_of_the_steps(tmp_path, path):
 @pytest.mark.parametrize("format", FORMATS)
 def test_each_episode_is_exported_at_its_own_rate(tmp_path, path, format):
     written(path, {"obs": [0.0, 1.0], "action": [0.0, 1.0]}, attrs={"fps": 20}, episodes=[{}, {}])
-    with es.Writer(path, mix_fps=True) as writer:
+    with es.Writer(path) as writer:
         writer.relabel(1, attrs={"fps": 15})
     assert first_episode(es.open(path)[1:], tmp_path / "slow", format)[1]["fps"] == 15
     es.export_dataset(es.open(path), tmp_path / "both", format=format)

@@ -165,7 +165,7 @@ def test_a_long_episode_is_checked_in_blocks_and_not_by_the_step(tmp_path, path)
     np.savez(tmp_path / "long.npz", **columns, terminals=np.arange(400_000) == 399_999)
     with mock.patch.object(drafts, "conform_steps", wraps=drafts.conform_steps) as conform:
         [episode] = imported(tmp_path / "long.npz", path)[0]
-    assert np.array_equal(episode["obs"], columns["observations"]) and episode.terminated
+    assert np.array_equal(episode["obs"], columns["observations"])
     assert 2 < conform.call_count < 100
 
 

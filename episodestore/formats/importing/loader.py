@@ -11,6 +11,7 @@ from episodestore.fields.signature import Signature
 from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.containers.columns import plain
 from episodestore.formats.importing import rerun
+from episodestore.formats.importing.commits import Committer, Group
 from episodestore.formats.importing.conform import conform, slip
 from episodestore.formats.importing.discovery import Dataset
 from episodestore.formats.importing.drafts import draft_of, step_bytes
@@ -24,7 +25,6 @@ from episodestore.io.folder import Folder
 from episodestore.opening import open as open_store
 from episodestore.storage.draft import Draft
 from episodestore.store.store import Store
-from episodestore.writing.committer import Committer, Group
 from episodestore.writing.writer import Writer
 
 #: An episode up to this size is held in memory, and shares a commit with others.

@@ -29,7 +29,7 @@ from episodestore.formats.report import Report
 from episodestore.io import threads
 from episodestore.io.scratch import scratch
 from episodestore.opening import open as open_store
-from episodestore.writing.merge import append_copies
+from episodestore.writing.merge import merge
 
 _MOST_JOBS = 256
 
@@ -97,7 +97,7 @@ def join_part(loader: Loader, jobs: Sequence[Job], part: Written) -> None:
     else:
         loader.flush()
         interrupts.check()
-        ids = append_copies(new, loader.path) if keys else []
+        ids = merge(new, loader.path) if keys else []
         whole = len(ids) == len(keys)  # Unless another process has stored some meanwhile.
         for position, key in enumerate(keys):
             loader.known.add(key, None, ids[position] if whole else None)
