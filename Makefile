@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench check-lerobot
 
 demo: $(VENV)/core
 	$(BIN)/episodestore demo
@@ -19,6 +19,12 @@ lint: $(VENV)/dev
 
 bench: $(VENV)/bench
 	$(BIN)/python -m tools.bench $(ARGS)
+
+# LeRobot needs a Python of its own: 3.12 or later, with lerobot[dataset]==0.7.1 and FFmpeg. ARGS names more datasets.
+check-lerobot: $(VENV)/dev
+	$(if $(EPISODESTORE_LEROBOT_PYTHON),,$(error set EPISODESTORE_LEROBOT_PYTHON to a Python that has LeRobot))
+	$(BIN)/python -m tools.check_lerobot $(EPISODESTORE_LEROBOT_PYTHON) $(ARGS)
+	$(BIN)/python -m pytest tests/formats/test_lerobot_export.py -k lerobot_reads
 
 $(VENV)/core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

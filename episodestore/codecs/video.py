@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -23,6 +23,7 @@ DECODERS_PER_THREAD = 8
 #: Without this, FFmpeg papers over damage with the pixels of whatever it decoded before.
 STRICT = {"err_detect": "crccheck+bitstream+buffer+explode"}
 _BT601, _LIMITED_RANGE = (6, 1)  # What players assume of a stream, so the colours hold even where tags are lost.
+_SHORT_GROUPS = f"keyint={KEYFRAME_INTERVAL}:scenecut=0:bframes=0:repeat-headers=1"
 
 _local = threading.local()
 
@@ -203,7 +204,7 @@ class _X264:
             "preset": "ultrafast",  # With so many keyframes, slower presets save little at equal PSNR.
             "tune": "fastdecode,zerolatency",
             "crf": f"{crf:.1f}",
-            "x264-params": f"keyint={KEYFRAME_INTERVAL}:scenecut=0:bframes=0:repeat-headers=1",
+            "x264-params": _SHORT_GROUPS,
         }
 
     def encode(self, picture: Array) -> bytes:
@@ -217,3 +218,21 @@ class _X264:
         frame.pts, self.count = self.count, self.count + 1
         (packet,) = self.context.encode(frame)
         return bytes(packet)
+
+
+def exact_packets(pictures: Iterable[Array]) -> Iterator[bytes]:
+    """Yield a packet of lossless H.264 for each RGB picture. As rows, they decode to the very same pixels."""
+    av = require("av", "video")
+    context = av.CodecContext.create("libx264rgb", "w")
+    context.pix_fmt = "rgb24"
+    context.time_base = Fraction(1, 30)
+    context.thread_count = 1
+    context.options = {"preset": "ultrafast", "tune": "fastdecode,zerolatency", "qp": "0", "x264-params": _SHORT_GROUPS}
+    for number, picture in enumerate(pictures):
+        if number == 0:
+            context.height, context.width = picture.shape[:2]
+        frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+        frame.pts = number
+        with plain_errors("the picture cannot be encoded as H.264"):
+            (packet,) = context.encode(frame)
+        yield bytes(packet)

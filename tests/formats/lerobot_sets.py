@@ -16,6 +16,7 @@ from tests.codecs.pictures import ENCODERS, configure, image_file, pictures, vid
 
 FPS = 10
 CAMERA = "observation.images.top"
+ANNOTATION = "annotation.human.validity"
 
 
 def write_video(path, clips, codec="h264", **settings):
@@ -114,6 +115,15 @@ def _write_meta(root, version, episodes, camera, shape):
         for name, rows in ("episodes", episodes), ("tasks", tasks):
             (root / f"meta/{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (root / "meta/info.json").write_text(json.dumps(info))
+
+
+def annotate(root, tasks, numbers):
+    """Give a v2 set GR00T's form: these texts as its task table, and one number an episode in an annotation."""
+    lines = [json.dumps({"task_index": number, "task": task}) for number, task in enumerate(tasks)]
+    (root / "meta/tasks.jsonl").write_text("\n".join(lines))
+    for file, number in zip(sorted(root.rglob("*.parquet")), numbers, strict=True):
+        edit_table(file, **{ANNOTATION: [number] * pq.read_metadata(file).num_rows})
+    return root
 
 
 def run_lerobot(script, folder):

@@ -187,7 +187,7 @@ def test_what_minari_cannot_hold_is_refused(tmp_path, path, steps, message):
 
 
 @pytest.mark.parametrize(
-    ("format", "note"), [("lerobot", "skipped: an ending"), ("robomimic", "skipped: an attr with an empty name")]
+    ("format", "note"), [("lerobot", "named source.next.done"), ("robomimic", "skipped: an attr with an empty name")]
 )
 def test_a_stale_flag_and_a_nameless_attr_are_reported(tmp_path, path, format, note):
     with es.Writer(path, attrs={"fps": 10}) as writer:

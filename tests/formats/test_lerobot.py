@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import shutil
 
 import av
@@ -9,9 +10,20 @@ import pyarrow.parquet as pq
 import pytest
 
 import episodestore as es
+from episodestore.formats.lerobot import footage
 from tests.codecs.pictures import decode_file, image_file, psnr
 from tests.formats.array_sets import imported, rows
-from tests.formats.lerobot_sets import CAMERA, build, edit_info, edit_table, film, write_video
+from tests.formats.lerobot_sets import (
+    ANNOTATION,
+    CAMERA,
+    FPS,
+    annotate,
+    build,
+    edit_info,
+    edit_table,
+    film,
+    write_video,
+)
 
 DATA, EPISODES = "data/chunk-000/file-000.parquet", "meta/episodes/chunk-000/file-000.parquet"
 VIDEO = f"videos/{CAMERA}/chunk-000/file-000.mp4"
@@ -58,22 +70,74 @@ def test_short_gop_video_decodes_exactly_as_its_source(root, path, version, came
         ("hevc", {"options": {"x265-params": "log-level=none:pools=none:b-adapt=0"}}, "B-frames"),
     ],
 )
-def test_other_video_is_re_encoded_and_reported(root, path, camera, settings, why):
+def test_other_video_keeps_its_exact_pixels_unless_a_lossy_codec_is_asked_for(root, path, camera, settings, why):
     store, notes = imported(build(root, lengths=(15, 14), camera=camera, **settings), path)
-    assert min(map(psnr, rows(store, CAMERA), source_frames(root))) > 32
-    assert "re-encoded as H.264" in notes
+    assert np.array_equal(rows(store, CAMERA), source_frames(root))
     assert why in notes
     lossless, _ = imported(root, path.with_name("png.zarr"), codecs={CAMERA: "png"})
     assert np.array_equal(rows(lossless, CAMERA), source_frames(root))
+    lossy, notes = imported(root, path.with_name("lossy.zarr"), codecs={CAMERA: "video"})
+    assert 32 < min(map(psnr, rows(lossy, CAMERA), source_frames(root))) < 60
+    assert "lossy, as asked" in notes
 
 
-def test_an_episode_that_starts_between_keyframes_keeps_the_packets_after_them(root, path):
+def test_costly_exact_pixels_stop_the_import_first_with_each_choice(root, path, monkeypatch):
+    build(root, lengths=(15, 14), gop=250)
+    monkeypatch.setattr(footage, "MOST_BYTES", 10_000)
+    with pytest.raises(es.EpisodeStoreError) as stop:
+        imported(root, path, skip_bad=True)
+    for choice in "--set pixels=exact", *(f"--codec {CAMERA}={codec}" for codec in ("video", "jpeg", "png")):
+        assert re.search(f"{choice}: (exact|lossy), about .* GB", str(stop.value))
+    assert not path.exists()
+    assert np.array_equal(rows(imported(root, path, settings={"pixels": "exact"})[0], CAMERA), source_frames(root))
+    assert len(imported(root, path.with_name("lossy"), codecs={CAMERA: "video"})[0]) == 2
+    assert len(imported(build(root, lengths=(15, 14)), path.with_name("packets"))[0]) == 2
+    monkeypatch.setattr(footage, "MOST_GROWTH", 1000)
+    assert len(imported(build(root, lengths=(15, 14), gop=250), path.with_name("in proportion"))[0]) == 2
+
+
+def test_ten_bit_video_is_refused_by_name_or_kept(root, path):
+    build(root, lengths=(4,), pix_fmt="yuv420p10le")
+    with pytest.raises(es.FormatError, match=f"{CAMERA}.*10-bit.*bits=16.*bits=8"):
+        imported(root, path)
+    with av.open(str(root / VIDEO)) as container:
+        deep = [frame.to_ndarray(format="rgb48le") for frame in container.decode(video=0)]
+    assert np.array_equal(rows(imported(root, path, settings={"bits": 16})[0], CAMERA), deep)
+    assert np.array_equal(
+        rows(imported(root, path.with_name("8"), settings={"bits": 8})[0], CAMERA), source_frames(root)
+    )
+
+
+@pytest.mark.parametrize("short", [0, 1, 2])
+@pytest.mark.parametrize("missing", [1, 2, 3])
+@pytest.mark.parametrize("table", ["true", "true starts", "from the rows"])
+def test_a_short_clip_never_takes_a_neighbours_frames(root, path, short, missing, table):
+    build(root, lengths=(6, 6, 6), per_file=3)
+    counts = [6 - missing * (index == short) for index in range(3)]
+    write_video(root / VIDEO, [film(index, count) for index, count in enumerate(counts)])
+    edges = np.cumsum([0, *counts])
+    if table != "from the rows":
+        stops = edges[1:] if table == "true" else edges[:-1] + 6
+        times = {f"videos/{CAMERA}/from_timestamp": edges[:-1] / FPS, f"videos/{CAMERA}/to_timestamp": stops / FPS}
+        edit_table(root / EPISODES, **times)
+    # Where the file's length is the only sign, and its keyframes give no other, any of its episodes may be short.
+    stated_end_is_wrong = table == "from the rows" or (table == "true starts" and short == 2)
+    if stated_end_is_wrong and missing == 2:
+        with pytest.raises(es.FormatError, match=r"episode_000000.*meta gives it 1\.8 s"):
+            imported(root, path, skip_bad=True)
+        return
+    with pytest.raises(es.FormatError, match=f"episode_00000{short}.*{CAMERA}"):
+        imported(root, path)
+    sound = [index for index in range(3) if index < short or (index > short and table != "from the rows")]
+    store = imported(root, path, skip_bad=True)[0] if sound else []
+    for index, episode in zip(sound, store, strict=True):
+        assert np.array_equal(episode[CAMERA], source_frames(root)[edges[index] : edges[index + 1]])
+
+
+def test_an_episode_that_starts_between_keyframes_keeps_its_exact_pixels(root, path):
     build(root, lengths=(5, 6))
     write_video(root / VIDEO, [film(0, 11)], options={"x264-params": "scenecut=0"})
-    store, notes = imported(root, path)
-    assert psnr(store[1][CAMERA][0], source_frames(root)[5]) > 32
-    assert np.array_equal(store[1][CAMERA][1:], source_frames(root)[6:])
-    assert "before an episode's first keyframe" in notes
+    assert np.array_equal(rows(imported(root, path)[0], CAMERA), source_frames(root))
 
 
 def test_a_video_with_more_frames_than_steps_is_paired_by_timestamp(root, path):
@@ -232,11 +296,9 @@ def test_the_real_v2_set_matches_its_source(shared, path):
     assert store[4].task == "pick the cupcake from the counter and place it in the plate"
     assert all(episode.terminated for episode in store)
     assert "egoview: meta/info.json declares it" in notes
-    assert "ego_view: re-encoded" in notes
-    ours, source = store[4]["observation.images.ego_view"], decode_file(next(root.rglob("*4.mp4")))
-    for step in range(1, 327, 20):
-        before, same, after = (psnr(ours[step], source[step + shift]) for shift in (-1, 0, 1))
-        assert same > max(34, before - 0.5, after - 0.5)
+    assert np.array_equal(store[4]["observation.images.ego_view"], decode_file(next(root.rglob("*4.mp4"))))
+    assert store.attrs["modality"]["state"]["neck"] == {"start": 19, "end": 22}
+    assert "warning" not in notes
 
 
 def test_missing_text_is_reported(root, path):
@@ -267,3 +329,60 @@ def test_a_column_that_is_wider_in_a_later_file_is_not_rounded(root, path):
     edit_table(next(build(root, "v2.1", camera=None).rglob("*1.parquet")), action=[[0.1, 0.2]] * 5)
     with pytest.raises(es.FormatError, match=r"episode_000001: .*float32.*float64"):
         imported(root, path)
+
+
+def test_each_annotation_leads_to_its_own_text_when_two_sets_share_a_store(tmp_path, path):
+    first = annotate(build(tmp_path / "a", "v2.0", camera=None), ["lift", "drop", "valid", "slipped"], [2, 3, 0])
+    second = annotate(build(tmp_path / "b", "v2.0", (3, 2), None), ["lift", "drop", "blurred", "valid"], [2, 3])
+    store, _ = imported([first, second], path)
+    texts = [episode.attrs["tasks"][str(episode[ANNOTATION][0])] for episode in store]
+    assert texts == ["valid", "slipped", "lift", "blurred", "valid"]
+
+
+@pytest.mark.parametrize(
+    ("harm", "said"),
+    [
+        (lambda root: annotate(root, ["drop", "lift"], [0]), "task_index contradicts"),
+        (lambda root: annotate(root, ["lift"], [7]), "validity: it has a number that is not in meta's tasks"),
+        (lambda root: edit_info(root, fps=30), "gives 30 fps, but timestamps give 10"),
+        (lambda root: edit_info(root, total_frames=9), "counts 9 steps, but meta lists 4"),
+        (lambda root: edit_info(root, features={"action": {"shape": [7]}}), "shape [7], but its rows have [2]"),
+        (lambda root: edit_table(next(root.rglob("*.parquet")), episode_index=[5] * 4), "another episode_index"),
+    ],
+)
+def test_parts_that_contradict_each_other_are_reported(root, path, harm, said):
+    harm(build(root, "v2.1", lengths=(4,), camera=None))
+    assert said in imported(root, path)[1]
+
+
+def test_a_task_number_with_two_texts_is_refused(root, path):
+    with (build(root, "v2.1", camera=None) / "meta/tasks.jsonl").open("a") as file:
+        file.write('{"task_index": 1, "task": "throw"}')
+    with pytest.raises(es.FormatError, match="task 1 two texts, 'drop' and 'throw'"):
+        imported(root, path)
+
+
+def test_a_later_image_is_never_changed_to_fit_the_first(root, path):
+    build(root, lengths=(2,), camera=None)
+    first, second = film(0, 2)
+    edit_table(
+        root / DATA, side=[{"bytes": image_file(*one), "path": ""} for one in ((first, "jpeg"), (second, "png"))]
+    )
+    with pytest.raises(es.FormatError, match="--codec side=png"):
+        imported(root, path)
+    assert np.array_equal(imported(root, path.with_name("png"), codecs={"side": "png"})[0][0]["side"][1], second)
+    edit_table(root / DATA, side=[{"bytes": image_file(one, "png"), "path": ""} for one in (first[..., 0], second)])
+    with pytest.raises(es.FormatError, match=r"cannot hold a later one of uint8\[64, 96, 3\]"):
+        imported(root, path.with_name("grey"))
+
+
+def test_transitions_find_the_reward(root, path):
+    build(root, lengths=(3,), camera=None)
+    columns = {"observation.state": [0.0, 1.0, 2.0], "next.reward": [0.0, 0.5, 1.0], "next.done": [False, False, True]}
+    edit_table(root / DATA, **columns)
+    assert es.Transitions(imported(root, path)[0], gamma=1.0)[np.arange(3)]["reward"].tolist() == [0, 0.5, 1]
+
+
+def test_another_rate_is_never_only_a_label(root, path):
+    with pytest.raises(es.EpisodeStoreError, match="10 fps"):
+        imported(build(root, camera=None), path, fps=30)

@@ -15,7 +15,8 @@ from episodestore.extras import require
 from episodestore.fields.field import Field
 
 PNG = b"\x89PNG\r\n\x1a\n"
-_MODES = {"L": 1, "I;16": 1, "RGB": 3, "RGBA": 4}
+_MODES = {"L": 1, "RGB": 3, "RGBA": 4}
+_DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
 _PNG_CHANNELS = {(8, 0): 1, (16, 0): 1, (8, 2): 3, (8, 6): 4}  # By bits and colour type.
 _JPEG_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
 _field = functools.lru_cache(64)(Field)
@@ -37,9 +38,13 @@ def _opened(data: bytes) -> Iterator[Any]:
 def decode(data: bytes, channels: int | None = None) -> Array:
     """Return the pixels as (height, width, channels), converted to that many channels if given."""
     with _opened(data) as image:
+        if image.mode in _DEEP_MODES:  # Pillow would clip these to 255 on the way to any other mode.
+            grey = np.atleast_3d(np.asarray(image, _DEEP_MODES[image.mode]))
+            return grey.repeat(channels or 1, axis=2)
         have = _MODES.get(image.mode)
         if have is None or channels not in (None, have):
-            image = image.convert({1: "L", 2: "LA", 4: "RGBA"}.get(channels or 3, "RGB"))
+            usual = "RGBA" if channels is None and image.has_transparency_data else "RGB"
+            image = image.convert({1: "L", 2: "LA", 4: "RGBA"}.get(channels or 3, usual))
         return np.atleast_3d(np.asarray(image))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.codecs import bitstream
-from episodestore.codecs.video import STRICT, Video, converter, new_packet, plain_errors
+from episodestore.codecs.video import STRICT, Video, converter, exact_packets, new_packet, plain_errors
 from episodestore.extras import require
 from episodestore.fields.field import Field
 from episodestore.formats.importing.source import head
@@ -50,7 +50,9 @@ class Reader:
         self.codec: str = context.codec.canonical_name
         self.pixel_format: str = context.pix_fmt
         self.size: tuple[int, int] = (context.height, context.width)
+        self.bits: int = max(component.bits for component in context.format.components)
         self.tick = float(self._stream.time_base)
+        self.seconds: float = ((self._stream.start_time or 0) + (self._stream.duration or 0)) * self.tick
         self.has_audio = bool(self._container.streams.audio)
 
     def close(self) -> None:
@@ -86,10 +88,10 @@ class Reader:
         Video(Field(alone.shape, "uint8", codec="video")).decode(Video.wrap(next(self.packets(key))), alone)
         return None if np.array_equal(alone, next(self.frames(key))) else "only its container tells its colours"
 
-    def rows(self, entries: Sequence[Entry], stamps: Sequence[int]) -> Iterator[Array | bytes]:
-        """Yield pictures up to the first keyframe, and packets from there on."""
+    def rows(self, entries: Sequence[Entry], stamps: Sequence[int]) -> Iterator[bytes]:
+        """Yield the file's own packets from the first keyframe on, and lossless ones for the frames before it."""
         first = stamps.index(next(entry.pts for entry in entries if entry.keyframe and entry.pts >= stamps[0]))
-        return itertools.chain(self.frames(stamps[:first]), self.packets(stamps[first:]))
+        return itertools.chain(exact_packets(self.frames(stamps[:first])), self.packets(stamps[first:]))
 
     def packets(self, stamps: Sequence[int]) -> Iterator[bytes]:
         """Yield consecutive packets in the form that rows have."""

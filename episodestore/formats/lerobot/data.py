@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ class Data:
         self.meta = meta
         self._tables: dict[Path, tuple[Parquet, dict[int, range]]] = {}
         self._videos: dict[str, mp4.Reader] = {}
+        self._sound_seconds: dict[Path, float] = {}
 
     def close(self) -> None:
         self._close_table()
@@ -60,14 +62,16 @@ class Data:
     def match(self, name: str, clip: Clip, seconds: Array) -> tuple[list[mp4.Entry], list[int]]:
         """Return the clip's frames, and the stamp of the one that goes with each of the steps' `seconds`.
 
-        As many frames as steps pair up in order. Otherwise each step takes the nearest, as in LeRobot.
+        As many frames as steps pair up in order. Otherwise each step takes the nearest, as in LeRobot,
+        but never one from outside the clip: that is another episode's.
         """
         video, half = self.video(name, clip), 0.5 / self.meta.fps
         entries = video.entries(clip.start - half, clip.stop - half)
+        if self.meta.version == "v3.0":
+            self._check_place(name, clip, video)
         if len(entries) == len(seconds):
             return entries, sorted(entry.pts for entry in entries)
         wanted = clip.start + seconds
-        entries = video.entries(clip.start - half, max(clip.stop - half, wanted.max() + half))
         stamps = np.sort([entry.pts for entry in entries])
         if entries and (np.diff(wanted) >= 0).all():
             nearest = stamps[np.searchsorted((stamps[1:] + stamps[:-1]) * video.tick / 2, wanted)]
@@ -77,6 +81,19 @@ class Data:
             f"{clip.path} has {len(entries)} frames for its {len(seconds)} steps, and their timestamps do "
             f"not say which go together; download it again, or leave {name!r} out with --exclude"
         )
+
+    def _check_place(self, name: str, clip: Clip, video: mp4.Reader) -> None:
+        """Raise if the file lacks frames, and that may have moved another episode's into this clip."""
+        clips = self.meta.clips_by_file(name)[clip.path]
+        if len(clips) == 1 or clips[-1].stop - video.seconds < 0.5 / self.meta.fps:
+            return
+        if clip.path not in self._sound_seconds:
+            self._sound_seconds[clip.path] = _sound_seconds(video, clips, self.meta.fps)
+        if clip.stop > self._sound_seconds[clip.path]:
+            raise FormatError(
+                f"{clip.path} lasts {video.seconds:g} s, but meta gives it {clips[-1].stop:g} s, so this episode may "
+                f"lack frames or have a neighbour's; download it again, or leave {name!r} out with --exclude"
+            )
 
     def _close_table(self) -> None:
         while self._tables:
@@ -103,3 +120,21 @@ class Data:
             with contextlib.suppress(ValueError, OSError):  # Its own episodes will report it.
                 homes |= dict.fromkeys(self._table(path)[1], path)
         return homes
+
+
+def _sound_seconds(video: mp4.Reader, clips: list[Clip], fps: float) -> float:
+    """Return up to where the clips of a file that lacks frames are still in their place.
+
+    LeRobot starts each episode with a keyframe, so a border that is on none has moved.
+    """
+    frames = {round(entry.pts * video.tick * fps): entry for entry in video.entries(0, math.inf)}
+    missing = round(clips[-1].stop * fps) - max(frames, default=0) - 1
+    if missing <= 0:
+        return math.inf  # Only its header is short.
+    keyframes = [number for number, entry in frames.items() if entry.keyframe]
+    spacing = np.diff(keyframes).max(initial=1)
+    if missing % spacing == 0:
+        return 0.0  # A border that has moved is on a keyframe again.
+    borders = set(keyframes)
+    in_place = itertools.takewhile(lambda clip: round(clip.stop * fps) in borders, clips)
+    return max((clip.stop for clip in in_place), default=0.0)

@@ -12,15 +12,19 @@ from typing import Any
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.errors import UsageError
 from episodestore.extras import require
 from episodestore.fields.field import Field, is_text, row_bytes
-from episodestore.fields.roles import is_image
+from episodestore.fields.roles import is_picture
 from episodestore.formats.containers.parquet import from_numbers
 from episodestore.formats.exporting.target import Target, blocks
-from episodestore.formats.lerobot import cameras, names
-from episodestore.formats.lerobot.meta import PATHS
+from episodestore.formats.lerobot import cameras, names, vectors
+from episodestore.formats.lerobot.meta import ATTRS_PATH, MODALITY_PATH, PATHS, json_rate
+from episodestore.formats.lerobot.pictures import find_cameras
+from episodestore.formats.lerobot.tasks import TASKS_ATTR, TaskTable, own_texts
+from episodestore.store.store import Store
+from episodestore.wording import listing
 
-DEFAULT_FPS = 30
 DATA_FILE_MB = 100
 EPISODES_PER_FILE = 1000
 EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -28,9 +32,7 @@ MOST_STATS = 1 << 12
 
 
 def export(target: Target) -> None:
-    if target.fps is None:
-        target.note("guessed", f"the store has no fps, so it is given as {DEFAULT_FPS}; pass --fps to set it")
-    job = _Export(target, Fraction(target.fps or DEFAULT_FPS).limit_denominator(1001))
+    job = _Export(target, _rate(target))
     try:
         job.write_episodes(job.add(index, episode) for index, episode in enumerate(target.episodes()))
     finally:
@@ -38,40 +40,71 @@ def export(target: Target) -> None:
     job.write_meta()
 
 
+def _rate(target: Target) -> Fraction:
+    if target.fps is not None:
+        return Fraction(target.fps).limit_denominator(1001)
+    if target.mixed_rates:
+        ids: dict[float | None, list[int]] = {}
+        for id_, rate in target.rates.items():
+            ids.setdefault(rate, []).append(id_)
+        groups = (f"{f'{rate:g}' if rate else 'no'} fps in episodes {listing(some)}" for rate, some in ids.items())
+        raise UsageError(
+            f"a LeRobot dataset has one rate, but there is {'; '.join(itertools.islice(groups, 8))}; "
+            "export each rate's episodes on their own, with --ids or --where fps=RATE (store.filter in Python)"
+        )
+    stated = target.store.attrs.get("fps")
+    cause = "states none" if stated is None else f"gives its fps as {stated!r}, which is no rate"
+    raise UsageError(f"LeRobot needs the steps a second, but {target.store.path} {cause}; pass --fps (fps= in Python)")
+
+
 class _Export:
     def __init__(self, target: Target, fps: Fraction) -> None:
         self.target, self.fps, self.store = target, fps, target.store
         self.arrow, self.parquet = require("pyarrow", "arrow"), require("pyarrow.parquet", "arrow")
-        self.signature, self.keys = self.store.signature, names.feature_keys(target, fps)
-        self.cameras = {
-            name: cameras.camera(target, name, key, fps)
-            for name, key in self.keys.items()
-            if is_image(self.signature[name]) and not self.signature[name].per_episode
-        }
+        self.signature = self.store.signature
+        self.cameras = find_cameras(target, fps)
+        self.vectors = vectors.choose(self.signature, target.state, has_camera=bool(self.cameras))
+        self.keys = names.feature_keys(target, fps, self.cameras, self.vectors)
+        for name, camera in self.cameras.items():
+            camera.key = self.keys[name]
         self.videos = {name: one for name, one in self.cameras.items() if isinstance(one, cameras.Videos)}
         self.features: dict[str, Any] = {}
+        self.tasks = TaskTable(self.store)
         self.attrs = [episode.attrs for episode in self.store]
-        self.tasks, self.step_tasks = names.numbered_tasks(self.attrs), names.holds_tasks(self.store)
+        for attrs in filter(own_texts, self.attrs):
+            del attrs[TASKS_ATTR]  # Its numbers are not those of the new table.
         self.file: Any = None
         self.files = self.rows = 0
-        ended, flags = self.store.episodes, set(self.keys.values())
-        has_timeouts = ended["truncated"].any()
-        wanted = {"next.done": has_timeouts or ended["terminated"].any(), "next.truncated": has_timeouts}
-        self.flags = [flag for flag, needed in wanted.items() if needed and flag not in flags]
-        if ended["has_final"].any():
+        self.endings = names.endings(self.store)
+        unwritten = [flag for flag in ("next.done", "next.truncated") if flag not in self.keys.values()]
+        self.flags = [flag for flag in unwritten if self.endings[flag].any()]
+        if self.store.episodes["has_final"].any():
             target.note("skipped", "final observations: LeRobot has no place for them")
+        self._note_vectors()
+
+    def _note_vectors(self) -> None:
+        for key, parts in self.vectors.items():
+            self.target.note("converted", f"{key}: joined from {listing(parts, 40)}")
+        read = {name for parts in self.vectors.values() for name in parts}
+        read.update(name for name, key in self.keys.items() if key in (vectors.STATE, vectors.ENVIRONMENT))
+        if apart := [name for name in vectors.observed_vectors(self.signature) if name not in read]:
+            self.target.note("guessed", f"{listing(apart, 40)}: written, but not in {vectors.STATE}; --state chooses")
+        for key in (vectors.STATE, vectors.ACTION):
+            if key not in self.vectors and key not in self.keys.values():
+                self.target.note("warning", f"the store has nothing for {key}, which LeRobot's policies read")
 
     def add(self, index: int, episode: Any) -> dict[str, Any]:
         """Write an episode's steps, and return its row of the episode table."""
         if self.file is not None and Path(self.file.where).stat().st_size >= DATA_FILE_MB << 20:
             self.file.close()
             self.file = None
-        tasks = episode["task"].tolist() if self.step_tasks else [episode.task] * len(episode)
-        numbers = np.array([self.tasks.setdefault(task, len(self.tasks)) for task in tasks], np.int64)
+        tasks = self.tasks.step_tasks(episode)
+        numbers = np.array([self.tasks.number(task) for task in tasks], np.int64)
+        listed = [*tasks, *own_texts(episode.attrs).values()]
         size = sum(row_bytes(self.signature[name]) for name in self.keys if name not in self.videos)
         for steps in blocks(len(episode), size):
             self._write(self._table(index, episode, steps, numbers[steps]))
-        row = {"episode_index": index, "tasks": list(dict.fromkeys(tasks)), "length": len(episode)}
+        row = {"episode_index": index, "tasks": list(dict.fromkeys(listed)), "length": len(episode)}
         row |= {f"data/{label}": value for label, value in cameras.place(self.files - 1).items()}
         row |= {"dataset_from_index": self.rows, "dataset_to_index": self.rows + len(episode)}
         self.rows += len(episode)
@@ -106,16 +139,17 @@ class _Export:
         # LeRobot reads the tasks with pandas, and expects their text to be the index.
         column = {"name": "task", "field_name": "task", "pandas_type": "unicode", "numpy_type": "object"}
         pandas = {"pandas": json.dumps({"index_columns": ["task"], "column_indexes": [], "columns": [column]})}
-        tasks = self.arrow.table({"task_index": [*self.tasks.values()], "task": [*self.tasks]}, metadata=pandas)
+        numbers = self.tasks.numbers
+        tasks = self.arrow.table({"task_index": [*numbers.values()], "task": [*numbers]}, metadata=pandas)
         self.parquet.write_table(tasks, root / "meta/tasks.parquet")
         about = self.store.attrs
         info = {
             "codebase_version": "v3.0",
             "robot_type": about.get("robot"),
-            "fps": cameras.json_rate(self.fps),
+            "fps": json_rate(float(self.fps)),
             "total_episodes": len(self.store),
             "total_frames": self.rows,
-            "total_tasks": len(self.tasks),
+            "total_tasks": len(numbers),
             "chunks_size": cameras.FILES_PER_CHUNK,
             "data_files_size_in_mb": DATA_FILE_MB,
             "video_files_size_in_mb": cameras.VIDEO_FILE_MB,
@@ -123,11 +157,20 @@ class _Export:
             **PATHS["v3"],
             "features": {one.key: one.feature() for one in self.cameras.values()} | self.features,
         }
-        if lost := sorted(about.keys() - {"fps", "robot", "depth_units"}):
-            self.target.note("skipped", f"the store's attrs {', '.join(lost)}: LeRobot has no place for them")
+        self._write_attrs()
         stats = {one.key: one.stats() for one in self.cameras.values()} | self._stats(self.store)
         for file, content in ("info.json", info), ("stats.json", stats):
             (root / "meta" / file).write_text(json.dumps(content, indent=4), "utf-8")
+
+    def _write_attrs(self) -> None:
+        """Write the store's attrs that info.json has no place for. LeRobot passes these files over."""
+        rest = {name: value for name, value in self.store.attrs.items() if name not in ("fps", "robot", "depth_units")}
+        files = {ATTRS_PATH: rest}
+        if isinstance(rest.get("modality"), dict) and not self.vectors:  # It gives positions in the store's vectors.
+            files[MODALITY_PATH] = rest.pop("modality")
+        for path, content in files.items():
+            if content:
+                (self.target.path / path).write_text(json.dumps(content, indent=4), "utf-8")
 
     def _table(self, index: int, episode: Any, steps: range, tasks: Array) -> Any:
         at, columns = np.array(steps), {}
@@ -138,14 +181,18 @@ class _Export:
                 if name not in self.videos:
                     columns[key] = self.cameras[name].column(episode, steps)
                 continue
-            columns[key] = self._column(key, take(name), field)
+            values = take(name)
+            if name in self.tasks.pointers:
+                values = self.tasks.renumbered(episode, name, values)
+            columns[key] = self._column(key, values, field)
             if field.ragged:
                 columns[f"{key}_length"] = self._column(f"{key}_length", take(f"mask/{name}").sum(axis=1))
+        for key, parts in self.vectors.items():
+            values = vectors.join([take(name) for name in parts])
+            joined = Field(values.shape[1:], values.dtype, names=vectors.entry_names(self.signature, parts))
+            columns[key] = self._column(key, values, joined)
         last = at == len(episode) - 1
-        ends = {"next.done": episode.terminated or episode.truncated, "next.truncated": episode.truncated}
-        added = {flag: last & ends[flag] for flag in self.flags}
-        if last[-1] and any(key in ends and np.any(take(name)[-1]) != ends[key] for name, key in self.keys.items()):
-            self.target.note("skipped", "an ending, since the store's own next.done or next.truncated says otherwise")
+        added = {flag: last & self.endings[flag][index] for flag in self.flags}
         added["timestamp"] = (at / float(self.fps)).astype(np.float32)
         added |= zip(names.COUNTERS, (at, np.full(len(at), index), self.rows + at, tasks))
         return self.arrow.table(columns | {key: self._column(key, values) for key, values in added.items()})
@@ -179,20 +226,26 @@ class _Export:
             self.file, self.files = self.parquet.ParquetWriter(str(path), table.schema), self.files + 1
         self.file.write_table(table)
 
-    def _stats(self, store: Any) -> dict[str, Any]:
-        """Return the statistics of the features that are numbers."""
-        found = {}
+    def _stats(self, store: Store) -> dict[str, Any]:
+        """Return the statistics of the features that are amounts. LeRobot normalises whatever has some."""
+        measured = functools.cache(functools.partial(_field_stats, store))
+        found: dict[str, dict[str, Array]] = {}
         for name, key in self.keys.items():
             field = self.signature[name]
-            if name in self.cameras or is_text(field):
+            if is_picture(field) or is_text(field) or name in self.tasks.pointers:
                 continue
             if math.prod(field.shape) > MOST_STATS:
                 self.target.notes["skipped", f"{key}: statistics of more than {MOST_STATS} dimensions"] = 1
                 continue
-            stats = store.stats(name)
-            values = {label: getattr(stats, label) for label in ("min", "max", "mean", "std")}
-            values |= {label: stats.quantile(share) for label, share in cameras.QUANTILES.items()}
-            shaped = {label: np.broadcast_to(value, field.shape or 1) for label, value in values.items()}
-            found[key] = {label: value.astype(float).tolist() for label, value in shaped.items()}
-            found[key]["count"] = [store.num_steps]
-        return found
+            found[key] = measured(name)
+        for key, parts in self.vectors.items():
+            each = [measured(name) for name in parts]
+            found[key] = {label: np.concatenate([part[label].ravel() for part in each]) for label in each[0]}
+        count = {"count": [store.num_steps]}
+        return {key: {label: values.tolist() for label, values in found[key].items()} | count for key in found}
+
+
+def _field_stats(store: Store, name: str) -> dict[str, Array]:
+    shape = store.signature[name].shape or 1
+    stats = cameras.labelled(store.stats(name))
+    return {label: np.broadcast_to(values, shape).astype(float) for label, values in stats.items()}

@@ -1,47 +1,57 @@
-"""Where a store's fields, tasks and attrs go in a LeRobot export."""
+"""Where a store's fields, endings and attrs go in a LeRobot export."""
 
 import itertools
 import json
+from collections.abc import Collection
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import UsageError
-from episodestore.fields.field import Field
-from episodestore.fields.roles import is_image, named_like_observation
+from episodestore.fields.roles import named_like_observation
 from episodestore.formats.exporting.target import Target
 from episodestore.formats.lerobot.meta import ATTRS, is_layout
+from episodestore.formats.lerobot.tasks import holds_tasks
+from episodestore.formats.lerobot.vectors import ACTION
+from episodestore.store.store import Store
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 
 
-def _key(name: str, field: Field) -> str:
+def _key(name: str, is_camera: bool) -> str:
     """Return the name that LeRobot's policies look for. It allows no slash."""
     if name == "reward":
         return "next.reward"
     if name.startswith("observation.") or not named_like_observation(name):
         return name.replace("/", ".")
     parts = name.replace("/", ".").split(".")[1:]
-    if is_image(field):
+    if is_camera:
         parts = ["image"] if not parts else parts if parts[0] == "images" else ["images", *parts]
     return ".".join(["observation", *(parts or ["state"])])
 
 
-def feature_keys(target: Target, fps: Fraction) -> dict[str, str]:
+def feature_keys(
+    target: Target, fps: Fraction, cameras: Collection[str], vectors: dict[str, list[str]]
+) -> dict[str, str]:
     """Return the LeRobot name of each field that gets a feature of its own."""
-    store, keys = target.store, {}
+    store = target.store
+    keys = {}
     imported = {"episode_index", "index", "task_index"} <= store.signature.keys()
+    taken = {*COUNTERS, "timestamp", "task", *vectors, *_stale_flags(store)}
     for name, field in store.signature.items():
         if field.dtype.kind == "c" or 0 in field.shape or len(field.shape) > 5:
             target.note("skipped", f"{name}: LeRobot has no feature of its type or shape")
         elif name in COUNTERS and imported:
             target.note("converted", f"{name}: numbered anew")
+        elif name in vectors.get(ACTION, ()):
+            continue  # LeRobot would take each part for a further action.
         elif name == "task" and holds_tasks(store):
             continue  # It becomes task_index.
         elif name != "timestamp" or not _on_grid(store, fps):
-            key = _key(name, field)
-            keys[name] = f"source.{key}" if key in (*COUNTERS, "timestamp", "task") else key
+            key = _key(name, name in cameras)
+            keys[name] = f"source.{key}" if key in taken else key
             if keys[name] != name:
                 target.note("converted", f"{name}: named {keys[name]}")
     names = [*keys.values(), *(f"{key}_length" for name, key in keys.items() if store.signature[name].ragged)]
@@ -50,18 +60,24 @@ def feature_keys(target: Target, fps: Fraction) -> dict[str, str]:
     return keys
 
 
-def holds_tasks(store: Any) -> bool:
-    """Say whether the field `task` refines each episode's own task, step by step."""
-    field = store.signature.get("task")
-    return field == Field((), "str") and all(not e.task or e.task in e["task"] for e in store)
+def endings(store: Store) -> dict[str, Array]:
+    """Return what each of LeRobot's flags must be on each episode's last row."""
+    terminated = store.episodes["terminated"]
+    truncated = store.episodes["truncated"]
+    return {"next.done": terminated | truncated, "next.truncated": truncated, "next.terminated": terminated}
 
 
-def numbered_tasks(attrs: list[dict[str, Any]]) -> dict[str, int]:
-    """Return an imported set's own task numbers, as far as they are known, since its other columns may use them."""
-    tables = [one["tasks"] for one in attrs if isinstance(one.get("tasks"), dict)]
-    texts = {number: str(text) for table in tables for number, text in table.items()}
-    ordered = [texts.get(str(number)) for number in range(len(texts))]
-    return {text: number for number, text in enumerate(dict.fromkeys(filter(None, ordered)))}
+def _stale_flags(store: Store) -> list[str]:
+    """Return the flags that the store has as fields, but that do not say how its episodes end."""
+    ended = endings(store)
+    stale = []
+    for name in store.signature:
+        flag = name.replace("/", ".")
+        if flag in ended:
+            last = store.take(name, store.episodes["id"], store.episodes["length"] - 1)
+            if not np.array_equal(last.reshape(len(store), -1).any(axis=1), ended[flag]):
+                stale.append(flag)
+    return stale
 
 
 def _on_grid(store: Any, fps: Fraction) -> bool:

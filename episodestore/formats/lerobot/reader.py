@@ -1,26 +1,28 @@
 """LeRobot datasets, v2.0 to v3.0: parquet for the steps, and MP4 or embedded image files for the cameras."""
 
 import contextlib
+import dataclasses
 import functools
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, MissingExtraError
-from episodestore.extras import require
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, describe, is_lossy
+from episodestore.fields.rates import same_rate
 from episodestore.formats.containers import image_files
 from episodestore.formats.containers.parquet import Parquet, to_numbers
 from episodestore.formats.importing.source import Ending, Episode, Lazy, Source, Unit, fingerprint, head
 from episodestore.formats.lerobot.data import Data
-from episodestore.formats.lerobot.meta import Clip, Meta
+from episodestore.formats.lerobot.footage import SETTINGS, Footage
+from episodestore.formats.lerobot.meta import Meta
+from episodestore.formats.lerobot.tasks import TASKS_ATTR, is_annotation
 
-_KNOWN_META = ("info.json", "tasks.", "episodes", "stats.json", ".")
+_KNOWN_META = ("info.json", "tasks.", "episodes", "stats.json", "modality.json", "attrs.json", ".")
 _HEADER = 26  # Enough of an image file to tell its kind, and a PNG's size and colours.
 #: The flags of a last row, in the order in which they decide: `done` is also set at a timeout.
 _ENDS: dict[str, Ending] = {"next.terminated": "terminated", "next.truncated": "truncated", "next.done": "terminated"}
@@ -29,6 +31,8 @@ _ALWAYS = ("timestamp", "task_index", *_ENDS)
 
 class LeRobot(Source):
     """Row t holds an observation and the action taken from it. No final observation is recorded."""
+
+    settings: ClassVar = SETTINGS
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -44,10 +48,20 @@ class LeRobot(Source):
     def data(self) -> Data:
         return self.opened.enter_context(contextlib.closing(Data(self.meta)))
 
+    @functools.cached_property
+    def footage(self) -> Footage:
+        return Footage(self, self.data)
+
     def units(self) -> list[Unit]:
+        self.footage.check_size()
         listed, total = len(self.meta.episodes), self.meta.info.get("total_episodes")
         if total not in (None, listed):
             self.note("warning", f"meta/info.json counts {total} episodes, but meta lists {listed}")
+        steps = sum(record.get("length") or 0 for record in self.meta.episodes.values())
+        if self.meta.info.get("total_frames") not in (None, steps):
+            self.note(
+                "warning", f"meta/info.json counts {self.meta.info['total_frames']} steps, but meta lists {steps}"
+            )
         for extra in sorted([*self.path.glob("meta/*"), *self.path.glob("scores")]):
             if not extra.name.startswith(_KNOWN_META):
                 self.note("skipped", f"{extra.relative_to(self.path)}: it is not part of any episode")
@@ -64,17 +78,16 @@ class LeRobot(Source):
         seconds = np.ravel(columns.get("timestamp", np.arange(len(rows)) / meta.fps)).astype(float)
         for name in filter(self.options.wants, meta.features | table.types):
             if meta.cameras.get(name):
-                episode.steps[name] = self._video(name, meta.clip(record, name), seconds)
+                episode.steps[name] = self.footage.steps(name, meta.clip(record, name), seconds)
             elif name in columns:
                 episode.steps[name] = self._plain(name, columns[name])
             elif name in table.types:
                 episode.steps[name] = self._images(name, table, rows)
             else:
                 self.note("skipped", f"{name}: meta/info.json declares it, but no file holds it")
-        self._label(episode, meta.tasks_of(record), columns.get("task_index"))
-        self.attrs["fps"] = meta.info["fps"]
-        if meta.info.get("robot_type"):
-            self.attrs["robot"] = meta.info["robot_type"]
+        self._label(episode, meta.tasks_of(record), columns)
+        self._note_contradictions(unit.where, columns, seconds)
+        self.attrs |= meta.attrs
         return [episode]
 
     def _digest(self, index: int) -> str:
@@ -114,11 +127,12 @@ class LeRobot(Source):
 
     def _images(self, name: str, table: Parquet, rows: range) -> Lazy:
         if name not in self.fields:
-            first = next(self.data.images(name, table, rows))
-            self.fields[name] = _keep(first)[0]
-            if unit := self.meta.details(name).get("depth_unit"):
+            self.fields[name] = image_files.keep(next(self.data.images(name, table, rows)))[0]
+            details = self.meta.details(name)
+            if details.get("is_depth_map") and self.fields[name].shape[2] == 1:
+                self.fields[name] = dataclasses.replace(self.fields[name], kind="depth")
+            if unit := details.get("depth_unit"):
                 self.attrs.setdefault("depth_units", {})[name] = unit
-        field = self.fields[name]
 
         def produce() -> Iterator[bytes | Array]:
             fitting = None
@@ -126,55 +140,77 @@ class LeRobot(Source):
                 if data[:_HEADER] == fitting:  # The writer checks each file in full.
                     yield data
                     continue
-                its_field, value = _keep(data)
-                if isinstance(value, bytes) and its_field != field:
-                    self.note("converted", f"{name}: images of another kind than the first became {field.codec}")
-                    value = image_files.decode(data, field.shape[2])
-                elif isinstance(value, bytes):
+                value = self._fitted(name, data)
+                if isinstance(value, bytes):
                     fitting = data[:_HEADER]
                 yield value
 
         return Lazy(len(rows), produce)
 
-    def _video(self, name: str, clip: Clip, seconds: Array) -> Lazy:
-        video, details = self.data.video(name, clip), self.meta.details(name)
-        entries, stamps = self.data.match(name, clip, seconds)
-        if len(entries) != len(stamps):
-            self.note("warning", f"{name}: frames and steps differ in number, so they are paired by timestamp")
-        if video.has_audio:
-            self.note("skipped", f"{name}: its sound")
-        if details.get("is_depth_map") and video.pixel_format == "gray12le":
-            self.note("converted", f"{name}: depth video became millimetres in PNG, as LeRobot reads it")
-            self.fields[name] = Field((*video.size, 1), "uint16", codec="png")
-            self.attrs.setdefault("depth_units", {})[name] = "mm"
-            table = _millimetres(details)
-            return Lazy(len(stamps), lambda: (table[f, None] for f in video.frames(stamps, "gray12le")))
-        self.fields[name] = Field((*video.size, 3), "uint8", codec="video")
-        if self.options.codec(name) in (None, "video"):
-            if (obstacle := video.obstacle(entries, stamps)) is None:
-                if not any(entry.keyframe and entry.pts == stamps[0] for entry in entries):
-                    self.note("converted", f"{name}: frames before an episode's first keyframe were re-encoded")
-                return Lazy(len(stamps), lambda: video.rows(entries, stamps))
-            self.note(
-                "converted",
-                f"{name}: re-encoded as H.264, which loses a little, because {obstacle}; "
-                f"--codec {name}=png loses nothing",
+    def _fitted(self, name: str, data: bytes) -> bytes | Array:
+        """Return an image as the field of its column's first one holds it, or raise if that would lose something."""
+        field = self.fields[name]
+        its_field, value = image_files.keep(data)
+        if its_field == field:
+            return value
+        if its_field.shape[2] > field.shape[2] or its_field.dtype != field.dtype:
+            raise FormatError(
+                f"{name!r} starts with an image of {describe(field)}, which cannot hold a later one of "
+                f"{describe(its_field)}; leave the field out with --exclude"
             )
-        return Lazy(len(stamps), lambda: video.frames(stamps))
+        if is_lossy(field) and self.options.codec(name, field) is None:
+            raise FormatError(
+                f"{name!r} starts with a JPEG, but has other images, which JPEG would change; "
+                f"import it into a new store with --codec {name}=png"
+            )
+        return image_files.decode(data, field.shape[2])
 
-    def _label(self, episode: Episode, listed: list[str], indices: Array | None) -> None:
-        """Give the episode its first step's task, and keep the others."""
+    def _label(self, episode: Episode, listed: list[str], columns: dict[str, Any]) -> None:
+        """Give the episode its first step's task, and the text of every number that its columns use."""
         meta = self.meta
-        texts = [] if indices is None else [meta.tasks.get(index) for index in indices.ravel().tolist()]
+        pointers = [name for name, values in columns.items() if _points_at_tasks(name, values)]
+        used = set(listed)
+        for name in pointers:
+            numbers = np.unique(columns[name]).tolist()
+            used.update(meta.tasks[number] for number in numbers if number in meta.tasks)
+            if any(number not in meta.tasks for number in numbers):
+                self.note("warning", f"{name}: it has a number that is not in meta's tasks, and so has no text")
+        texts = self._step_tasks(listed, columns.get("task_index"))
+        used.update(texts)
+        episode.task = next(iter(texts or listed), None) or None
+        if len(used) > 1 or pointers:
+            numbers = sorted(number for text in used for number in meta.task_numbers.get(text, ()))
+            episode.attrs[TASKS_ATTR] = {str(number): meta.tasks[number] for number in numbers}
+        annotated = any(map(is_annotation, meta.features | columns))
+        if (meta.several_tasks or annotated) and texts and "task" not in episode.steps:
+            self.note("converted", "episodes have several tasks: the field `task` holds each step's")
+            self.fields["task"] = Field((), "str")
+            episode.steps["task"] = texts
+
+    def _step_tasks(self, listed: list[str], numbers: Array | None) -> list[str]:
+        """Return each step's task. Its task_index decides, as it does in LeRobot."""
+        if numbers is None:
+            return []
+        texts = [self.meta.tasks.get(number) for number in numbers.ravel().tolist()]
         if None in texts:
             self.note("warning", "a task_index is not in meta's tasks, so the episode's own task stands for it")
-        texts = [next(iter(listed), "") if text is None else text for text in texts]
-        episode.task = next(iter(texts or listed), None) or None
-        if len(tasks := {*listed, *texts}) > 1:
-            episode.attrs["tasks"] = {str(index): text for index, text in meta.tasks.items() if text in tasks}
-        if meta.several_tasks and texts and "task" not in episode.steps:
-            self.note("converted", "episodes have several tasks: the field `task` holds each step's")
-            self.fields["task"], episode.steps["task"] = Field((), "str"), texts
+        if listed and not set(texts) <= {*listed, None}:
+            self.note("warning", "an episode's task_index contradicts the tasks that meta lists for it, and is taken")
+        own = listed[0] if listed else ""
+        return [own if text is None else text for text in texts]
+
+    def _note_contradictions(self, index: int, columns: dict[str, Any], seconds: Array) -> None:
+        """Say where an episode's rows and meta disagree. The rows are stored as they are."""
+        if "episode_index" in columns and np.any(np.not_equal(columns["episode_index"], index)):
+            self.note("warning", "an episode's rows have another episode_index than meta gives it")
+        interval = float(np.median(np.diff(seconds))) if len(seconds) > 1 else 0
+        if interval > 0 and not same_rate(1 / interval, self.meta.fps):
+            self.note("warning", f"meta/info.json gives {self.meta.fps:g} fps, but timestamps give {1 / interval:.3g}")
+        for name, values in columns.items():
+            declared = self.meta.features.get(name, {}).get("shape")
+            if declared and isinstance(values, np.ndarray) and np.prod(declared) != values[0].size:
+                actual = list(values.shape[1:])
+                self.note("warning", f"{name}: meta/info.json gives the shape {declared}, but its rows have {actual}")
 
     def _ending(self, columns: dict[str, Any]) -> Ending:
         name = next((name for name in _ENDS if name in columns and np.any(columns[name][-1])), None)
@@ -209,21 +245,5 @@ def _column(table: Parquet, name: str, rows: range) -> Any:
     return column.to_pylist() if numbers is None else numbers
 
 
-def _keep(data: bytes) -> tuple[Field, bytes | Array]:
-    """Return an image's field and value. LeRobot writes depth as TIFF, in uint16 or float32."""
-    if not data.startswith((b"II*\0", b"MM\0*")):
-        return image_files.keep(data)
-    with require("PIL.Image", "images").open(io.BytesIO(data), formats=["TIFF"]) as image:
-        pixels = np.atleast_3d(np.asarray(image))
-    return Field(pixels.shape, pixels.dtype, codec="zstd"), pixels
-
-
-def _millimetres(details: dict[str, Any]) -> Array:
-    """Return the depth that each 12-bit code stands for: even steps, of metres or of their shifted log."""
-    near, far = details.get("depth_min", 0.01), details.get("depth_max", 10.0)
-    shift = details.get("shift", 3.5)
-    if details.get("use_log", True):
-        metres = np.geomspace(near + shift, far + shift, 4096) - shift
-    else:
-        metres = np.linspace(near, far, 4096)
-    return np.asarray(np.rint(metres * 1000).clip(0, 65535), np.uint16)
+def _points_at_tasks(name: str, values: Any) -> bool:
+    return is_annotation(name) and isinstance(values, np.ndarray) and values.dtype.kind in "iu"

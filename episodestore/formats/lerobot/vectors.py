@@ -1,0 +1,131 @@
+"""The vectors that LeRobot's policies read, and the fields of a store that are joined into each."""
+
+import math
+import re
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.errors import UsageError
+from episodestore.fields.field import Field
+from episodestore.fields.roles import action_names, is_picture, named_like_observation
+from episodestore.fields.signature import Signature
+from episodestore.formats.importing.source import matches
+from episodestore.wording import listing
+
+STATE = "observation.state"
+ENVIRONMENT = "observation.environment_state"
+ACTION = "action"
+
+#: Words of a name that mark what a real robot senses of itself.
+_ROBOT = re.compile(
+    r"(robot|agent|arm|joint|motor|gripper|hand|finger|wrist|base|leg|head|torso|waist|eef?|effector|tcp|"
+    r"qpos|qvel|qacc|proprio\w*|cartesian|effort|torque|force|wrench|imu|odom\w*)s?"
+)
+#: A name of these words alone, such as obs/left_pos, is the robot's too.
+_QUANTITY = re.compile(r"(state|pos|position|pose|vel|velocity|quat|rot|orientation|angle|left|right|q|dq|x|y|z)s?")
+#: Words that mark what only a simulator knows, whatever else the name says.
+_PRIVILEGED = re.compile(r"(object|obj|cube|block|goal|to|env|environment|sim|task|privileged|critic|gt|truth)s?")
+_BOOKKEEPING = re.compile(r"time|stamp|timestamp|age|camera|param|intrinsics?|extrinsics?|mask")
+
+
+def choose(signature: Signature, state_globs: tuple[str, ...], has_camera: bool) -> dict[str, list[str]]:
+    """Return the fields of each vector that has to be made. One that the store has as a field is left out."""
+    vectors = {ACTION: _action(signature), STATE: _state(signature, state_globs)}
+    if not has_camera:
+        vectors[ENVIRONMENT] = _environment(signature, vectors[STATE], chosen=bool(state_globs))
+    own = {ACTION: [ACTION], STATE: [name for name in signature if _is_the_state(name)], ENVIRONMENT: []}
+    return {key: parts for key, parts in vectors.items() if parts and parts != own[key]}
+
+
+def _action(signature: Signature) -> list[str]:
+    if ACTION in signature:
+        return [ACTION]
+    return [name for name in action_names(signature) if _can_join(signature[name])]
+
+
+def _state(signature: Signature, globs: tuple[str, ...]) -> list[str]:
+    if globs:
+        return _matching(signature, globs)
+    named = [name for name in signature if _is_the_state(name)]
+    if named:
+        return named
+    sensed = [name for name in observed_vectors(signature) if not any(map(_PRIVILEGED.fullmatch, _words(name)))]
+    return [name for name in sensed if _is_the_robots(name)] or sensed
+
+
+def _environment(signature: Signature, state: list[str], chosen: bool) -> list[str]:
+    """Return what stands in for a camera, without which ACT and Diffusion Policy do not start."""
+    if any(name.startswith("observation.") or _inner(name) == "environment_state" for name in signature):
+        return []  # The store is laid out for LeRobot already.
+    others = [] if chosen else [name for name in observed_vectors(signature) if name not in state]
+    return others or [name for name in state if _can_join(signature[name])]
+
+
+def _matching(signature: Signature, globs: tuple[str, ...]) -> list[str]:
+    usable = [name for name, field in signature.items() if _can_join(field)]
+    found = []
+    for glob in globs:
+        names = [name for name in usable if matches(name, glob)]
+        if not names:
+            raise UsageError(f"--state {glob!r} matches no field of numbers; these are {listing(usable, 40)}")
+        found += names
+    return list(dict.fromkeys(found))
+
+
+def observed_vectors(signature: Signature) -> list[str]:
+    """Return the observations that are plain vectors or scalars."""
+    return [
+        name
+        for name, field in signature.items()
+        if (field.observation or named_like_observation(name))
+        and _can_join(field)
+        and len(field.shape) <= 1
+        and not any(map(_BOOKKEEPING.fullmatch, _words(name)))
+    ]
+
+
+def _can_join(field: Field) -> bool:
+    return field.dtype.kind in "biuf" and not field.ragged and 0 not in field.shape and not is_picture(field)
+
+
+def _inner(name: str) -> str:
+    """Return a name without its group of observations or actions: "qpos" for "obs/qpos", and "" for "obs"."""
+    return re.sub(r"^(obs|observations?|action)([/.]|$)", "", name).replace("/", ".")
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", _inner(name).lower())
+
+
+def _is_the_state(name: str) -> bool:
+    return named_like_observation(name) and _inner(name) in ("", "state")
+
+
+def _is_the_robots(name: str) -> bool:
+    words = _words(name)
+    return any(map(_ROBOT.fullmatch, words)) or all(map(_QUANTITY.fullmatch, words))
+
+
+def join(parts: list[Array]) -> Array:
+    """Return the parts' steps side by side, as floats."""
+    dtype = np.result_type(np.float32, *parts)
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=dtype)
+
+
+def entry_names(signature: Signature, parts: list[str]) -> list[str]:
+    """Return a name for each entry of a joined vector. A field's own are kept, unless they then come twice."""
+    plain: list[str] = []
+    qualified = []
+    for name in parts:
+        field = signature[name]
+        size = math.prod(field.shape)
+        stem = _inner(name) or name
+        if field.names and len(field.names) == size:
+            plain += field.names
+            qualified += [f"{stem}.{entry}" for entry in field.names]
+        else:
+            numbered = [stem] if size == 1 else [f"{stem}.{entry}" for entry in range(size)]
+            plain += numbered
+            qualified += numbered
+    return plain if len(set(plain)) == len(plain) else qualified
