@@ -2,27 +2,36 @@
 
 import contextlib
 import functools
+import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from episodestore import opening
+from episodestore.adapters import _sb3_checkpoints as checkpoints
 from episodestore.aliases import Array
-from episodestore.errors import FormatError, SignatureError, UsageError
+from episodestore.errors import EpisodeStoreError, FormatError, SignatureError, UsageError
 from episodestore.extras import require
+from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.replay import buffer
+from episodestore.replay.checkpoints import copy_to_vacant, occupied_paths, same_episodes
+from episodestore.replay.run_buffer import RunBuffer
+from episodestore.replay.runs import SHARED, Run, latest_run
 from episodestore.replay.tray import Tray
+from episodestore.storage import held_back, table
 from episodestore.storage.commit import read_commit
+from episodestore.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     import torch
-    from stable_baselines3.common import buffers, type_aliases
+    from stable_baselines3.common import buffers, off_policy_algorithm, save_util, type_aliases
 else:
     buffers, torch = require("stable_baselines3.common.buffers", "sb3"), require("torch", "sb3")
     type_aliases = require("stable_baselines3.common.type_aliases", "sb3")
+    off_policy_algorithm = require("stable_baselines3.common.off_policy_algorithm", "sb3")
+    save_util = require("stable_baselines3.common.save_util", "sb3")
 
 from episodestore.adapters.gymnasium import _signature  # Only now, so that a missing extra is named as 'sb3'.
 
@@ -30,10 +39,11 @@ __all__ = ["ReplayBuffer"]
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
-    """For `replay_buffer_class=`, with `replay_buffer_kwargs={"path": ...}`. It goes on from what is at `path`.
+    """For `replay_buffer_class=`, with `replay_buffer_kwargs={"path": ...}`.
 
-    It stands for the Dict and n-step buffers too: `n_steps` and `gamma` go in the same kwargs.
-    `codecs` is like {"obs": "lz4"}. A pickle holds the path, not the steps.
+    It starts empty, and leaves alone what is at `path`. With `resume` it goes on from the last run there, and
+    `adopt` makes the episodes that no buffer has marked part of that run. It stands for the Dict and n-step buffers
+    too: `n_steps` goes in the same kwargs, and `gamma` is the model's. `codecs` is like {"obs": "lz4"}.
     """
 
     def __init__(
@@ -47,12 +57,19 @@ class ReplayBuffer(buffers.ReplayBuffer):
         handle_timeout_termination: bool = True,
         *,
         path: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        adopt: bool = False,
         n_steps: int = 1,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         codecs: Mapping[str, str] | None = None,
     ) -> None:
         if path is None:
             raise UsageError('this buffer needs a folder: pass replay_buffer_kwargs={"path": "replay.zarr"}')
+        if adopt and not resume:
+            raise UsageError('"adopt" is for a buffer that goes on from its folder: pass "resume": True as well')
+        if gamma is None:
+            model = checkpoints.local_of(off_policy_algorithm.OffPolicyAlgorithm._setup_model, "self")
+            gamma = 0.99 if model is None else model.gamma
         buffers.BaseBuffer.__init__(
             self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs
         )
@@ -66,39 +83,83 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._observations = [(key, "obs" if key is None else f"obs/{key}", shape) for key, shape in shapes.items()]
         self._shapes = {name: (n_envs, *field.shape) for name, field in fields.items()}
         self._expected: list[list[bytes] | None] = [None] * n_envs
-        with contextlib.suppress(FormatError):
-            size = opening.open(self._path).num_steps // n_envs
-            self.pos, self.full = size % self.buffer_size, size >= self.buffer_size
+        self._home = self._path
+        self._adopt = adopt
+        #: The run that it goes on from, or None if it begins its own.
+        self._resumed: Run | None = None
+        self._opened: RunBuffer | None = None
+        if resume:
+            with contextlib.suppress(FormatError):  # The first start of a job has nothing to go on from.
+                held_back.commit(Folder(self._path))
+                self._go_on_from(self._path, latest_run(Snapshot.latest(Folder(self._path))))
 
-    @functools.cached_property
-    def _buffer(self) -> buffer.ReplayBuffer:
-        """It is opened on use, so a model that is loaded only to predict asks nothing of the folder."""
-        options: dict[str, Any] = {"n_step": self.n_steps, "gamma": self.gamma}
-        opened = buffer.ReplayBuffer(self._path, self._fields, capacity=self._capacity, **options)
-        opened._pool.lag = 1  # As in the stock buffer, the newest steps are drawn too, with a shorter sum.
-        return opened
+    @property
+    def path(self) -> str:
+        """The folder that it writes to."""
+        return self._path
+
+    @property
+    def _buffer(self) -> RunBuffer:
+        """It is opened on use, so a model that is loaded only to predict writes nothing to the folder."""
+        if self._opened is None:
+            self._opened = RunBuffer(
+                self._path,
+                self._fields,
+                self._resumed,
+                capacity=self._capacity,
+                adopt=self._adopt and self._resumed is not None,
+                n_step=self.n_steps,
+                gamma=self.gamma,
+            )
+        return self._opened
+
+    def _go_on_from(self, path: str, run: Run) -> None:
+        records = Snapshot.latest(Folder(path)).records
+        size = int(records[run.draws(records), table.LENGTH].sum()) // self.n_envs
+        self._path = path
+        self._resumed = run
+        self.pos = size % self.buffer_size
+        self.full = size >= self.buffer_size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Commit every step so far, by cutting the open episodes here."""
-        with self._buffer._lock:
-            self._buffer._finish_all()
+        """Save every step so far, which cuts the open episodes here."""
+        self._buffer.store_all()
+        pickle = checkpoints.path_of(checkpoints.local_of(save_util.save_to_pkl, "file"))
+        checkpoint = checkpoints.save(Folder(self._path), self._buffer.run, self._home, pickle)
         arguments = (self._capacity, self.observation_space, self.action_space, "cpu", self.n_envs)
         flags = (self.optimize_memory_usage, self.handle_timeout_termination)
         options: dict[str, Any] = {"n_steps": self.n_steps, "gamma": self.gamma, "codecs": self._codecs}
-        return _reopen, (functools.partial(type(self), *arguments, *flags, **options), self._path)
+        return _restore, (functools.partial(type(self), *arguments, *flags, **options), checkpoint)
+
+    def _take_over(self, path: str, saved: Folder, run: Run) -> bool:
+        """Go on from the run at `path`, if it is still as it was saved and no other buffer is at work on it."""
+        with contextlib.suppress(EpisodeStoreError):  # A folder that is damaged is what a checkpoint is for.
+            if same_episodes(saved, Folder(path), run):
+                self._go_on_from(path, run)
+                # Opening takes in what a buffer that was killed or dropped had added since.
+                if self._buffer.is_alone and same_episodes(saved, Folder(path), run):
+                    return True
+        self.close()
+        self._opened = None
+        return False
 
     def size(self) -> int:
         return self._buffer.num_steps // self.n_envs
 
     def reset(self) -> None:
-        """Delete every episode in the folder."""
-        with self._buffer._lock:
-            self._buffer._usable().clear()
+        """Empty the buffer. It deletes a run that it began; one that it went on from stays in the folder."""
+        if self._opened is not None and self._resumed is None:
+            self._opened.clear()
+        else:
+            self.close()
+            self._opened = None
+            self._resumed = None
         super().reset()
 
     def close(self) -> None:
-        """Store the open episodes too. Without it, the folder has those that ended."""
-        self._buffer.close()
+        """Store the open episodes now, rather than when the program exits."""
+        if self._opened is not None:
+            self._opened.close()
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
         live, shapes = self._buffer, self._shapes
@@ -111,7 +172,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         except ValueError as error:
             raise SignatureError(
                 f"this buffer takes steps of {self.n_envs} env(s), shaped {shapes}: {error}; for another number of "
-                "envs, leave out load_replay_buffer, since the model's own buffer goes on from the folder"
+                'envs, leave out load_replay_buffer, and pass "resume": True in replay_buffer_kwargs'
             ) from None
         for env, ended in enumerate(np.asarray(done).reshape(self.n_envs).tolist()):
             step = {name: values[env] for name, values in before.items()}
@@ -120,7 +181,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             if [value.tobytes() for value in step.values()] != self._expected[env]:
                 live.end(env=env)
             step["action"], step["reward"] = actions[env], rewards[env]
-            live._add(step, env, final=final)
+            live.add_with_final(step, final, env)
             self._expected[env] = [value.tobytes() for value in final.values()]
             if ended:
                 timeout = bool(self.handle_timeout_termination and infos[env].get("TimeLimit.truncated"))
@@ -130,7 +191,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         """With one env, and until the buffer is full, a seed gives the very batches that the stock buffer draws."""
-        batch = self._buffer._bare(batch_size, None if env is None else _Normalised(self._buffer._pool.tray, env))
+        live = self._buffer
+        batch = live.sample_globally(batch_size, None if env is None else _Normalised(live.tray, env))
         actions = batch["action"].reshape(batch_size, self.action_dim)
         values = [
             self._observed(batch, "", env),
@@ -173,6 +235,42 @@ class _Normalised:
         return rewards
 
 
-def _reopen(make: Any, path: str) -> Any:
+def _replaced_buffer() -> ReplayBuffer | None:
+    """Return the buffer of the model whose `load_replay_buffer` is running, if it is one of these."""
+    model = checkpoints.local_of(off_policy_algorithm.OffPolicyAlgorithm.load_replay_buffer, "self")
+    replaced = getattr(model, "replay_buffer", None)
+    return replaced if isinstance(replaced, ReplayBuffer) else None
+
+
+# Pickles that users keep name the two functions below.
+
+
+def _restore(make: Callable[..., ReplayBuffer], checkpoint: checkpoints.Checkpoint) -> ReplayBuffer:
+    """Return a buffer with the checkpoint's steps, which will write over neither these nor any later ones."""
+    pickle = checkpoints.path_of(checkpoints.local_of(save_util.load_from_pkl, "file"))
+    replaced = _replaced_buffer()
+    home = Path(checkpoint.home if replaced is None else replaced._home)
+    if replaced is None and pickle is not None and not home.parent.is_dir():  # It was saved on another machine.
+        home = pickle.with_name(home.name)
+    if replaced is not None and replaced._opened is not None:
+        replaced._opened.give_way()
+    gc.collect()  # A model that was deleted is in a cycle, and would still hold its run.
+    buffer = make(path=home)
+    run = Run(checkpoint.run)
+    with (
+        files.explained("load the replay buffer", "the checkpoint is as it was"),
+        checkpoints.opened(checkpoint, pickle, home.parent) as saved,
+    ):
+        if not any(buffer._take_over(str(path), saved, run) for path in occupied_paths(home, saved)):
+            buffer._go_on_from(copy_to_vacant(saved, home).path, run)
+            buffer.size()  # Opening it shows other loads that the copy is taken.
+    return buffer
+
+
+def _reopen(make: Callable[..., ReplayBuffer], path: str) -> ReplayBuffer:
+    """Load a pickle of version 1.0.0, which holds only the path of its folder."""
     read_commit(Folder(path))  # A folder that is gone must not come back as an empty buffer.
-    return make(path=path)
+    replaced = _replaced_buffer()
+    buffer = make(path=path, resume=True, adopt=replaced is not None and replaced._adopt)
+    buffer._go_on_from(path, SHARED)
+    return buffer

@@ -1,8 +1,10 @@
 """The replay buffer: its arguments, its checks and its draws."""
 
+import contextlib
 import math
 import os
 import threading
+import weakref
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
@@ -13,20 +15,23 @@ from episodestore.aliases import Array
 from episodestore.arguments import integers, seed_of, whole_number
 from episodestore.errors import FormatError, SignatureError, UsageError
 from episodestore.fields.field import memory_dtype
+from episodestore.fields.rates import rate_of
 from episodestore.fields.signature import Signature, resolve
 from episodestore.io.folder import Folder
-from episodestore.replay import draws
+from episodestore.replay import draws, runs, unclosed
 from episodestore.replay.demos import Demos
+from episodestore.replay.eviction import others_hold_too_much
 from episodestore.replay.journal import Journal
 from episodestore.replay.pool import Pool
 from episodestore.replay.priorities import Priorities, fraction, numbers, plain
 from episodestore.replay.steps import Checker
 from episodestore.replay.tray import decoded
-from episodestore.sampling.plan import Batch, Places, Rows
+from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples import Transform, apply
 from episodestore.sampling.transitions import Rule
 from episodestore.sampling.weights import Weights
-from episodestore.storage import table
+from episodestore.storage import held_back, table
+from episodestore.storage.change import changing
 from episodestore.storage.commit import COMMIT, payload_arrays, read_commit
 from episodestore.storage.conform import attrs_to_json, label
 from episodestore.storage.draft import ending_of, flatten_final
@@ -41,10 +46,12 @@ _KEYS = {int, str, tuple, np.int64}
 class ReplayBuffer:
     """A store that is written and sampled at once. Its folder is an ordinary store, new or not.
 
-    Beyond `capacity` steps, the oldest episodes are deleted. `prioritized` is True, or a dict of "alpha",
-    "beta" and "epsilon". `demos`, a store or its path, gives `demo_share` of each batch. Other arguments are
-    those of `Transitions`. An ended episode survives a kill. It is committed at once while that is cheap,
-    and otherwise within `commit_within` seconds. Threads may share a buffer; processes each open their own.
+    Beyond `capacity` steps, the oldest episodes that this class added are deleted. The folder's others, such as
+    demos, are drawn too, but neither counted nor deleted, unless `adopt` marks them as the buffer's for good.
+    `prioritized` is True, or a dict of "alpha", "beta" and "epsilon". `demos`, a store or its path, gives
+    `demo_share` of each batch; `mix_fps` lets it have another rate. Other arguments are those of `Transitions`.
+    An ended episode survives a kill. It is committed at once while that is cheap, and otherwise within
+    `commit_within` seconds. Threads may share a buffer; processes each open their own.
     """
 
     def __init__(
@@ -53,10 +60,12 @@ class ReplayBuffer:
         signature: Mapping[str, Any] | None = None,
         *,
         capacity: int | None = None,
+        adopt: bool = False,
         prioritized: bool | Mapping[str, float] | None = None,
         seed: int = 0,
         demos: Store | str | os.PathLike[str] | None = None,
         demo_share: float = 0.5,
+        mix_fps: bool = False,
         commit_within: float = 0.5,
         n_step: int | None = None,
         gamma: float = 0.99,
@@ -73,6 +82,8 @@ class ReplayBuffer:
             raise UsageError(f"commit_within is from 0 to 3600 seconds, got {commit_within!r:.60}")
         if transform is not None and not callable(transform):
             raise UsageError(f"transform must be a function from batch to batch, got {transform!r:.60}")
+        if not isinstance(adopt, bool):
+            raise UsageError(f"adopt is True or False, got {adopt!r:.60}")
         demo_share = fraction(demo_share, "demo_share")
         priorities = None if prioritized is None or prioritized is False else Priorities(prioritized)
         self._rng, self._transform = np.random.default_rng(seed_of(seed)), transform
@@ -91,19 +102,44 @@ class ReplayBuffer:
             reward=reward,
         )
         self._demos = None if demos is None else Demos(demos, demo_share, rule)
+        if self._demos and stored and not mix_fps:
+            self._demos.check_rate(rate_of(Snapshot.latest(folder).about()), folder.path)
         if not stored:  # Only now, so that bad arguments make no store.
             Writer(path, declared, shard_steps=self._capacity and max(16, self._capacity // 8)).close()
-        if capacity and (steps := Store(Snapshot.latest(folder)).num_steps) > capacity:
-            raise UsageError(
-                f"{folder.path} has {steps:,} steps, so capacity={capacity:,} would delete some at once; give a "
-                "larger capacity, delete episodes first, or open a new buffer with this store as its demos="
-            )
-        journal = Journal(folder, declared, float(commit_within))
+        self._held = contextlib.ExitStack()
+        journal = self._open_journal(declared, float(commit_within), adopt)
         self._pool = Pool(Snapshot.latest(folder), journal, rule, self._capacity or math.inf, priorities)
         self._step = Checker(declared, [name for name, field in declared.items() if not field.per_episode], "the step")
         self._final = Checker(declared, [name for name, field in declared.items() if field.observation], "final")
         self._values = Checker(declared, [name for name, field in declared.items() if field.per_episode], "values")
         self._lock, self._pid = threading.RLock(), os.getpid()
+        self._exit_hook = unclosed.ExitHook(folder, self._pool, self._lock, self._held)
+        weakref.finalize(self, self._exit_hook.buffer_was_dropped).atexit = False
+
+    def _take_run(self) -> runs.Run:
+        unclosed.store_dropped(self._folder, runs.SHARED)
+        return runs.SHARED
+
+    def _open_journal(self, signature: Signature, commit_within: float, adopt: bool) -> Journal:
+        """Take in what the run's earlier buffers left, unless the capacity would delete some of it at once."""
+        folder = self._folder
+        held_back.commit(folder)
+        run = self._take_run()
+        records = Snapshot.latest(folder).records
+        counted = run.owns(records) | runs.unmarked(records) if adopt else run.owns(records)
+        steps = int(records[counted, table.LENGTH].sum())
+        if self._capacity and steps > self._capacity:
+            raise UsageError(
+                f"{folder.path} has {steps:,} steps, so capacity={self._capacity:,} would delete some at once; give a "
+                "larger capacity, delete episodes first, or open a new buffer with this store as its demos="
+            )
+        journal = Journal(folder, signature, commit_within, run)
+        if adopt:
+            with changing(folder, None) as change:
+                runs.adopt(change, run)
+        if self._capacity and others_hold_too_much(Snapshot.latest(folder), run):
+            journal.make_room()
+        return journal
 
     @property
     def path(self) -> str:
@@ -119,8 +155,8 @@ class ReplayBuffer:
 
     @property
     def num_steps(self) -> int:
-        """How many steps the buffer holds, those of open episodes included."""
-        return self._pool.steps
+        """How many steps the buffer holds, those of open episodes included, and those that the capacity leaves out."""
+        return self._pool.steps + self._pool.other_steps
 
     @property
     def num_valid(self) -> int:
@@ -206,7 +242,8 @@ class ReplayBuffer:
         """Store the open episodes as they are, with no ending, commit, and refuse further calls."""
         with self._lock:
             if self._pid == os.getpid():
-                self._finish_all()
+                self._pool.finish_all()
+                self._exit_hook.cancel()
                 self._pid = 0
 
     def sample(self, batch_size: int, *, beta: float | None = None, weights: Weights = None) -> Batch:
@@ -216,7 +253,7 @@ class ReplayBuffer:
         for theirs. `weights` is "task", "episode" or a dict by task, as in `Sampler`. Raises NoSamplesError while
         no step is valid.
         """
-        count = whole_number(batch_size, "batch_size", 1)
+        count = self._batch_size(batch_size)
         with self._lock:
             pool, demos = self._usable(), self._demos
             if beta is not None and not pool.priorities:
@@ -226,7 +263,7 @@ class ReplayBuffer:
             theirs = round(count * demos.share) if demos else 0
             batch = draws.labelled(pool, lambda: draws.draw(pool, count - theirs, self._rng, weights), beta)
             if demos:
-                batch = demos.mix(batch, theirs, [pool.task(task) for task in demos.tasks], self._rng)
+                batch = demos.mix(batch, theirs, pool.task, self._rng)
         return apply(self._transform, batch)
 
     def update_priorities(self, batch: Mapping[str, Any], errors: ArrayLike) -> None:
@@ -249,6 +286,9 @@ class ReplayBuffer:
             pool.settle()
             pool.priorities.update(pool.roster.at(pool.roster.find(ids), steps), values)
 
+    def _batch_size(self, batch_size: int) -> int:
+        return whole_number(batch_size, "batch_size", 1)
+
     def _usable(self) -> Pool:
         if self._pid != os.getpid():
             state = "belongs to the process that opened it" if self._pid else "is closed"
@@ -265,11 +305,13 @@ class ReplayBuffer:
             pool = self._usable()
             episode = pool.open.get(env)
             try:
-                checked, after = self._step(step), final and self._final(final)
+                checked, narrowing = self._step.following(step, episode.narrowing if episode else None)
+                after = final and self._final(final)
                 if episode is None:
                     episode = pool.begin(env, label("" if task is None else task, "task"), self._episode_values(values))
             except SignatureError as error:
                 raise SignatureError(f"env {env!r}, step {episode.length if episode else 0}: {error}") from None
+            episode.narrowing = narrowing
             pool.add(episode, checked, after)
 
     def _episode_values(self, values: Mapping[str, Any] | None) -> dict[str, Array]:
@@ -279,25 +321,6 @@ class ReplayBuffer:
             rows[array] = np.empty((1, *field.shape), memory_dtype(field))
             rows[array][0] = decoded(field, value) if isinstance(value, bytes) else value
         return rows
-
-    def _finish_all(self) -> None:
-        for episode in list(self._pool.open.values()):
-            if episode.length and not self._pool.torn:
-                self._pool.finish(episode, table.UNFINISHED)
-        self._pool.journal.flush()
-
-    # The rest is for the adapters.
-
-    def _bare(self, batch_size: int, rewards: Rows | None) -> Batch:
-        """Draw from NumPy's global generator, with no keys that say where from, reading rewards through `rewards`."""
-        with self._lock:
-            pool, count = self._usable(), whole_number(batch_size, "batch_size", 1)
-
-            def choose() -> Places:
-                indices = np.random.randint(0, draws.enough(pool, count), count)
-                return pool.roster.at_indices(indices)
-
-            return draws.read(pool, choose, rewards)[0]
 
 
 def _stored_fields(folder: Folder, signature: Mapping[str, Any] | None) -> Signature:

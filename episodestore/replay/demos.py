@@ -1,12 +1,14 @@
 """A fixed share of each batch from a store of demos, which is never written to."""
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 
 from episodestore import opening
-from episodestore.errors import NoSamplesError, SignatureError
-from episodestore.fields.field import describe
+from episodestore.errors import NoSamplesError, SignatureError, StaleSnapshotError
+from episodestore.fields import rates
+from episodestore.fields.compare import differences
 from episodestore.fields.signature import lookup
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.transitions import Rule, Transitions
@@ -17,17 +19,39 @@ class Demos:
     def __init__(self, store: stores.Store | str | os.PathLike[str], share: float, rule: Rule) -> None:
         store = store if isinstance(store, stores.Store) else opening.open(store)
         self.share, self.tasks = share, store.tasks
-        for name in rule.fields:
-            ours, theirs = rule.signature[name], lookup(store.signature, name)
-            if len({(describe(field), field.observation, field.per_episode) for field in (ours, theirs)}) > 1:
-                raise SignatureError(f"{name!r} is {ours!r} in the buffer but {theirs!r} in the demos; make them agree")
+        self._settings = rule.settings
+        ours = {name: rule.signature[name] for name in rule.fields}
+        theirs = {name: lookup(store.signature, name) for name in rule.fields}
+        if found := differences(ours, theirs, codecs=False):
+            raise SignatureError(
+                f"the demos do not agree with the buffer, where {'; '.join(found[:5])}; "
+                "give the buffer the demos' fields, and its steps in their order"
+            )
         self._samples = Transitions(store, **rule.settings)
         if not len(self._samples):
             raise NoSamplesError(f"the demos have no transition: {self._samples.explain()}")
 
-    def mix(self, live: Batch, count: int, tasks: list[int], rng: np.random.Generator) -> Batch:
-        """Return the live samples and `count` of the demos', in random order. `tasks` renumbers the demos'."""
-        demos = self._samples._read(rng.integers(len(self._samples), size=count))
+    def check_rate(self, rate: float | None, path: str) -> None:
+        """Raise if any of the demos has another rate than the buffer at `path`."""
+        store = self._samples.store
+        if rate is None or rates.has_own_times(store.signature):
+            return
+        attrs = store.attrs
+        for episode in store:
+            rates.check_rate(rate, rates.rate_of(attrs, episode.attrs), store=path, source="demos=")
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Batch:
+        return self._samples._read(rng.integers(len(self._samples), size=count))
+
+    def mix(self, live: Batch, count: int, position_of: Callable[[str], int], rng: np.random.Generator) -> Batch:
+        """Return the live samples and `count` of the demos', in random order. `position_of` numbers a task."""
+        try:
+            demos = self._draw(count, rng)
+        except StaleSnapshotError:  # Their rows have moved: by a compaction, or for a buffer in the same folder.
+            self._samples = Transitions(self._samples.store.refresh(), **self._settings)
+            self.tasks = self._samples.store.tasks
+            demos = self._draw(count, rng)
+        tasks = [position_of(task) for task in self.tasks]
         demos["sample/task"] = np.array(tasks).take(demos["sample/task"])
         demos["sample/weight"], demos["sample/source"] = np.ones(count, np.float32), np.ones(count, np.int64)
         live["sample/source"] = np.zeros(len(live["sample/step"]), np.int64)

@@ -28,8 +28,8 @@ def enough(pool: Pool, count: int) -> int:
         if 2 * len(pool.open) * (wait + 1) > pool.capacity:
             remedy += f"; capacity={pool.capacity:,} may be too small for {len(pool.open):,} env(s)"
         raise NoSamplesError(
-            f"the buffer has {pool.steps:,} steps and none can be drawn yet: a step of an open episode waits for "
-            f"the {wait} after it; {remedy}"
+            f"the buffer has {pool.steps + pool.other_steps:,} steps and none can be drawn yet: a step of an open "
+            f"episode waits for the {wait} after it; {remedy}"
         )
     return valid
 

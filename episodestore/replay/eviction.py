@@ -1,36 +1,95 @@
-"""Dropping a store's oldest episodes, and the rows that only they need."""
+"""Dropping a run's oldest episodes, and freeing the rows that only they need.
+
+A store frees rows only at its front. Other episodes that lie there, such as demos, would keep every later row, so
+they are copied to the back once the dead rows behind them outnumber their own. That costs at most one row copied
+for each row added.
+"""
 
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.edits.compact import labelled_copy
+from episodestore.replay.runs import Run
 from episodestore.storage import table
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
+from episodestore.storage.snapshot import Snapshot
 
 
-def newest(records: Array, steps: float) -> Array:
-    """Return the places of the newest episodes that together have at most `steps`, in the order of their rows."""
-    order: Array = records[:, table.START].argsort(kind="stable")[::-1]
+def in_row_order(records: Array, chosen: Array) -> Array:
+    """Return the positions of the episodes that the mask `chosen` picks, in the order of their rows."""
+    positions = np.flatnonzero(chosen)
+    ordered: Array = positions[records[positions, table.START].argsort(kind="stable")]
+    return ordered
+
+
+def newest(records: Array, chosen: Array, steps: float) -> Array:
+    """Return the end of `in_row_order`: the episodes that together have at most `steps`."""
+    order = in_row_order(records, chosen)[::-1]
     return order.compress(records[order, table.LENGTH].cumsum() <= steps)[::-1]
 
 
-def evict(change: Change, steps: float, lowest_id: int) -> None:
-    """Keep at most `steps` of the episodes committed before this change. Ids from `lowest_id` stay usable."""
-    base, arrays = change.base, change.arrays
-    records = base.history[base.places]
-    places = newest(records, steps)
-    if len(places) == len(records):
+def evict(change: Change, steps: float, lowest_id: int, run: Run | None = None) -> None:
+    """Keep at most `steps` of a run's episodes committed before this change. Ids from `lowest_id` stay usable.
+
+    With no run, every episode counts and may go.
+    """
+    records = change.base.history[change.base.places]
+    counted = np.ones(len(records), bool) if run is None else run.owns(records)
+    kept = ~counted
+    kept[newest(records, counted, steps)] = True
+    keep_only(change, kept, lowest_id)
+
+
+def keep_only(change: Change, kept: Array, lowest_id: int) -> None:
+    """Delete the episodes, of those committed before this change, that the mask `kept` leaves out."""
+    if kept.all():
         return
-    kept, layouts = records[places], base.commit.arrays
-    arrays.first_id = max(arrays.first_id, int(kept[:, table.ID].min(initial=lowest_id)))
-    needed = {array: kept[kept[:, column] >= 0, column] for array, column in ((KEYS, table.KEY), (ATTRS, table.ATTRS))}
-    needed[TABLE] = needed[LEDGER] = layouts[TABLE].start + base.places[places]
-    for array, field in payload_arrays(base.signature).items():
-        needed[array] = kept[:, table.SLOT] if field.per_episode else kept[:, table.START] - kept[:, table.LEAD]
+    base = change.base
+    arrays = change.arrays
+    records = base.history[base.places]
+    arrays.first_id = max(arrays.first_id, int(records[kept, table.ID].min(initial=lowest_id)))
+    _retire_before(change, records[kept], base.places[kept])
+    # A record that comes after one that is kept is out of retiring's reach.
+    lingering = base.commit.arrays[TABLE].start + base.places >= arrays.arrays[TABLE].start
+    for position in np.flatnonzero(lingering & ~kept & (records[:, table.ID] >= arrays.first_id)).tolist():
+        change.put([*records[position, : table.DELETED].tolist(), 1], base.checksums(position))
+
+
+def others_hold_too_much(snapshot: Snapshot, run: Run) -> bool:
+    """Say whether moving the episodes that are not this run's would free more rows than it copies."""
+    records = snapshot.records
+    own = run.owns(records)
+    if own.all() or not own.any():
+        return False
+    others = records[~own]
+    rows = others[:, [table.LENGTH, table.FINAL, table.LEAD]].sum(axis=1)
+    oldest_own = records[own, table.START].min()
+    front = max(layout.start for name, layout in snapshot.commit.arrays.items() if name.startswith("steps/"))
+    dead = oldest_own - front - rows[others[:, table.START] < oldest_own].sum()
+    return bool(dead > rows.sum())
+
+
+def move_others_back(change: Change, run: Run) -> None:
+    """Copy the episodes that are not this run's to the back, with their ids and labels, and free the front."""
+    base = change.base
+    own = run.owns(base.records)
+    for position in in_row_order(base.records, ~own).tolist():
+        change.add(labelled_copy(base, position, base.signature), int(base.records[position, table.ID]))
+    _retire_before(change, base.records[own], base.places[own])
+
+
+def _retire_before(change: Change, records: Array, places: Array) -> None:
+    """Give up each array's rows before the first that these records, at these places in the history, need."""
+    layouts = change.base.commit.arrays
+    needed = {
+        TABLE: layouts[TABLE].start + places,
+        LEDGER: layouts[LEDGER].start + places,
+        KEYS: records[records[:, table.KEY] >= 0, table.KEY],
+        ATTRS: records[records[:, table.ATTRS] >= 0, table.ATTRS],
+    }
+    first_rows = records[:, table.START] - records[:, table.LEAD]
+    for array, field in payload_arrays(change.base.signature).items():
+        needed[array] = records[:, table.SLOT] if field.per_episode else first_rows
     for array, rows in needed.items():
-        arrays.retire(array, int(rows.min(initial=layouts[array].stop)))
-    # An edit puts an old episode's record after those of newer ones, where retiring does not reach it.
-    lingering = layouts[TABLE].start + base.places >= arrays.arrays[TABLE].start
-    lingering[places] = False
-    for place in np.flatnonzero(lingering & (records[:, table.ID] >= arrays.first_id)).tolist():
-        change.put([*records[place, : table.DELETED].tolist(), 1], base.checksums(place))
+        change.arrays.retire(array, int(rows.min(initial=layouts[array].stop)))

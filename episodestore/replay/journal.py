@@ -10,17 +10,21 @@ import json
 import math
 import os
 import secrets
+import sys
 import threading
 import time
+import weakref
+from collections.abc import Iterator
 
 import numpy as np
 
 from episodestore.arrays.layout import Layout, as_bytes
-from episodestore.errors import EpisodeStoreError, SignatureError
+from episodestore.errors import EpisodeStoreError, FormatError, SignatureError
 from episodestore.fields.signature import Signature, signature_to_json
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.replay.eviction import evict
+from episodestore.replay.eviction import evict, move_others_back
+from episodestore.replay.runs import SHARED, Run, run_numbers
 from episodestore.storage import held_back, table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
@@ -44,7 +48,8 @@ class Entry:
 class Journal:
     """Gives out episode ids and commits episodes. Its timer runs in a thread, so it guards itself."""
 
-    def __init__(self, folder: Folder, signature: Signature, within: float) -> None:
+    def __init__(self, folder: Folder, signature: Signature, within: float, run: Run) -> None:
+        self.run = run
         self._folder, self._signature, self._within, self._catalog = folder, signature, within, Catalog()
         self._fields = signature_to_json(signature)
         self._lock, self._file, self._pid = threading.RLock(), contextlib.ExitStack(), os.getpid()
@@ -52,14 +57,27 @@ class Journal:
         self._path, self._size, self._due = "", 0, math.inf
         self._credit, self._clock = ALLOWANCE, time.monotonic()
         self._reserved: set[int] = set()
-        #: What the next commit adds to the store's tasks, and the most steps that it leaves there.
+        #: What the next commit adds to the store's tasks, and the most steps of the run that it leaves there.
         self.tasks: list[str] = []
         self.room = math.inf
         #: Whether someone else has changed the store. Ids below `void` may have been taken by them.
         self.foreign, self.void = False, 0
+        self._together = False
+        # An open folder keeps its inode from being used again. Windows opens none, and deletes no mapped file.
+        self._control = None if sys.platform == "win32" else os.open(folder.locate(CONTROL), os.O_RDONLY)
+        if self._control is not None:
+            weakref.finalize(self, os.close, self._control).atexit = False
         self._recover()
         self._known = _state(read_commit(folder))
         self._next_id = self._known[1]
+
+    def has_its_store(self) -> bool:
+        """Say whether the store at the path is still the one that was opened."""
+        try:
+            now = os.stat(self._folder.locate(CONTROL))
+            return self._control is None or os.path.samestat(now, os.fstat(self._control))
+        except OSError:
+            return False
 
     def reserve(self) -> int:
         """Return the id of an episode that starts now."""
@@ -83,10 +101,20 @@ class Journal:
             now = time.monotonic()
             self._credit = min(self._credit + (now - self._clock) * SHARE, max(self._credit, ALLOWANCE / 50))
             self._clock = now
-            if small and self._within and self._credit < 0 and now < self._due:
+            if small and (self._together or (self._within and self._credit < 0 and now < self._due)):
                 self._write(entry)
             else:
                 self.flush(entry)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Commit the block's episodes when it ends, and start no timer: an interpreter that is exiting cannot."""
+        self._together = True
+        try:
+            yield
+        finally:
+            self._together = False
+            self.flush()
 
     def flush(self, *more: Entry, always: bool = False) -> None:
         """Commit all that waits, and evict. With `always`, look at the store even if nothing does."""
@@ -94,6 +122,7 @@ class Journal:
             if not (entries := [*self._waiting, *more]) and not always:
                 return
             began = time.monotonic()
+            self._check_store()
             with changing(self._folder, self._catalog) as change:
                 fresh = self._renumbered(change, entries)
                 change.agree(self._signature)
@@ -104,12 +133,23 @@ class Journal:
                 change.arrays.next_id = self._next_id
                 if self.room < math.inf:
                     steps = self.room - sum(entry.draft.length for entry in fresh)
-                    evict(change, steps, self.lowest_id())
+                    evict(change, steps, self.lowest_id(), self.run)
             self._known = _state(change.arrays)
             self._reserved -= {entry.id for entry in entries}
             self._waiting, self._size, self._due = [], 0, math.inf
             self._file.close()
             self._credit -= time.monotonic() - began
+
+    def make_room(self) -> None:
+        """Free the evicted rows that lie behind episodes which are not the run's."""
+        with self._lock:
+            with changing(self._folder, self._catalog) as change:
+                move_others_back(change, self.run)
+            self.flush(always=True)  # It takes note of the change, as of anyone else's.
+
+    def _check_store(self) -> None:
+        if not self.has_its_store():
+            raise FormatError(f"{self._folder.path} was moved, deleted or replaced under its buffer; open a new buffer")
 
     def _renumbered(self, change: Change, entries: list[Entry]) -> list[Entry]:
         """Return the entries that are not in the store yet, under ids that are free."""
@@ -140,16 +180,18 @@ class Journal:
         self._size += len(data)
 
     def _begin(self) -> None:
+        self._check_store()
         self._file.close()
         files.make_folder(self._folder.locate(JOURNALS))
         self._path = self._folder.locate(f"{JOURNALS}/{time.time_ns()}-{secrets.token_hex(4)}")
         self._file.callback(_remove, self._path)
         self._file.enter_context(files.locked(f"{self._path}.lock"))
-        # It is no daemon, so a program that ends without `close` waits for it.
-        timer = threading.Timer(self._within, self._flush_quietly)
-        timer.daemon = False
-        timer.start()
-        self._file.callback(timer.cancel)
+        if not self._together:
+            # It is no daemon, so a program that ends without `close` waits for it.
+            timer = threading.Timer(self._within, self._flush_quietly)
+            timer.daemon = False
+            timer.start()
+            self._file.callback(timer.cancel)
         self._file.enter_context(held_back.registered(self._folder, self._flush_quietly))
         self._due = time.monotonic() + self._within
 
@@ -189,7 +231,9 @@ class Journal:
                 free = start["next_id"] == now.next_id and entry.id >= max(now.first_id, start["void"])
                 change.add(entry.draft, entry.id if free else None)
             room = json.loads(bytes(frames[-1][0]))["room"] - sum(entry.draft.length for entry in entries)
-            evict(change, room, min(now.next_id, *(entry.id for entry in entries)))
+            number = int(run_numbers(np.array(entries[0].draft.origin)))
+            if number >= 0:  # The episodes of version 1.0.0 have no mark.
+                evict(change, room, min(now.next_id, *(entry.id for entry in entries)), Run(number))
 
     def _entry(self, frame: list[memoryview]) -> Entry:
         pieces = iter(frame)
@@ -206,7 +250,7 @@ class Journal:
 
 def recover(folder: Folder) -> None:
     """Commit the episodes that buffers which were killed had journaled."""
-    Journal(folder, read_commit(folder).signature, 0)
+    Journal(folder, read_commit(folder).signature, 0, SHARED)
 
 
 def _state(commit: Commit | Transaction) -> tuple[int, int, dict[str, Layout]]:

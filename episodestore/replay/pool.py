@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import json
-import secrets
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import differences
-from episodestore.replay.eviction import newest
+from episodestore.replay.eviction import in_row_order, newest, others_hold_too_much
 from episodestore.replay.journal import Entry, Journal
 from episodestore.replay.priorities import Priorities
 from episodestore.replay.roster import Roster, columns_of
@@ -21,6 +21,7 @@ from episodestore.sampling.transitions import Rule
 from episodestore.storage import table
 from episodestore.storage.commit import payload_arrays
 from episodestore.storage.draft import Draft, to_rows
+from episodestore.storage.narrowing import Narrowing
 from episodestore.storage.snapshot import Snapshot
 
 #: Finished episodes stay in the tray up to this size, since a new snapshot starts with cold page tables.
@@ -44,15 +45,22 @@ class Live:
     ending: int | None = None
     #: The id of the part before, if this is the rest of an episode that was cut.
     continues: int | None = None
-    origin: int = dataclasses.field(default_factory=lambda: secrets.randbits(62) + 1)
+    #: Its mark, by the length at which it was to be stored: a second try is recognised, unless steps were added.
+    origins: dict[int, int] = dataclasses.field(default_factory=dict)
+    #: None unless the last step had values that were cast.
+    narrowing: Narrowing | None = None
 
 
 class Pool:
-    """Keeps the tray, the roster, the priorities and the store in step. Values come checked, by array."""
+    """Keeps the tray, the roster, the priorities and the store in step. Values come checked, by array.
+
+    `steps` counts the run's own steps, to which the capacity applies, and `other_steps` the rest that it draws.
+    """
 
     def __init__(
         self, snapshot: Snapshot, journal: Journal, rule: Rule, capacity: float, priorities: Priorities | None
     ) -> None:
+        self._marks = journal.run.marks()
         self.journal, self.rule, self.capacity, self.priorities = journal, rule, capacity, priorities
         self._folder, self._fields = snapshot.folder, payload_arrays(snapshot.signature)
         self.tray, self.roster = Tray(snapshot), Roster(columns_of(snapshot.records[:0]), np.zeros(0, np.int64), 0)
@@ -104,7 +112,7 @@ class Pool:
         elif episode.continues is not None and episode.length * 8 > self.capacity + 8:
             self._cut(episode)
         while self.steps > self.capacity:
-            if self.roster.head < self.roster.stored:
+            if self.roster.head <= self._own_episodes:
                 self._evict()
             else:  # The oldest episode is in the tray, where it cannot be evicted.
                 self.reload()
@@ -122,6 +130,13 @@ class Pool:
         self._tidy()
         return id_
 
+    def finish_all(self) -> None:
+        """Store the open episodes as they are, with no ending, and commit."""
+        with self.journal.together():
+            for episode in list(self.open.values()):
+                if episode.length and not self.torn:
+                    self.finish(episode, table.UNFINISHED)
+
     def discard(self, episode: Live) -> None:
         self._recount(episode.entry, 0)
         self.roster.forget(episode.id)
@@ -132,7 +147,7 @@ class Pool:
         self._tidy()
 
     def clear(self) -> None:
-        """Delete every episode."""
+        """Delete the run's episodes."""
         for episode in list(self.open.values()):
             self.discard(episode)
         self.journal.flush()
@@ -147,6 +162,7 @@ class Pool:
             id_ = self._store(episode, length, True, table.TRUNCATED, None)
             rest = self.open[episode.env] = Live(self.journal.reserve(), episode.env, episode.task, episode.values, 32)
             rest.length, rest.final, rest.continues = 1, final, id_
+            rest.narrowing = episode.narrowing
             self._open_steps += 1
             self._enter(rest, self.tray.place(rest.room, rows, 1 + final))
             self._tidy()
@@ -157,7 +173,7 @@ class Pool:
         values = [(array, to_rows(self._fields[array], rows, None)) for array, rows in episode.values.items()]
         parts = itertools.chain(self.tray.parts(episode.start, length, final), values)
         draft = Draft(self.rule.signature, parts, length, final, ending, episode.task, None, attrs)
-        draft.origin = episode.origin + length  # A second try is recognised, unless steps were added since.
+        draft.origin = episode.origins.setdefault(length, next(self._marks))
         size = self._step_bytes(length) + sum(rows.nbytes for rows in episode.values.values())
         self.task(episode.task)
         self.journal.room = self.capacity - self._open_steps + length
@@ -236,6 +252,9 @@ class Pool:
         if found := differences(snapshot.signature, self.rule.signature):
             raise SignatureError(f"the fields of {self._folder.path} have changed: {found[0]}; open a new buffer")
         self.settle()
+        if self.capacity < math.inf and others_hold_too_much(snapshot, self.journal.run):
+            self.journal.make_room()
+            snapshot = Snapshot.latest(self._folder)
         self._load(snapshot)
 
     def _load(self, snapshot: Snapshot) -> None:
@@ -247,10 +266,17 @@ class Pool:
         waiting, journal.tasks = journal.tasks, []
         for task in waiting:
             self.task(task)
-        columns = columns_of(snapshot.records[newest(snapshot.records, self.capacity - self._open_steps)])
+        records = snapshot.records
+        owned = journal.run.owns(records)
+        own = newest(records, owned, self.capacity - self._open_steps)
+        others = in_row_order(records, journal.run.draws(records) & ~owned)
+        columns = columns_of(records[np.concatenate([own, others])])
         counts = self._valid(columns["length"], columns["final"], columns["terminated"])
-        self.roster = Roster(columns, counts, journal.lowest_id())
-        self.steps, self._spent = int(columns["length"].sum()) + self._open_steps, 0.0
+        self.roster = Roster(columns, counts, int(records[own, table.ID].min(initial=journal.lowest_id())))
+        self._own_episodes = len(own)
+        self.steps = int(records[own, table.LENGTH].sum()) + self._open_steps
+        self.other_steps = int(records[others, table.LENGTH].sum())
+        self._spent = 0.0
         self.torn = True  # Only Ctrl-C or a lack of memory can leave it so.
         starts = self.tray.restart(snapshot, [(episode.start, episode.room) for episode in episodes])
         for episode, start in zip(episodes, starts):

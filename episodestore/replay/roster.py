@@ -1,4 +1,4 @@
-"""The episodes that a buffer draws from: a snapshot's, oldest first, then those in the tray."""
+"""The episodes that a buffer draws from: its run's in a snapshot, oldest first, any others there, then the tray's."""
 
 from typing import Any
 
@@ -33,14 +33,20 @@ class Roster:
         ids, counts = columns["id"][1:], columns["count"]
         ends = counts.cumsum()
         self.columns = columns | {"first": ends - counts, "end": ends, "leaf": ends - counts}
-        #: The snapshot's episodes are the entries below `stored`. Those below `head` are evicted.
-        self.head, self.stored, self.size = 1, len(counts), len(counts)
+        #: The entries below `head` are evicted.
+        self.head = 1
+        self.size = len(counts)
         self.stored_leaves = self._end = int(counts.sum())
         self._first, self._stale = 0, self.size
-        self._lowest_id = int(ids.min(initial=lowest_id))
+        self._lowest_id = lowest_id
+        # Demos keep their ids for ever, so a table that began at theirs would grow with every episode evicted.
+        old = np.flatnonzero(ids < lowest_id)
+        self._old_entries = old[ids[old].argsort()] + 1
+        self._old_ids = columns["id"][self._old_entries]
         # The first and the last of these stand for every id that is out of their range.
         self._entries = np.zeros(int(ids.max(initial=lowest_id)) - self._lowest_id + 3, np.int64)
-        self._entries[ids - self._lowest_id + 1] = np.arange(1, self.size)
+        recent = np.flatnonzero(ids >= lowest_id)
+        self._entries[ids[recent] - lowest_id + 1] = recent + 1
 
     def _grow(self) -> None:
         room = max(64, self.size // 4)
@@ -100,7 +106,12 @@ class Roster:
 
     def find(self, ids: Array) -> Array:
         """Return the entries of these ids. That of an unknown or evicted episode has a count of 0."""
-        return self._entries.take(ids - (self._lowest_id - 1), mode="clip")
+        entries = self._entries.take(ids - (self._lowest_id - 1), mode="clip")
+        if not len(self._old_ids):
+            return entries
+        nearest = self._old_ids.searchsorted(ids)
+        is_old = self._old_ids.take(nearest, mode="clip") == ids
+        return np.where(is_old, self._old_entries.take(nearest, mode="clip"), entries)
 
     def episodes(self) -> dict[str, Array]:
         """Return a copy of the columns, for the episodes that are there."""

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import SignatureError
 from episodestore.fields.field import Field, is_text
 from episodestore.fields.signature import Signature, flatten
 from episodestore.storage.commit import array_of
 from episodestore.storage.conform import check_names, conform, pad
+from episodestore.storage.narrowing import UNCHECKED_BELOW, Narrowing
 
 
 class Checker:
@@ -20,21 +22,32 @@ class Checker:
         self._fields = [(name, array_of(name, signature[name]), *_shortcuts(signature[name])) for name in names]
 
     def __call__(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return self.following(given, None)[0]
+
+    def following(
+        self, given: Mapping[str, Any], narrowing: Narrowing | None
+    ) -> tuple[dict[str, Any], Narrowing | None]:
+        """Check a step against the one before it too. `narrowing` is what that call returned beside its values."""
         if type(given) is not dict or given.keys() != self._names:
             check_names(given := flatten(given), self._names, self._signature, self._what)
         checked = {}
+        conformed = {}
         for name, array, dtype, shape, scalars, limit in self._fields:
             value = checked[array] = given[name]
             kind = type(value)
             if kind is np.ndarray and value.dtype is dtype and value.shape == shape:
                 continue
-            if kind not in scalars or not -limit <= float(value) <= limit:
-                checked |= self._conformed(name, array, value)
-        return checked
+            if kind not in scalars or not -limit < float(value) < limit:
+                conformed[name] = conform(name, self._signature[name], value, self._what)
+                checked |= self._by_array(name, array, conformed[name])
+        if not conformed:
+            return checked, None
+        narrowing = narrowing or Narrowing(self._signature)
+        narrowing.check(given, conformed, self._what)
+        return checked, narrowing
 
-    def _conformed(self, name: str, array: str, value: Any) -> dict[str, Any]:
+    def _by_array(self, name: str, array: str, value: Array | bytes) -> dict[str, Any]:
         field = self._signature[name]
-        value = conform(name, field, value, self._what)
         if field.ragged:
             blocks, lengths = pad(field, [value])
             return {array: blocks[0], f"lengths/{name}": lengths[0]}
@@ -51,5 +64,5 @@ def _shortcuts(field: Field) -> tuple[Any, tuple[int, ...], set[type], float]:
     if field.shape or dtype.kind == "c":
         return dtype, field.shape, set(), 0
     if dtype.kind == "f":
-        return dtype, (), {dtype.type, float, np.float64}, float(np.finfo(dtype).max)
+        return dtype, (), {dtype.type, float, np.float64}, UNCHECKED_BELOW.get(dtype, np.inf)
     return dtype, (), {dtype.type, bool}, np.inf

@@ -1,3 +1,7 @@
+import copy
+import functools
+import io
+import pickle
 import shutil
 
 import gymnasium as gym
@@ -7,6 +11,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -129,13 +134,175 @@ def test_sac_trains_saves_and_goes_on_with_its_buffer(path, tmp_path):
     with pytest.raises(es.SignatureError, match=r"2 env\(s\).*load_replay_buffer"):
         loaded.replay_buffer.add(np.zeros((1, 3)), np.zeros((1, 3)), [[0]], [0], [False], [{}])
     loaded.replay_buffer.reset()
-    assert loaded.replay_buffer.size() == len(es.open(path)) == 0
+    assert loaded.replay_buffer.size() == 0 and es.open(path).num_steps == 70
 
     shutil.rmtree(path)
     SAC.load(tmp_path / "model").predict(np.zeros(3))
-    with open(tmp_path / "buffer.pkl", "rb") as file, pytest.raises(es.FormatError, match="there is no store"):
-        loaded.load_replay_buffer(file)
     assert not path.exists()
+
+
+class Count(gym.Env):
+    """Every observation is another number, from `first` on. An episode has 30 steps."""
+
+    observation_space, action_space = spaces.Box(0, 1e6, (1,)), spaces.Discrete(2)
+
+    def __init__(self, first):
+        self.count = first
+
+    def reset(self, *, seed=None, options=None):
+        self.left = 30
+        return np.float32([self.count]), {}
+
+    def step(self, action):
+        self.count += 1
+        self.left -= 1
+        return np.float32([self.count]), 0.0, False, not self.left, {}
+
+
+def counter(path, first=0, **more):
+    """Return a model that only collects steps, in a buffer of 200."""
+    options = {"replay_buffer_class": sb3.ReplayBuffer, "replay_buffer_kwargs": {"path": path, **more}}
+    options |= {"buffer_size": 200, "learning_starts": 10**6, "train_freq": 1, "policy_kwargs": {"net_arch": [2]}}
+    return DQN("MlpPolicy", Count(first), gamma=0.5, **options)
+
+
+def held(buffer):
+    return buffer.sample(5000).observations.unique().int().tolist()
+
+
+def stored(path):
+    return sorted(int(value) for episode in es.open(path) for value in episode["obs"][:, 0])
+
+
+def span(start, stop):
+    return list(range(start, stop))
+
+
+def test_a_new_model_starts_empty_and_leaves_an_earlier_run_alone(path):
+    counter(path).learn(150).replay_buffer.close()
+    model = counter(path, 1000)
+    assert (model.replay_buffer.size(), model.replay_buffer.pos) == (0, 0)
+    assert held(model.learn(600).replay_buffer) == span(1420, 1600)
+    assert stored(path) == span(0, 150) + span(1420, 1600)
+    model.replay_buffer.reset()
+    assert model.replay_buffer.size() == 0 and stored(path) == span(0, 150) and not es.verify(path)
+
+
+def test_resuming_goes_on_from_the_last_run_and_a_reset_leaves_that_run(path):
+    counter(path, resume=True).learn(60).replay_buffer.close()
+    counter(path, 1000).learn(90).replay_buffer.close()
+    model = counter(path, 2000, resume=True)
+    assert model.replay_buffer.pos == 90 and held(model.replay_buffer) == span(1000, 1090)
+    assert held(model.learn(150).replay_buffer) == span(1060, 1090) + span(2000, 2150)
+    model.replay_buffer.reset()
+    assert model.replay_buffer.size() == 0 and stored(path) == span(0, 60) + span(1060, 1090) + span(2000, 2150)
+
+
+def test_two_models_on_one_path_draw_only_their_own_steps(path):
+    counter(path, 5000).learn(5)  # It is dropped with nothing but an open episode.
+    models = [counter(path), counter(path, 1000)]
+    for steps in (10, 230):
+        for model in models:
+            model.learn(steps, reset_num_timesteps=False)
+    assert [held(model.replay_buffer) for model in models] == [span(60, 240), span(1060, 1240)]
+
+
+def unmarked_run(path):
+    """Write 90 steps as version 1.0.0 left them."""
+    steps = {"obs": np.arange(90, dtype="float32")[:, None], "action": np.zeros(90, int), "reward": np.zeros(90, "f4")}
+    es.Writer(path).add_episode(steps, final={"obs": np.float32([90])}, truncated=True)
+
+
+@pytest.mark.parametrize(("adopt", "left"), [(False, span(0, 90)), (True, [])])
+def test_unmarked_episodes_are_drawn_on_resuming_and_evicted_only_if_adopted(path, adopt, left):
+    unmarked_run(path)
+    assert counter(path).replay_buffer.size() == 0
+    model = counter(path, 1000, resume=True, adopt=adopt)
+    assert held(model.replay_buffer) == span(0, 90)
+    assert held(model.learn(150).replay_buffer) == stored(path) == left + span(1000, 1150)
+    with pytest.raises(ValueError, match='"resume": True'):
+        counter(path, adopt=True)
+
+
+def test_a_pickle_of_the_first_release_loads(path):
+    class Released:
+        def __reduce__(self):
+            make = functools.partial(sb3.ReplayBuffer, 200, Count.observation_space, Count.action_space, gamma=0.99)
+            return sb3._reopen, (make, str(path))
+
+    unmarked_run(path)
+    assert held(pickle.loads(pickle.dumps(Released()))) == span(0, 90)
+
+
+def test_a_checkpoint_gives_the_steps_that_were_saved_and_changes_nothing(path, tmp_path):
+    counter(path, 5000).learn(30).replay_buffer.close()
+    model = counter(path).learn(200)
+    model.save_replay_buffer(tmp_path / "at200")
+    checkpoint = tmp_path / "at200.pkl.zarr"
+    model.learn(390)
+    later = stored(path)
+    files = {file: file.read_bytes() for file in checkpoint.rglob("*") if file.is_file()}
+    assert min(later) > 200 and stored(checkpoint) == span(0, 200) and not es.verify(checkpoint)
+
+    model.load_replay_buffer(tmp_path / "at200")
+    assert held(model.replay_buffer) == span(0, 200) and model.replay_buffer.full
+    assert held(model.learn(30).replay_buffer) == stored(model.replay_buffer.path) == span(30, 200) + span(590, 620)
+    assert stored(path) == later
+
+    shutil.rmtree(path)
+    model = counter(path)
+    model.load_replay_buffer(tmp_path / "at200")
+    assert held(model.replay_buffer) == stored(path) == span(0, 200)
+    assert files == {file: file.read_bytes() for file in checkpoint.rglob("*") if file.is_file()}
+    links = [file.stat().st_nlink for file in (checkpoint / "steps").rglob("c.*")]
+    assert links and min(links) > 1
+
+
+def test_loading_the_last_checkpoint_goes_on_in_the_same_folder_unless_another_model_does(path, tmp_path):
+    counter(path).learn(40).save_replay_buffer(tmp_path / "last")
+    models = [counter(path, 1000), counter(path, 2000)]
+    for model in models:
+        model.load_replay_buffer(tmp_path / "last")
+    assert [held(model.learn(30).replay_buffer)[40:] for model in models] == [span(1000, 1030), span(2000, 2030)]
+    assert stored(path) == span(0, 40) + span(1000, 1030)
+    assert stored(tmp_path / "store-2.zarr") == span(0, 40) + span(2000, 2030)
+
+
+def test_the_callbacks_checkpoints_can_be_moved_and_load_into_the_models_own_path(path, tmp_path):
+    counter(path).learn(50, CheckpointCallback(25, tmp_path / "logs", save_replay_buffer=True))
+    moved = (tmp_path / "logs").rename(tmp_path / "moved")
+    model = counter(tmp_path / "other.zarr")
+    model.load_replay_buffer(moved / "rl_model_replay_buffer_25_steps.pkl")
+    # The callback is called before its step is added.
+    assert held(model.replay_buffer) == stored(tmp_path / "other.zarr") == span(0, 24)
+
+
+def test_saving_again_replaces_a_checkpoint_and_nothing_else(path, tmp_path):
+    model = counter(path).learn(10)
+    model.save_replay_buffer(tmp_path / "buffer")
+    shutil.copy(tmp_path / "buffer.pkl", tmp_path / "best.pkl")
+    model.learn(10).save_replay_buffer(tmp_path / "buffer")
+    assert stored(tmp_path / "buffer.pkl.zarr") == span(0, 20)
+    with open(tmp_path / "best.pkl", "rb") as file, pytest.raises(es.FormatError, match="a later save has replaced"):
+        model.load_replay_buffer(file)
+    unmarked_run(tmp_path / "demos.pkl.zarr")
+    with open(tmp_path / "demos.pkl", "wb") as file, pytest.raises(ValueError, match="holds something else"):
+        model.save_replay_buffer(file)
+    assert stored(tmp_path / "demos.pkl.zarr") == span(0, 90)
+
+
+def test_a_pickle_with_no_file_and_a_copy_hold_the_steps_themselves(path):
+    model = counter(path).learn(40)
+    model.save_replay_buffer(stream := io.BytesIO())
+    twin = copy.deepcopy(model.replay_buffer)
+    model.learn(300).replay_buffer.close()
+    shutil.rmtree(path)
+    assert held(twin) == held(pickle.loads(stream.getvalue())) == span(0, 40)
+
+
+def test_n_step_sums_use_the_models_gamma(path):
+    batch = counter(path, n_steps=2).learn(10).replay_buffer.sample(200)
+    assert batch.discounts.unique().tolist() == [0.25, 0.5]
 
 
 @pytest.mark.parametrize(("kind", "env", "steps"), [(SAC, "Pendulum-v1", 65), (DQN, "CartPole-v1", 150)])

@@ -218,11 +218,11 @@ def test_demos_fill_their_share_of_every_batch_and_are_left_alone(path, tmp_path
             assert {key: batch[key][row].tolist() for key in wanted} == wanted
         buffer.update_priorities(batch, np.where(batch["sample/source"], 1000, 1))
     assert np.allclose(buffer.sample(64)["sample/weight"], 1, atol=1e-5) and len(es.open(tmp_path / "demos")) == 1
-    with pytest.raises(es.SignatureError, match=r"'obs' is Field\(\(3,\).* in the buffer"):
+    with pytest.raises(es.SignatureError, match=r"the buffer.*'obs' is stored as Field\(\(3,\)"):
         es.ReplayBuffer(tmp_path / "other", SIGNATURE | {"obs": es.Field((3,), "float32")}, demos=tmp_path / "demos")
 
 
-def test_an_edited_store_of_demos_opens_as_the_buffer_and_is_evicted_oldest_first(path):
+def test_an_edited_store_that_is_adopted_is_evicted_oldest_first(path):
     with es.Writer(path, SIGNATURE) as writer:
         for name in range(5):
             steps = [step_of(name, step) for step in range(10)]
@@ -233,12 +233,71 @@ def test_an_edited_store_of_demos_opens_as_the_buffer_and_is_evicted_oldest_firs
         writer.trim(1, 4)
         writer.relabel(0, task="first")
     with pytest.raises(ValueError, match="has 36 steps, so capacity=30 would delete some"):
-        es.ReplayBuffer(path, capacity=30)
+        es.ReplayBuffer(path, capacity=30, adopt=True)
+    es.ReplayBuffer(path, capacity=1).close()  # The refusal has marked nothing.
+    es.ReplayBuffer(path, adopt=True).close()
     buffer = es.ReplayBuffer(path, capacity=40)
     assert {step for name, step in drawn(buffer.sample(999)) if name == 1} == set(range(4, 10))
     assert play(buffer, 5, 12) == 5
     assert {name for name, _ in drawn(buffer.sample(999))} == {1, 3, 4, 5}
     assert es.open(path).episodes["id"].tolist() == [1, 3, 4, 5] and not es.verify(path)
+
+
+def test_demos_with_their_entries_in_another_order_are_refused(path, tmp_path):
+    def named(*names):
+        return SIGNATURE | {"obs": es.Field((2,), "float32", names=names)}
+
+    with es.ReplayBuffer(tmp_path / "demos", named("b", "a")) as demos:
+        play(demos, 7, 5)
+    with pytest.raises(es.SignatureError, match=r"demos.*'a', 'b'.*'b', 'a'"):
+        es.ReplayBuffer(path, named("a", "b"), demos=demos.path)
+    assert not path.exists()
+    for number, signature in enumerate([named("b", "a"), named("x", "y"), SIGNATURE]):
+        buffer = es.ReplayBuffer(tmp_path / str(number), signature, demos=demos.path, demo_share=1)
+        assert {name for name, _ in drawn(buffer.sample(4))} == {7}
+
+
+@pytest.mark.parametrize(("of_store", "of_episode"), [({"fps": 15}, None), ({"fps": 20}, {"fps": 15})])
+def test_demos_at_another_rate_are_refused_unless_rates_may_mix(path, tmp_path, of_store, of_episode):
+    es.Writer(path, SIGNATURE, attrs={"fps": 20}).close()
+    es.Writer(tmp_path / "demos", SIGNATURE, attrs=of_store).close()
+    with es.ReplayBuffer(tmp_path / "demos") as demos:
+        play(demos, 7, 5, attrs=of_episode)
+    with pytest.raises(es.SignatureError, match=r"has 20 fps, but demos= brings 15 fps.*mix_fps=True"):
+        es.ReplayBuffer(path, demos=demos.path)
+    buffer = es.ReplayBuffer(path, demos=demos.path, demo_share=1, mix_fps=True)
+    assert {name for name, _ in drawn(buffer.sample(4))} == {7}
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_times_that_narrowing_would_make_equal_are_refused(path, shape):
+    def step(time):
+        return step_of(0, 0) | {"time": np.full(shape, time) if shape else time}
+
+    with es.ReplayBuffer(path, SIGNATURE | {"time": es.Field(shape, "float32")}) as buffer:
+        buffer.add(step(1.8e9))
+        buffer.add(step(1.8e9 + 0.02), env=1)
+        with pytest.raises(es.SignatureError, match=r"env 0, step 1: .*'time'.*declare it float64"):
+            buffer.add(step(1.8e9 + 0.02))
+        for time in (0.1, 1.8e9 + 0.04, 1e20, 1e20, 0.3):
+            buffer.add(step(time))
+    assert [len(episode) for episode in es.open(path)] == [6, 1]
+
+
+def test_a_tensor_that_the_env_changes_in_place_keeps_each_steps_values(path):
+    torch = pytest.importorskip("torch")
+    shown = torch.zeros(2)
+    reward = torch.zeros(())
+    with es.ReplayBuffer(path, SIGNATURE | {"goal": es.Field((2,), "float32", per_episode=True)}) as buffer:
+        for _ in range(3):
+            buffer.add({"obs": shown, "action": 0, "reward": reward}, values={"goal": shown})
+            shown += 1
+            reward += 2
+        buffer.end(final=shown, truncated=True)
+        shown += 1
+    (episode,) = es.open(path)
+    assert episode["obs"][:, 0].tolist() == [0, 1, 2] and episode["reward"].tolist() == [0, 2, 4]
+    assert episode.final["obs"].tolist() == [3, 3] and episode["goal"].tolist() == [0, 0]
 
 
 def test_weights_give_each_task_or_episode_its_share(path):

@@ -64,6 +64,69 @@ def test_a_program_that_never_closes_its_buffer_has_committed_all_that_ended(pat
     assert names(es.open(path)) == list(range(40))
 
 
+UNCLOSED = """
+import multiprocessing
+import sys
+import episodestore as es
+from episodestore.replay import journal
+from tests.replay.model import SIGNATURE, play
+
+def begin(name, length=4, **options):
+    buffer = es.ReplayBuffer(f"{sys.argv[1]}/{name}", SIGNATURE, **options)
+    for env in range(2):
+        play(buffer, env, length, env=env, end=None)
+    return buffer
+
+journal.ALLOWANCE = -1000
+kept = begin("kept")
+begin("dropped")
+outgrown = begin("outgrown", capacity=20)
+begin("outgrown", 50).close()
+if "fork" in multiprocessing.get_all_start_methods():
+    child = multiprocessing.get_context("fork").Process(target=begin, args=["child"])
+    child.start()
+    child.join()
+else:
+    begin("child")
+raise OSError("the simulator fell over")
+"""
+
+
+def test_open_episodes_are_stored_when_a_program_fails_without_closing(tmp_path):
+    command = [sys.executable, "-W", "ignore", "-c", UNCLOSED, tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert result.stderr.endswith("the simulator fell over\n")
+    for name in ("kept", "dropped", "child"):
+        stored = [episode["action"].tolist() for episode in es.open(tmp_path / name)]
+        assert stored == [[0, 1, 2, 3], [1000, 1001, 1002, 1003]]
+    assert es.open(tmp_path / "outgrown").episodes["length"].tolist() == [50, 50, 4, 4]
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_a_block_that_an_exception_leaves_keeps_its_open_episode_with_no_ending(path, error):
+    with pytest.raises(error), es.ReplayBuffer(path, SIGNATURE) as buffer:
+        play(buffer, 0, 5, end=None)
+        raise error
+    (episode,) = es.open(path)
+    assert (len(episode), episode.terminated, episode.truncated) == (5, False, False)
+
+
+def test_a_buffer_goes_on_from_the_open_episode_of_one_that_was_dropped(path):
+    play(es.ReplayBuffer(path, SIGNATURE), 0, 5, end=None)
+    assert es.ReplayBuffer(path).num_steps == 5
+
+
+def test_a_store_that_took_the_place_of_a_buffers_own_gets_none_of_its_steps(path):
+    old = es.ReplayBuffer(path, SIGNATURE)
+    play(old, 0, 5, end=None)
+    shutil.rmtree(path)
+    es.ReplayBuffer(path, SIGNATURE).close()
+    with pytest.raises(es.FormatError, match="moved, deleted or replaced"):
+        old.end(truncated=True)
+    del old
+    assert es.ReplayBuffer(path).num_steps == 0
+
+
 def test_another_process_samples_the_folder_while_it_is_written_and_evicted(path):
     with actor(path, capacity=400) as child:
         try:

@@ -19,7 +19,7 @@ SIGNATURE = {"obs": es.Field((17,), "float32"), "action": es.Field((6,), "float3
 
 
 def filled(path, length):
-    """Return the path of a store that is as a buffer of STEPS would have left it."""
+    """Return the path of a store that is as a buffer of STEPS would have left it, once that adopts it."""
     rng = np.random.default_rng(0)
     steps = {name: rng.random((length, *field.shape), np.float32) for name, field in SIGNATURE.items()}
     with es.Writer(path, SIGNATURE, shard_steps=STEPS // 8) as writer:
@@ -47,8 +47,9 @@ def add_and_sample(folder, length):
     ):
         array[:] = 1  # Pages that were never written would all be the same page of zeros.
     stock.full = True
-    drop_in = sb3.ReplayBuffer(STEPS, STATE, ACTION, "cpu", path=filled(folder / f"drop-in-{length}", length))
-    own = es.ReplayBuffer(filled(folder / f"own-{length}", length), capacity=STEPS)
+    path = filled(folder / f"drop-in-{length}", length)
+    drop_in = sb3.ReplayBuffer(STEPS, STATE, ACTION, "cpu", path=path, resume=True, adopt=True)
+    own = es.ReplayBuffer(filled(folder / f"own-{length}", length), capacity=STEPS, adopt=True)
 
     def stepper(buffer):
         steps = itertools.cycle(episode)
@@ -77,7 +78,7 @@ def add_and_sample(folder, length):
 
 def prioritized(folder):
     rng = np.random.default_rng(0)
-    ours = es.ReplayBuffer(filled(folder / "prioritized", 1000), capacity=STEPS, prioritized=True)
+    ours = es.ReplayBuffer(filled(folder / "prioritized", 1000), capacity=STEPS, adopt=True, prioritized=True)
     shapes = {"obs": {"shape": 17}, "act": {"shape": 6}, "rew": {}, "next_obs": {"shape": 17}, "done": {}}
     peer = cpprb.PrioritizedReplayBuffer(STEPS, shapes, alpha=0.6)
     peer.add(**{name: rng.random((STEPS, spec.get("shape", 1)), np.float32) for name, spec in shapes.items()})

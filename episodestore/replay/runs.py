@@ -1,0 +1,89 @@
+"""Whose episodes are whose. A buffer marks those that it stores with its run, and deletes no others.
+
+The mark is in the table's `origin` column: the two top bits, then the run's number, then a serial.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import secrets
+from collections.abc import Iterator
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.io import files
+from episodestore.io.folder import Folder
+from episodestore.storage import table
+from episodestore.storage.change import Change
+from episodestore.storage.commit import CONTROL
+from episodestore.storage.snapshot import Snapshot
+
+_SERIAL_BITS = 42
+#: As an int64, this has the two top bits set and no other.
+_FIRST_MARK = -(1 << 62)
+_UNMARKED = -1
+
+
+def run_numbers(origins: Array) -> Array:
+    """Return the number of the run that each origin marks, or -1 if it is no buffer's mark."""
+    marked = (origins >= _FIRST_MARK) & (origins < 0)
+    return np.where(marked, (origins - _FIRST_MARK) >> _SERIAL_BITS, _UNMARKED)
+
+
+def unmarked(records: Array) -> Array:
+    found: Array = run_numbers(records[:, table.ORIGIN]) == _UNMARKED
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """The episodes that one capacity counts and evicts.
+
+    Every `es.ReplayBuffer` of a folder is in run 0, which also draws the folder's other episodes.
+    A run with a higher number began empty, and draws only its own.
+    """
+
+    number: int
+
+    def owns(self, records: Array) -> Array:
+        found: Array = run_numbers(records[:, table.ORIGIN]) == self.number
+        return found
+
+    def draws(self, records: Array) -> Array:
+        return np.ones(len(records), bool) if self == SHARED else self.owns(records)
+
+    def marks(self) -> Iterator[int]:
+        """Yield origins that no episode has: the journal knows its episodes by them."""
+        first = _FIRST_MARK + (self.number << _SERIAL_BITS)
+        return itertools.count(first + secrets.randbits(_SERIAL_BITS - 1))
+
+
+SHARED = Run(0)
+
+
+def latest_run(snapshot: Snapshot) -> Run:
+    """Return the run that began last, of those that have stored an episode."""
+    return Run(int(run_numbers(snapshot.history[:, table.ORIGIN]).max(initial=SHARED.number)))
+
+
+def hold(folder: Folder, run: Run, until: contextlib.ExitStack) -> bool:
+    """Show that a buffer is at work on this run, until the stack closes. Return False if another one is."""
+    path = folder.locate(f"{CONTROL}/run-{run.number}.lock")
+    with files.explained(f"write to {folder.path}", "check the permissions"):
+        return until.enter_context(files.locked(path, wait=False))
+
+
+def hold_new_run(folder: Folder, until: contextlib.ExitStack) -> Run:
+    """Return a run that has no episode and no other buffer."""
+    numbers = itertools.count(latest_run(Snapshot.latest(folder)).number + 1)
+    return next(run for run in map(Run, numbers) if hold(folder, run, until))
+
+
+def adopt(change: Change, run: Run) -> None:
+    """Mark every unmarked episode as this run's."""
+    base = change.base
+    for position, mark in zip(np.flatnonzero(unmarked(base.records)).tolist(), run.marks()):
+        record = base.records[position].copy()
+        record[table.ORIGIN] = mark
+        change.put(record.tolist(), base.checksums(position))
