@@ -5,14 +5,18 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, NotFoundError, UsageError
+from episodestore.fields.compare import names_conflict
+from episodestore.fields.field import Field
 from episodestore.io import files
-from episodestore.sampling.entries import mask_of
+from episodestore.sampling.entries import Entry, mask_of
+from episodestore.sampling.padding import zero_padding
+from episodestore.sampling.transforms import current_entry
 from episodestore.stats.moments import Stats
 from episodestore.wording import listing
 
@@ -20,13 +24,19 @@ _MODES = ("mean_std", "min_max", "quantile")
 _PADS = ("edge", "zero")
 
 
+class _Rule(NamedTuple):
+    center: Array
+    scale: Array
+    pad: str
+    names: tuple[str, ...] | None
+
+
 class Normalizer:
     """Maps each key of `stats`, and its "next/<key>", to (value - center) / scale. It serves as a `transform`.
 
     `mode` is "mean_std", or "min_max" or "quantile", which map the range or the two `quantiles` to -1 and 1.
-    Nothing is clipped, and a dimension that does not move is only shifted. With `pad="edge"` padding is
-    normalised like the steps that it repeats; with "zero", and in Sequences, all that is masked out is 0.
-    `mode` and `pad` may be dicts by key.
+    Nothing is clipped, and a dimension that does not move is only shifted. Zero padding stays 0, and padding that
+    repeats a step is normalised like it; `pad="zero"` makes that 0 too. `mode` and `pad` may be dicts by key.
     """
 
     def __init__(
@@ -44,7 +54,10 @@ class Normalizer:
         modes, pads = _by_key(mode, list(stats), _MODES, "mode"), _by_key(pad, list(stats), _PADS, "pad")
         if np.shape(quantiles) != (2,) or not quantiles[0] < quantiles[1]:
             raise UsageError(f"quantiles are a lower and a higher one, such as (0.01, 0.99); got {quantiles!r:.60}")
-        self._rules = {key: (*_fit(stats[key], modes[key], quantiles), pads[key]) for key in stats}
+        self._rules: dict[str, _Rule] = {}
+        for key, found in stats.items():
+            center, scale = _fit(found, modes[key], quantiles)
+            self._rules[key] = _Rule(center=center, scale=scale, pad=pads[key], names=None)
 
     def __repr__(self) -> str:
         return f"<Normalizer of {listing(self._rules)}>"
@@ -61,10 +74,8 @@ class Normalizer:
         return self._mapped(batch, inverse=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON: each key's "center", "scale" and "pad"."""
-        keys = {
-            key: {"center": c.tolist(), "scale": s.tolist(), "pad": pad} for key, (c, s, pad) in self._rules.items()
-        }
+        """Write it as JSON: each key's "center", "scale" and "pad", and its "names" if it has some."""
+        keys = {key: _to_json(rule) for key, rule in self._rules.items()}
         with files.explained(f"write {os.fspath(path)}", "check the folder and the permissions"):
             Path(path).write_text(json.dumps(keys, indent=2) + "\n")
 
@@ -73,7 +84,7 @@ class Normalizer:
         """Read what `save` wrote. It needs no store."""
         loaded = cls.__new__(cls)
         try:
-            loaded._rules = {key: _rule(**rule) for key, rule in json.loads(Path(path).read_bytes()).items()}
+            loaded._rules = {key: _from_json(**rule) for key, rule in json.loads(Path(path).read_bytes()).items()}
         except (OSError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise FormatError(f"{os.fspath(path)} is not a file from Normalizer.save: {error}") from None
         return loaded
@@ -84,24 +95,67 @@ class Normalizer:
         rules = {f"next/{key}": rule for key, rule in self._rules.items()} | self._rules
         if not (keys := [key for key in rules if key in batch]):
             raise NotFoundError(f"the Normalizer is for {listing(self._rules)}, but the keys are {listing(batch)}")
-        result, torch = dict(batch), sys.modules.get("torch")
-        for key in keys:
-            center, scale, pad = rules[key]
-            tensor = torch is not None and isinstance(batch[key], torch.Tensor)
-            values = batch[key] if tensor else np.asarray(batch[key])
-            shape = tuple(values.shape)
-            if len(shape) < center.ndim or any(a not in (1, b) for a, b in zip(center.shape[::-1], shape[::-1])):
-                raise UsageError(
-                    f"{key!r} has the shape {shape}, which does not end in that of its statistics, {center.shape}; "
-                    "take them from what the Normalizer will see, with samples.stats(key)"
-                )
-            values = result[key] = (_of_tensor if tensor else _of_array)(values, center, scale, inverse)
-            if pad == "zero" or "sample/mask" in batch:
-                # With three axes beyond its statistics', it is one picture a sample: its height is no axis of steps.
-                mask = mask_of(result, key, 1 if len(shape) - center.ndim in (0, 1, 3) else None)
-                if mask is not None:
-                    values[~mask] = 0
-        return result
+        return dict(batch) | {key: _map_key(batch, key, rules[key], inverse) for key in keys}
+
+
+def _map_key(batch: Mapping[str, Any], key: str, rule: _Rule, inverse: bool) -> Any:
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(batch[key], torch.Tensor)
+    values = batch[key] if is_tensor else np.asarray(batch[key])
+    entry = current_entry(batch, key)
+    _check_names(key, rule, entry)
+    _check_shape(key, rule, tuple(values.shape))
+    result = (_of_tensor if is_tensor else _of_array)(values, rule.center, rule.scale, inverse)
+    zeros = _zeros(dict(batch) | {key: values}, key, rule, entry)
+    if zeros is not None and zeros.any():
+        result[torch.from_numpy(zeros).to(result.device) if torch and is_tensor else zeros] = 0
+    return result
+
+
+def _check_names(key: str, rule: _Rule, entry: Entry | None) -> None:
+    """Reordering would not do: `invert` has no source, so it would give the robot its actions in the wrong scales."""
+    if entry is None or not entry.names or not rule.names or entry.names == rule.names:
+        return
+    ours, theirs = (Field([len(names)], "float32", names=names) for names in (rule.names, entry.names))
+    if names_conflict(ours, theirs):
+        raise UsageError(
+            f"the statistics of {key!r} are in the order {listing(rule.names, 40)}, but these samples have "
+            f"{listing(entry.names, 40)}; use the statistics of these samples, or line the sources up in a Mixture "
+            "and give the Normalizer to that"
+        )
+
+
+def _check_shape(key: str, rule: _Rule, shape: tuple[int, ...]) -> None:
+    own = rule.center.shape
+    if len(shape) < len(own) or any(ours not in (1, theirs) for ours, theirs in zip(own[::-1], shape[::-1])):
+        raise UsageError(
+            f"{key!r} has the shape {shape}, which does not end in that of its statistics, {own}; "
+            "take them from what the Normalizer will see, with samples.stats(key)"
+        )
+
+
+def _zeros(batch: dict[str, Any], key: str, rule: _Rule, entry: Entry | None) -> Array | None:
+    """Return where the result is 0, over the key's first axes, or None if it has no padding."""
+    values = batch[key]
+    is_one_sample = getattr(batch.get("sample/step"), "ndim", None) == 0
+    batch_axes = 0 if is_one_sample else 1
+    outer_axes = values.ndim - rule.center.ndim
+    # With two more axes beyond its statistics', it is one picture a sample: its height is no axis of steps.
+    has_steps = outer_axes - batch_axes not in (-1, 0, 2)
+    leading = entry.leading if entry else None
+    mask = mask_of(batch, key, leading or (None if has_steps else 1))
+    if mask is None:
+        return None
+    mask = mask if hasattr(mask, "shape") else np.asarray(mask)
+    if tuple(mask.shape) != tuple(values.shape[: mask.ndim]):
+        if rule.pad == "edge":
+            return None  # A transform has reshaped the values, so the mask is no longer theirs.
+        raise UsageError(f"'mask/{key}' does not cover the first axes of {key!r}; reshape the two alike")
+    if rule.pad == "zero" or "sample/mask" in batch:
+        return zero_padding(values, mask, "zero", None)
+    step_axis = min(mask.ndim, outer_axes) - 1
+    padding = entry.padding if entry else "unknown"
+    return zero_padding(values, mask, padding, step_axis if step_axis >= batch_axes else None)
 
 
 def _of_array(values: Array, center: Array, scale: Array, inverse: bool) -> Array:
@@ -146,8 +200,14 @@ def _fit(stats: Stats, mode: str, quantiles: tuple[float, float]) -> tuple[Array
     return np.where(np.isfinite(center), center, 0.0), np.where(moves, scale, 1.0)
 
 
-def _rule(center: Any, scale: Any, pad: str) -> tuple[Array, Array, str]:
+def _to_json(rule: _Rule) -> dict[str, Any]:
+    saved = {"center": rule.center.tolist(), "scale": rule.scale.tolist(), "pad": rule.pad}
+    return saved | {"names": rule.names} if rule.names else saved
+
+
+def _from_json(center: Any, scale: Any, pad: str, names: list[str] | None = None) -> _Rule:
     center, scale = np.array([center, scale], np.float64)
     if pad not in _PADS or not (np.isfinite(center) & np.isfinite(scale) & (scale > 0)).all():
         raise ValueError(f"a center is finite, a scale is positive, and pad is one of {listing(_PADS)}")
-    return np.asarray(center), np.asarray(scale), pad
+    names_given = tuple(map(str, names)) if names else None
+    return _Rule(center=np.asarray(center), scale=np.asarray(scale), pad=pad, names=names_given)

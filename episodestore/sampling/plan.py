@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.fields.field import is_mapped
 from episodestore.fields.signature import Signature
 from episodestore.io import threads
 from episodestore.storage.snapshot import Snapshot
@@ -53,7 +54,7 @@ class Plan:
         if sum(read.rows.size for read in self.reads.values()) < _THREADED_ROWS:
             return lambda: self.carry_out(source)
         gathered: Batch = {}
-        keys = [key for key, read in self.reads.items() if source.signature[read.field].codec == "raw"]
+        keys = [key for key, read in self.reads.items() if is_mapped(source.signature[read.field])]
         job = threads.Job(lambda key: gathered.update(self._gather(source, key)), keys)
         job.start()
 
@@ -84,7 +85,7 @@ class Plan:
         """Read this key, along with the others of its field if they may share the decoding of a frame."""
         read = self.reads[key]
         name = read.field
-        if source.signature[name].codec == "raw":
+        if is_mapped(source.signature[name]):
             if read.broken is not None and isinstance(source, Snapshot):
                 return {key: source.gather_runs(name, read.rows, read.broken)}
             return {key: source.gather(name, read.rows)}

@@ -14,6 +14,7 @@ import numpy as np
 
 from episodestore.arguments import seed_of, whole_number
 from episodestore.errors import NoSamplesError, UsageError
+from episodestore.sampling.limits import check_batch
 from episodestore.sampling.order import Order
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples import Samples
@@ -37,6 +38,7 @@ class Sampler:
     "shuffle" and "sequential" visit every sample once an epoch, over all ranks together. All ranks get as
     many batches; the filler for that repeats samples, and is False in "sample/real". "random" draws
     `num_batches` with replacement, by `weights`: "episode", "task", a dict by task, or a number an episode.
+    By default the order is "shuffle", or "random" for a Mixture that has weights.
     """
 
     def __init__(
@@ -44,7 +46,7 @@ class Sampler:
         samples: Samples,
         batch_size: int = 256,
         *,
-        order: str = "shuffle",
+        order: str | None = None,
         weights: Weights = None,
         seed: int = 0,
         rank: int = 0,
@@ -54,6 +56,8 @@ class Sampler:
     ) -> None:
         if not isinstance(samples, Samples):
             raise UsageError(f"a Sampler takes Windows, Transitions, Sequences or a Mixture, got {samples!r:.60}")
+        if order is None:
+            order = "random" if samples._weighted else "shuffle"
         if order not in _ORDERS:
             raise UsageError(f"order must be one of {_ORDERS}, got {order!r}")
         if order != "random" and (weights is not None or num_batches is not None):
@@ -61,6 +65,9 @@ class Sampler:
         if not len(samples):
             raise NoSamplesError(f"there is nothing to sample: {samples.explain()}")
         batch_size, seed = whole_number(batch_size, "batch_size", 1), seed_of(seed)
+        largest = batch_size if order == "random" else min(batch_size, len(samples))
+        is_only_batch = batch_size >= len(samples) and order != "random"
+        check_batch(largest, samples._sample_bytes, "batch_size", at_once=1 if is_only_batch else _READ_AHEAD + 2)
         draw = samples._drawing(weights) if order == "random" else None
         self.samples, self._weights, self._drop_last = samples, _describe(weights), drop_last
         self._num_batches = None if num_batches is None else whole_number(num_batches, "num_batches", 1)

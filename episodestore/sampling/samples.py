@@ -1,6 +1,7 @@
 """What all sample sets share: indexing, and the account of which steps are valid."""
 
 import dataclasses
+import functools
 import hashlib
 import warnings
 from abc import ABC, abstractmethod
@@ -13,10 +14,14 @@ from episodestore.aliases import Array
 from episodestore.arguments import integers
 from episodestore.arrays import buffers
 from episodestore.errors import NoSamplesError, OutOfRangeError, UsageError
-from episodestore.fields.field import row_bytes
+from episodestore.fields.field import is_mapped, row_bytes
 from episodestore.fields.signature import Signature, lookup
+from episodestore.sampling.entries import Entry, planned_entries
 from episodestore.sampling.index import Index
+from episodestore.sampling.limits import check_batch
 from episodestore.sampling.plan import Batch, Places, Plan
+from episodestore.sampling.transforms import Transform as Transform
+from episodestore.sampling.transforms import apply as apply
 from episodestore.sampling.weights import Draw, Weights, drawing
 from episodestore.storage import table
 from episodestore.store.store import Store
@@ -24,16 +29,6 @@ from episodestore.wording import counted, listing
 
 if TYPE_CHECKING:
     from episodestore.stats.moments import Stats
-
-Transform = Callable[[Batch], Batch]
-
-
-def apply(transform: Transform | None, batch: Batch) -> Batch:
-    if transform is None:
-        return batch
-    if (result := transform(batch)) is None:
-        raise UsageError("the transform returned None; it must return the batch")
-    return result
 
 
 def _apart(values: Any, count: int, text_as_lists: bool) -> Any:
@@ -63,11 +58,23 @@ class Samples(ABC):
     transform: Transform | None
     #: Whether `_read` must get one batch at a time, because it runs a caller's function.
     _batchwise = False
+    #: Whether it has shares of its own, which only random draws can give.
+    _weighted = False
 
     @property
     @abstractmethod
     def tasks(self) -> list[str]:
         """The tasks that `sample/task` points into."""
+
+    @property
+    @abstractmethod
+    def _entries(self) -> dict[str, Entry]:
+        """What is known of the keys, before the transform."""
+
+    @property
+    @abstractmethod
+    def _sample_bytes(self) -> int:
+        """About how much memory it takes to read one sample."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -107,12 +114,19 @@ class Samples(ABC):
         return lambda: self._read(indices)
 
     def _transformed(self, batch: Batch) -> Batch:
-        return apply(self.transform, batch)
+        return apply(self.transform, batch, self._entries)
 
     def _checked(self, index: Any) -> Array:
         if not len(self):
             raise _NothingToIndex(self.explain())
-        indices = np.arange(*index.indices(len(self))) if isinstance(index, slice) else integers(index, "indices")
+        if isinstance(index, slice):
+            index = range(len(self))[index]
+        if isinstance(index, range) and index:
+            self._checked([index[0], index[-1]])
+            check_batch(len(index), self._sample_bytes, "indices")
+            index = np.arange(index.start, index.stop, index.step)
+        indices = integers(index, "indices")
+        check_batch(indices.size, self._sample_bytes, "indices")
         if indices.ndim > 1:
             raise UsageError(f"indices are one number or a flat array, got the shape {indices.shape}")
         if (wrong := (indices < -len(self)) | (indices >= len(self))).any():
@@ -184,6 +198,15 @@ class StoreSamples(Samples):
     def tasks(self) -> list[str]:
         return self.store.tasks
 
+    @functools.cached_property
+    def _entries(self) -> dict[str, Entry]:
+        return planned_entries(self._plan_of_one(), self._signature)
+
+    @functools.cached_property
+    def _sample_bytes(self) -> int:
+        reads = self._plan_of_one().reads.values()
+        return 128 + sum(read.rows.size * (32 + row_bytes(self._signature[read.field])) for read in reads)
+
     def explain(self) -> str:
         store = self.store
         if not len(store):
@@ -200,6 +223,13 @@ class StoreSamples(Samples):
 
     @abstractmethod
     def _plan(self, at: Places) -> Plan: ...
+
+    def _plan_of_one(self) -> Plan:
+        return self._plan(self._locate(np.zeros(1, np.int64)))
+
+    def _spacing(self, key: str) -> float:
+        """Return how many steps lie between one value of a key's window and the next."""
+        return 1
 
     def _narrow(self, reason: str, first: Array | int = 0, stop: Array | None = None) -> None:
         before = np.maximum(self._stop - self._first, 0)
@@ -220,7 +250,7 @@ class StoreSamples(Samples):
         runs = self._index.episodes
         one_each = len(runs) == len(self.store) and (runs[1:] > runs[:-1]).all()
         self._columns = columns if one_each else {name: column[runs] for name, column in columns.items()}
-        self._built = {*vars(self), "_built"} - {"transform"}
+        self._built = {*vars(self), "_built", "_entries", "_sample_bytes"} - {"transform"}
 
     def _locate(self, indices: Array) -> Places:
         return Located(self._columns, *self._index.locate(indices))
@@ -243,9 +273,9 @@ class StoreSamples(Samples):
 
     def _cost(self) -> int:
         cost = 64
-        for read in self._plan(self._locate(np.zeros(1, np.int64))).reads.values():
+        for read in self._plan_of_one().reads.values():
             field = self._signature[read.field]
-            cost += read.rows.size * (8 + row_bytes(field) if field.codec == "raw" else 1024 + 8 * row_bytes(field))
+            cost += read.rows.size * (8 + row_bytes(field) if is_mapped(field) else 1024 + 8 * row_bytes(field))
         return cost
 
     def _counts(self) -> Array:

@@ -7,8 +7,10 @@ import numpy as np
 from episodestore.arguments import whole_number
 from episodestore.errors import UsageError
 from episodestore.sampling.index import Index
+from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.plan import Places, Plan, Read, window
-from episodestore.sampling.samples import StoreSamples, Transform, chosen_fields
+from episodestore.sampling.samples import StoreSamples, chosen_fields
+from episodestore.sampling.transforms import Transform
 from episodestore.store.store import Store
 
 
@@ -31,7 +33,7 @@ class Sequences(StoreSamples):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, transform, {})
-        self._length = whole_number(length, "length", 1)
+        self._length = steps_in_sample(length, "length")
         stride = whole_number(length if stride is None else stride, "stride", 1)
         self._initial = chosen_fields(self._signature, () if initial is None else initial, "initial")
         self._fields = list(dict.fromkeys(chosen_fields(self._signature, fields) + self._initial))

@@ -8,10 +8,12 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, NotFoundError, UsageError
-from episodestore.fields.roles import is_image
-from episodestore.sampling.entries import Entry, entries_of, fitted, mask_of, transformed
+from episodestore.fields.roles import is_picture, picture_shape
+from episodestore.sampling.alignment import with_axes
+from episodestore.sampling.entries import Entry, fitted, mask_of
 from episodestore.sampling.plan import Batch
-from episodestore.sampling.samples import Samples, StoreSamples, Transform
+from episodestore.sampling.samples import Samples, StoreSamples
+from episodestore.sampling.transforms import Transform, transformed
 from episodestore.stats.moments import BLOCK_BYTES, Stats
 from episodestore.wording import listing
 
@@ -20,11 +22,12 @@ def sample_stats(samples: Samples, key: str) -> Stats:
     if not len(samples):
         raise NoSamplesError(f"there are no samples, so there are no statistics: {samples.explain()}")
     # Quantiles are read later, when the samples may have another transform: often one made from these.
-    return Stats(functools.partial(_real_values, samples, samples.transform, key), repr(key))
+    blocks = functools.partial(_real_values, samples, samples.transform, key)
+    return Stats(blocks, repr(key))
 
 
 def _real_values(samples: Samples, transform: Transform | None, key: str) -> Iterator[Array]:
-    entries = entries_of(samples)
+    entries = samples._entries
     step = max(1, 2 * BLOCK_BYTES // samples._cost())
     for first in range(0, len(samples), step):
         batch, sources = _read(samples, transform, np.arange(first, min(first + step, len(samples))), key)
@@ -48,15 +51,15 @@ def _read(samples: Samples, transform: Transform | None, indices: Array, key: st
         if key in plan.reads or key in plan.known:
             plan.reads = {name: read for name, read in plan.reads.items() if name == key}
             return plan.start(samples.store._snapshot)(), {}
-    return transformed(transform, samples._read(indices))
+    return transformed(transform, samples._read(indices), samples._entries)
 
 
 def _pooled(values: Array, mask: Array, entry: Entry) -> Array:
     """Return the real values as [n, *dimensions]: steps of a window, ragged rows and pixels all count alike."""
     leading = entry.leading + entry.field.ragged
     shape = values.shape[leading:]
-    if is_image(entry.field):
-        channels = entry.field.shape[2:]
+    if is_picture(entry.field):
+        channels = (picture_shape(entry.field).channels,) if len(entry.field.shape) == 3 else ()
         if channels and shape[-1:] != channels and shape[-3:-2] == channels:
             mask, values = _spread(mask, values), np.moveaxis(values, -3, -1)
             mask, leading, shape = np.moveaxis(mask, -3, -1), values.ndim - 1, (*channels, 1, 1)
@@ -76,4 +79,4 @@ def _pooled(values: Array, mask: Array, entry: Entry) -> Array:
 
 
 def _spread(mask: Array, values: Array) -> Array:
-    return np.broadcast_to(mask.reshape(mask.shape + (1,) * (values.ndim - mask.ndim)), values.shape)
+    return np.broadcast_to(with_axes(mask, values.ndim), values.shape)

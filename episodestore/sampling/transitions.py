@@ -1,5 +1,6 @@
 """Transitions for value learning: n-step returns, frame stacks and action chunks."""
 
+import functools
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +11,13 @@ from episodestore.aliases import Array
 from episodestore.arguments import whole_number
 from episodestore.errors import NotFoundError, UsageError
 from episodestore.fields.field import describe
+from episodestore.fields.roles import action_names, reward_name
 from episodestore.fields.signature import Signature
+from episodestore.sampling.entries import Entry, entry_of
+from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.plan import Places, Plan, Read, Rows, window
-from episodestore.sampling.samples import StoreSamples, Transform, chosen_fields
+from episodestore.sampling.samples import StoreSamples, chosen_fields
+from episodestore.sampling.transforms import Transform
 from episodestore.sampling.windows import PADS
 from episodestore.store.store import Store
 from episodestore.wording import listing
@@ -40,18 +45,25 @@ class Rule:
             raise UsageError(f"gamma must be a plain number from 0 to 1, got {gamma!r}")
         if pad not in PADS:
             raise UsageError(f"pad must be one of {listing(PADS)}, got {pad!r}")
-        self.signature, self.gamma, self.pad, self.reward = signature, float(gamma), pad, reward
-        self.frame_stack = None if frame_stack is None else whole_number(frame_stack, "frame_stack", 1)
-        self.horizon = None if action_horizon is None else whole_number(action_horizon, "action_horizon", 1)
+        self.signature = signature
+        self.gamma = float(gamma)
+        self.pad = pad
+        self.reward = reward
+        if reward == "reward" and reward not in signature:
+            self.reward = reward_name(signature) or reward
+        self.frame_stack = None if frame_stack is None else steps_in_sample(frame_stack, "frame_stack")
+        self.horizon = None if action_horizon is None else steps_in_sample(action_horizon, "action_horizon")
         self.n_step = whole_number((self.horizon or 1) if n_step is None else n_step, "n_step", 1)
         # A dict of actions is stored as action/<name>.
         self.actions = [name for name in signature if action and f"{name}/".startswith(f"{action}/")]
+        if action == "action" and not self.actions:
+            self.actions = action_names(signature)
         if fields is None:
             self.fields = [name for name, f in signature.items() if f.observation or name in self.actions]
         else:
             # The reward comes as "reward". One that is also observed, such as obs/reward, comes as both.
             both = [name for name, field in signature.items() if field.observation and name not in _COMPUTED]
-            self.fields = [name for name in chosen_fields(signature, fields) if name != reward or name in both]
+            self.fields = [name for name in chosen_fields(signature, fields) if name != self.reward or name in both]
         self._check(action if fields is None or self.horizon else None)
         self.settings: dict[str, Any] = {
             "n_step": self.n_step,
@@ -83,6 +95,23 @@ class Rule:
             field = signature[reward]
             if field.shape not in ((), (1,)) or field.dtype.kind not in "biuf" or field.per_episode or field.ragged:
                 raise UsageError(f"the reward must be one number a step, but {reward!r} is {describe(field)}")
+
+    @functools.cached_property
+    def entries(self) -> dict[str, Entry]:
+        """What a transform is told of the keys."""
+        entries = {}
+        for name in self.fields:
+            field = self.signature[name]
+            is_chunk = name in self.actions and bool(self.horizon) and not field.per_episode
+            is_stack = bool(field.observation and self.frame_stack)
+            entries[name] = entry_of(
+                field,
+                leading=2 if is_chunk or is_stack else 1,
+                pad=self.pad if is_chunk else None,
+            )
+            if field.observation:
+                entries[f"next/{name}"] = entries[name]
+        return entries
 
     def stops(self, length: Any, final: Any, terminated: Any) -> Any:
         """Return how many of an episode's steps have a next observation or end in termination."""
@@ -144,7 +173,8 @@ class Transitions(StoreSamples):
     "reward" sums the k <= `n_step` steps that are left, and "discount" is gamma**k, or 0 after termination.
     `frame_stack` gives observations as [B, F, ...], oldest first, repeating the first frame. `action_horizon`
     gives actions as [B, H, ...] with a mask, padded by `pad`; `n_step` defaults to it. `fields` gives only
-    these fields. A step is valid if it has a next observation or ends in termination.
+    these fields. A step is valid if it has a next observation or ends in termination. A store without "reward"
+    may have "next.reward", as LeRobot's do.
     """
 
     def __init__(
@@ -180,8 +210,8 @@ class Transitions(StoreSamples):
             stop = episodes["length"] - rule.horizon + 1
             self._narrow("the action chunk would need padding, and pad is 'drop'", stop=stop)
         self._set_index()
-        if reward is not None:
-            self._warn_of_lost_rewards(reward, np.flatnonzero(stops < episodes["length"]))
+        if rule.reward is not None:
+            self._warn_of_lost_rewards(rule.reward, np.flatnonzero(stops < episodes["length"]))
 
     def _warn_of_lost_rewards(self, reward: str, cut: Array) -> None:
         episodes = self.store.episodes

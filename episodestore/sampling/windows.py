@@ -1,6 +1,7 @@
 """Windows: for each field, the steps at fixed offsets from an anchor."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import describe
 from episodestore.fields.signature import flatten, lookup
 from episodestore.sampling.index import Index
+from episodestore.sampling.limits import MOST_STEPS
 from episodestore.sampling.plan import Places, Plan, Read, window
-from episodestore.sampling.samples import StoreSamples, Transform
+from episodestore.sampling.samples import StoreSamples
+from episodestore.sampling.transforms import Transform
 from episodestore.store.store import Store
 from episodestore.wording import listing
 
@@ -42,11 +45,11 @@ class Windows(StoreSamples):
         super().__init__(store, transform, {})
         if not isinstance(offsets, Mapping) or not offsets:
             raise UsageError(f"offsets must be a dict such as {{'action': range(16)}}, got {offsets!r:.60}")
-        self._entries = {key: self._entry(key, entry) for key, entry in flatten(offsets).items()}
-        self._pads = _pads(pad, list(self._entries))
+        self._offsets = {key: self._entry(key, entry) for key, entry in flatten(offsets).items()}
+        self._pads = _pads(pad, list(self._offsets))
         skip_first, skip_last = whole_number(skip_first, "skip_first"), whole_number(skip_last, "skip_last")
         self._settings = {
-            "offsets": {key: (name, steps.tolist()) for key, (name, steps) in self._entries.items()},
+            "offsets": {key: (name, steps.tolist()) for key, (name, steps) in self._offsets.items()},
             "pad": self._pads,
             "skip_first": skip_first,
             "skip_last": skip_last,
@@ -55,7 +58,7 @@ class Windows(StoreSamples):
         length, final = store.episodes["length"], store.episodes["has_final"]
         self._narrow(f"skip_first={skip_first}", first=skip_first)
         self._narrow(f"skip_last={skip_last}", stop=length - skip_last)
-        for key, (name, steps) in self._entries.items():
+        for key, (name, steps) in self._offsets.items():
             if self._pads[key] == "drop":
                 stop = length + (final if self._signature[name].observation else 0) - steps.max()
                 self._narrow(f"{key!r} would need padding, and pad is 'drop'", -steps.min(), stop)
@@ -64,7 +67,8 @@ class Windows(StoreSamples):
     def _entry(self, key: str, entry: Any) -> tuple[str, Array]:
         renamed = isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], str)
         name, offsets = entry if renamed else (key, entry)
-        field, steps = lookup(self._signature, name), integers(offsets, f"the offsets of {key!r}").copy()
+        field = lookup(self._signature, name)
+        steps = _steps(key, offsets)
         if key.startswith(("mask/", "sample/")):
             raise UsageError(f"{key!r}: batches use the names that start with mask/ and sample/; rename the entry")
         if steps.ndim > 1 or not steps.size or max(int(steps.max()), -int(steps.min())) >> 53:
@@ -72,6 +76,10 @@ class Windows(StoreSamples):
         if field.per_episode and (steps.ndim or steps):
             raise UsageError(f"{name!r} has one value an episode, so its offset can only be a plain 0")
         return name, steps
+
+    def _spacing(self, key: str) -> float:
+        _, steps = self._offsets[key]
+        return float(np.ptp(steps)) / max(1, steps.size - 1)
 
     def _marked(self, name: str) -> Index:
         """Return the runs of remaining anchors at which a bool field is True."""
@@ -93,7 +101,7 @@ class Windows(StoreSamples):
 
     def _plan(self, at: Places) -> Plan:
         reads, windows = {}, {}
-        for key, (name, steps) in self._entries.items():
+        for key, (name, steps) in self._offsets.items():
             field = self._signature[name]
             if not steps.ndim and not steps:
                 reads[key] = Read(name, at["slot"] if field.per_episode else at["start"] + at["step"])
@@ -103,6 +111,16 @@ class Windows(StoreSamples):
                 windows[kind] = window(at, steps, bool(field.observation))
             reads[key] = Read(name, *windows[kind], zero=self._pads[key] == "zero")
         return Plan(reads, {})
+
+
+def _steps(key: str, offsets: Any) -> Array:
+    """Return the offsets as a new array, without spelling out a range that is too long."""
+    if isinstance(offsets, Iterable) and not isinstance(offsets, str) and not hasattr(offsets, "__array__"):
+        offsets = list(itertools.islice(offsets, MOST_STEPS + 1))
+    steps = integers(offsets, f"the offsets of {key!r}")
+    if steps.size > MOST_STEPS:
+        raise UsageError(f"the window of {key!r} may have at most {MOST_STEPS:,} offsets, and has more; shorten it")
+    return steps.copy()
 
 
 def _pads(pad: str | Mapping[str, str], keys: list[str]) -> dict[str, str]:

@@ -47,8 +47,15 @@ def test_fractional_shares_are_rounded_either_way_and_right_on_average(small, la
 
 
 def test_a_shuffled_epoch_visits_every_sample_once(small, large):
-    batches = es.Sampler(es.Mixture(plain(small, small[:0], large), weights=[1, 0, 1]), 64)
+    batches = es.Sampler(es.Mixture(plain(small, small[:0], large), weights=[1, 0, 1]), 64, order="shuffle")
     assert sorted(np.concatenate([batch["sample/index"] for batch in batches])) == list(range(1010))
+
+
+def test_a_mixtures_weights_apply_with_no_second_option(small, large):
+    batch = next(iter(es.Sampler(es.Mixture(plain(small, large), weights=[1, 1]), 64)))
+    assert batch["sample/source"].sum() == 32
+    unweighted = es.Sampler(es.Mixture(plain(small, large)), 64)
+    assert sorted(np.concatenate([batch["sample/index"] for batch in unweighted])) == list(range(1010))
 
 
 def test_keys_shapes_and_tasks_are_united(small, large):
