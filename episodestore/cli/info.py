@@ -8,7 +8,7 @@ from episodestore.cli import render
 from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
 from episodestore.cli.render import Cell, Styled
 from episodestore.fields.field import describe
-from episodestore.inspect.summary import frame_rate, summarize
+from episodestore.inspect.summary import summarize
 from episodestore.opening import open as open_store
 from episodestore.store.store import Store
 from episodestore.wording import counted
@@ -37,8 +37,8 @@ def info(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
         return emit_json(summary)
     of_all = f" of {len(store._snapshot.records):,}" if chosen else ""
     facts = [counted(len(store), "episode") + of_all, counted(summary["steps"], "step")]
-    if fps := frame_rate(store):
-        facts.append(f"{_duration(summary['steps'] / fps)} at {fps:g} fps")
+    if summary["duration"]:
+        facts.append(_pace(**summary["duration"]))
     render.line(Styled(path, "bold"))
     render.line(", ".join([*facts, render.size(summary["bytes"]) + " in the whole store" * bool(chosen)]))
     if summary["removed_steps"]:
@@ -52,6 +52,11 @@ def info(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
         shown = attrs if everything else attrs[:_MOST]
         render.table(None, [(Styled(name, "name"), render.brief(value)) for name, value in shown], indent=2)
         render.more(len(attrs) - len(shown), "--all lists them")
+
+
+def _pace(seconds: float, min_fps: float, max_fps: float) -> str:
+    rates = f"{min_fps:g}" if min_fps == max_fps else f"{min_fps:g} to {max_fps:g}"
+    return f"{_duration(seconds)} at {rates} fps"
 
 
 def _duration(seconds: float) -> str:
@@ -68,11 +73,12 @@ def _fields(store: Store, summary: dict[str, Any]) -> None:
         if field.codec != "raw" and stored and decoded:
             codec += f" {decoded / stored:.{int(decoded < 10 * stored)}f}x"
         role = "obs" if field.observation else "episode" if field.per_episode else ""
+        shape = describe(field).removesuffix("[]")
         rows.append(
-            [Styled(name, "name"), describe(field).removesuffix("[]"), Styled(role, "dim"), codec, render.size(stored)]
+            [Styled(name, "name"), shape, field.kind or "text", Styled(role, "dim"), codec, render.size(stored)]
         )
     render.heading("Fields")
-    render.table(("name", "type", "", "codec", "size"), rows, "<===>", indent=2)
+    render.table(("name", "type", "kind", "", "codec", "size"), rows, "<====>", indent=2)
 
 
 def _episodes(summary: dict[str, Any]) -> None:

@@ -18,14 +18,13 @@ from episodestore.cli.common import (
 )
 from episodestore.cli.render import Styled
 from episodestore.errors import UsageError
-from episodestore.inspect.summary import reward_name
+from episodestore.fields.roles import reward_name
 from episodestore.opening import open as open_store
+from episodestore.sampling.limits import MOST_STEPS
 from episodestore.sampling.samples import StoreSamples
 from episodestore.sampling.transitions import Transitions
 from episodestore.sampling.windows import PADS, Windows
 from episodestore.store.store import Store
-
-_WIDEST = 100_000
 
 
 def _windows(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[int]]:
@@ -35,10 +34,12 @@ def _windows(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> d
         name, _equals, offsets = text.rpartition("=")
         windows[name] = []
         for part in offsets.split(","):
-            found = re.fullmatch(r"\s*(-?\d{1,9})(?:\.\.(-?\d{1,9}))?\s*", part)
+            found = re.fullmatch(r"\s*(-?\d{1,15})(?:\.\.(-?\d{1,15}))?\s*", part)
             steps = range(int(found[1]), int(found[2] or found[1]) + 1) if found else ()
-            if not 0 < len(steps) <= _WIDEST:
+            if not steps:
                 raise click.BadParameter(f"expected offsets such as -1..14 (both ends count) or -4,-2,0, got {part!r}")
+            if len(windows[name]) + len(steps) > MOST_STEPS:
+                raise click.BadParameter(f"a window may have at most {MOST_STEPS:,} offsets; shorten {text!r:.60}")
             windows[name] += steps
     return windows
 

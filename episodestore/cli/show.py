@@ -11,11 +11,13 @@ from rich.cells import cell_len
 from episodestore.cli import render
 from episodestore.cli.common import emit_json, fields_argument, json_option, store_argument
 from episodestore.cli.render import Cell, Styled
-from episodestore.display.pictures import kind_of
+from episodestore.display.pictures import shown_as
 from episodestore.fields.field import Field, describe, is_text
+from episodestore.fields.rates import rate_of
+from episodestore.fields.roles import is_picture
 from episodestore.inspect.series import changes, curves, sole_value
 from episodestore.inspect.sheets import contact_sheet, write_clip
-from episodestore.inspect.summary import episode_row, frame_rate
+from episodestore.inspect.summary import episode_row
 from episodestore.opening import open as open_store
 from episodestore.sampling.samples import chosen_fields
 from episodestore.store.episode import Episode
@@ -30,7 +32,7 @@ _MOST, _MOST_WHEN_NAMED = 8, 4096
 @fields_argument
 @click.option("--png", type=click.Path(dir_okay=False), help="Write a contact sheet with plots.")
 @click.option("--mp4", type=click.Path(dir_okay=False), help="Write a clip of the cameras.")
-@click.option("--fps", type=click.FloatRange(0.01, 1000), help="The clip's rate, if not the store's fps (or 20).")
+@click.option("--fps", type=click.FloatRange(0.01, 1000), help="The clip's rate, if not the episode's fps (or 20).")
 @json_option
 def show(
     path: str,
@@ -58,7 +60,7 @@ def show(
     store = open_store(path)
     episode, names = store.by_id(id_), chosen_fields(store.signature, named or None)
     if mp4:
-        write_clip(episode, names, mp4, fps or frame_rate(store) or 20)
+        write_clip(episode, names, mp4, fps or rate_of(store.attrs, episode.attrs) or 20)
     if png:
         contact_sheet(episode, names).save(png, "PNG")
     files, most = [file for file in (png, mp4) if file], _MOST_WHEN_NAMED if named or as_json else _MOST
@@ -75,8 +77,8 @@ def show(
 
 def _outline(episode: Episode, name: str, field: Field, most: int) -> dict[str, Any]:
     outline: dict[str, Any] = {"type": describe(field)}
-    if kind := kind_of(name, field):
-        return outline | {"picture": kind}
+    if is_picture(field):
+        return outline | {"picture": shown_as(field)}
     if field.per_episode:
         value = episode[name][episode[f"mask/{name}"]] if field.ragged else episode[name]
         return outline | ({"value": np.asarray(value).tolist()} if np.size(value) <= most else {})

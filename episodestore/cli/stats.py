@@ -20,7 +20,7 @@ from episodestore.cli.common import (
 from episodestore.cli.render import Cell, Styled
 from episodestore.errors import NoSamplesError
 from episodestore.fields.field import Field, describe
-from episodestore.fields.roles import is_image
+from episodestore.fields.roles import has_channels_first, is_picture, kind_of, picture_shape
 from episodestore.fields.signature import lookup
 from episodestore.opening import open as open_store
 from episodestore.stats import quantiles
@@ -42,7 +42,7 @@ _LABEL = 14  # Columns that a name keeps on a terminal, however wide the numbers
 def stats(path: str, named: tuple[str, ...], chosen: Selection, as_json: bool) -> None:
     """Show the mean, spread and quantiles of each dimension.
 
-    Only real steps count, and NaN and infinities are left out. An image's dimensions are its channels. Without FIELD
+    Only real steps count, and NaN and infinities are left out. A picture's dimensions are its channels. Without FIELD
     it covers every field of numbers, which reads every image; one of more than 256 dimensions then gets no quantiles.
 
     \b
@@ -112,5 +112,13 @@ def _rows(name: str, field: Field, report: dict[str, Any], named: bool) -> Itera
 
 
 def _label(field: Field, at: tuple[Any, ...]) -> str:
-    names = field.names or ("RGBA" if is_image(field) and field.shape[-1] > 1 else None)
-    return ", ".join([*map(str, at[:-1]), names[at[-1]] if names else str(at[-1])])
+    if is_picture(field):
+        return _channel(field, int(at[0]))
+    return ", ".join([*map(str, at[:-1]), field.names[at[-1]] if field.names else str(at[-1])])
+
+
+def _channel(field: Field, number: int) -> str:
+    if field.names and not has_channels_first(field):
+        return field.names[number]
+    is_colour = kind_of(field) == "image" and picture_shape(field).channels >= 3
+    return "RGBA"[number] if is_colour else str(number)

@@ -12,6 +12,7 @@ from episodestore.codecs.png import Png
 from episodestore.display import pictures
 from episodestore.errors import EpisodeStoreError
 from episodestore.fields.field import Field, describe, is_text, row_bytes
+from episodestore.fields.roles import is_picture
 from episodestore.storage import table
 from episodestore.storage.commit import TASKS
 from episodestore.wording import counted
@@ -65,8 +66,7 @@ def episode_html(episode: "Episode") -> str:
 
 
 def _preview(episode: "Episode", name: str, field: Field) -> str:
-    kind = pictures.kind_of(name, field)
-    most = _FRAMES if kind else min(_POINTS, _MOST_BYTES // max(1, row_bytes(field)))
+    most = _FRAMES if is_picture(field) else min(_POINTS, _MOST_BYTES // max(1, row_bytes(field)))
     if not most or not row_bytes(field):
         return ""
     steps = np.linspace(0, len(episode) - 1, min(most, len(episode)), dtype=np.int64)
@@ -74,9 +74,9 @@ def _preview(episode: "Episode", name: str, field: Field) -> str:
     if field.ragged:
         return _curves(episode._snapshot.row_mask(name, rows).sum(axis=1)[:, None], " rows")
     values = episode._snapshot.gather(name, rows)
-    if kind:
-        limits = pictures.limits_of(values, kind)
-        return "".join(_picture(pictures.to_rgb(frame, kind, limits)) for frame in values)
+    if is_picture(field):
+        limits = pictures.limits_of(values, field)
+        return "".join(_picture(pictures.to_rgb(frame, field, limits)) for frame in values)
     values = values.reshape(len(values), -1)
     if is_text(field):
         return _text(" → ".join(dict.fromkeys(values[:, 0].tolist())))
@@ -109,8 +109,13 @@ def _curves(values: Array, unit: str = "") -> str:
 
 
 def _remarks(field: Field) -> str:
-    flags = ["observation"] * bool(field.observation) + ["per episode"] * field.per_episode
-    return "; ".join(flags + [", ".join(field.names or ())] * bool(field.names))
+    remarks = [
+        field.kind if is_picture(field) else None,
+        "observation" if field.observation else None,
+        "per episode" if field.per_episode else None,
+        ", ".join(field.names or ()),
+    ]
+    return "; ".join(filter(None, remarks))
 
 
 def _pairs(attrs: dict[str, object]) -> list[str]:

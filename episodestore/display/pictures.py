@@ -1,69 +1,89 @@
-"""Telling which fields are cameras, and turning any of their frames into RGB."""
+"""Turning any frame of a picture field into RGB."""
 
-import re
-from typing import Literal
+import colorsys
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.fields.field import Field
-from episodestore.fields.roles import is_image
+from episodestore.fields.roles import channels_last, is_picture, kind_of
 from episodestore.fields.signature import Signature
 
-Kind = Literal["colour", "depth"]
-
-_SMALLEST = 16
 # From near to far.
 _STOPS = np.array([[252, 231, 60], [245, 130, 50], [200, 55, 105], [115, 40, 150], [30, 40, 130]])
-_PALETTE = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stop) for stop in _STOPS.T], -1).astype(np.uint8)
+_DEPTH_COLOURS = np.stack([np.interp(np.linspace(0, 4, 256), range(5), stop) for stop in _STOPS.T], -1).astype(np.uint8)
+#: A prime, so that ids which are a round number apart get different colours.
+_LABEL_COUNT = 1021
 
 
-def kind_of(name: str, field: Field) -> Kind | None:
-    """Say whether a field's values are pictures. Shape and dtype decide; a matrix of floats needs a telling name."""
-    deep = bool(re.search("depth|disparity", name, re.IGNORECASE))
-    if field.ragged or field.dtype.kind not in "uif" or len(field.shape) not in (2, 3) or 0 in field.shape:
-        return None
-    height, width, channels = _channels_last(np.broadcast_to(0, field.shape)).shape
-    large = min(height, width) >= _SMALLEST
-    if channels == 1 and field.dtype != np.uint8:
-        return "depth" if deep or is_image(field) or (large and (field.dtype == np.uint16 or field.shape[2:])) else None
-    if is_image(field) or (large and channels <= 4 and (field.dtype == np.uint8 or field.dtype.kind == "f")):
-        return None if channels == 2 else "depth" if deep and channels == 1 else "colour"
-    return None
+def _label_colour(number: int) -> list[int]:
+    """Steps of the golden ratio round the hue circle keep the colours of neighbouring labels far apart."""
+    hue = number * 0.618033988749895 % 1
+    saturation = (0.9, 0.55)[number // 3 % 2]
+    brightness = (0.7, 1.0, 0.85)[number % 3]
+    return [round(255 * share) for share in colorsys.hsv_to_rgb(hue, saturation, brightness)]
 
 
-def cameras(signature: Signature) -> dict[str, Kind]:
+_LABEL_COLOURS = np.array([_label_colour(number) for number in range(_LABEL_COUNT)], np.uint8)
+
+
+def picture_fields(signature: Signature) -> Signature:
     """Return the fields that hold pictures, per-episode ones too."""
-    return {name: kind for name, field in signature.items() if (kind := kind_of(name, field))}
+    return {name: field for name, field in signature.items() if is_picture(field, name)}
 
 
-def limits_of(frames: Array, kind: Kind) -> tuple[float, float]:
+def shown_as(field: Field) -> str:
+    """Return what reports call a picture field: "colour", "depth" or "labels"."""
+    kind = kind_of(field)
+    return "colour" if kind == "image" else str(kind)
+
+
+def has_scale(field: Field) -> bool:
+    """Say whether a picture's colours depend on `limits_of`."""
+    kind = kind_of(field)
+    return kind == "depth" or (kind == "image" and field.dtype != np.uint8)
+
+
+def limits_of(frames: Array, field: Field) -> tuple[float, float]:
     """Return the values for the two ends of the scale. Take them from several frames, and a clip does not flicker."""
-    if kind == "colour" and frames.dtype == np.uint8:
+    if not has_scale(field):
         return 0, 255
     values = frames.reshape(-1)[:: frames.size // 100_000 | 1].astype(np.float64)
     values = values[np.isfinite(values) & (values != 0)]
     if not len(values):
         return 0, 1
     low, high = np.quantile(values, [0.01, 0.99]).tolist()
-    if kind == "depth":
+    if kind_of(field) == "depth":
         return low, high
     return (0, 1) if low >= 0 and high <= 1 else (0, 255) if low >= 0 and 8 < high <= 255 else (low, high)
 
 
-def to_rgb(frame: Array, kind: Kind, limits: tuple[float, float] | None = None) -> Array:
-    """Return one frame as contiguous uint8[height, width, 3]. Depth is coloured, and black where it is 0 or NaN."""
-    frame = _channels_last(frame)[..., :3]
-    if kind == "depth" or frame.dtype != np.uint8:
-        low, high = limits or limits_of(frame, kind)
-        with np.errstate(all="ignore"):
-            scaled = (frame.astype(np.float32) - low) * (255 / (high - low or 1))
-        levels = np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
-        frame = _PALETTE[levels[..., 0]] * (np.isfinite(frame) & (frame != 0)) if kind == "depth" else levels
-    return np.ascontiguousarray(np.broadcast_to(frame, (*frame.shape[:2], 3)))
+def to_rgb(frame: Array, field: Field, limits: tuple[float, float] | None = None) -> Array:
+    """Return one frame as contiguous uint8[height, width, 3].
+
+    Depth is coloured, and black where it is 0 or NaN. Each label has a colour of its own, and 0 is black.
+    """
+    frame = channels_last(field, frame)
+    kind = kind_of(field)
+    if kind == "labels":
+        return _paint_labels(frame)
+    levels = _levels(frame, *(limits or limits_of(frame, field))) if has_scale(field) else frame
+    if kind == "depth":
+        is_known = np.isfinite(frame[..., :1]) & (frame[..., :1] != 0)
+        return np.where(is_known, _DEPTH_COLOURS[levels[..., 0]], np.uint8(0))
+    colours = levels[..., :3] if levels.shape[2] >= 3 else levels[..., :1].repeat(3, axis=2)
+    return np.ascontiguousarray(colours)
 
 
-def _channels_last(frame: Array) -> Array:
-    if frame.ndim == 2:
-        return frame[..., None]
-    return np.moveaxis(frame, 0, -1) if frame.shape[0] <= 4 < frame.shape[2] else frame
+def _levels(frame: Array, low: float, high: float) -> Array:
+    with np.errstate(all="ignore"):
+        scaled = (frame.astype(np.float32) - low) * (255 / (high - low or 1))
+    return np.asarray(np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8))
+
+
+def _paint_labels(frame: Array) -> Array:
+    """Where a label has several channels, such as a class and an instance, each combination is one label."""
+    numbers = np.zeros(frame.shape[:2], np.int64)
+    for channel in np.moveaxis(frame, -1, 0):
+        numbers = (numbers * 257 + channel.astype(np.int64) % _LABEL_COUNT) % _LABEL_COUNT
+    return np.where(frame.any(axis=2, keepdims=True), _LABEL_COLOURS[numbers], np.uint8(0))

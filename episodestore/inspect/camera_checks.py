@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.display.pictures import Kind
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, is_sequential
+from episodestore.fields.roles import kind_of, picture_shape
 from episodestore.inspect.scan import Finding, Part, Subject
 
 _DARK = 16
@@ -15,37 +15,42 @@ _CODEC_NOISE = 10
 
 
 def black_or_frozen(subject: Subject) -> Iterator[Finding]:
-    for name, kind in subject.cameras.items():
+    for name, field in subject.cameras.items():
+        if kind_of(field) == "labels":
+            continue  # An empty or unchanging segmentation may be right.
         for part in subject.parts():
-            black, same = np.fromiter(_verdicts(part, name, kind), (bool, 2), len(part.rows)).T
+            black, same = np.fromiter(_verdicts(part, name), (bool, 2), len(part.rows)).T
             yield from part.findings("black-camera", name, black, lambda _: "is black")
             frozen = np.zeros(len(same), bool)
             for first, size in zip(*part.runs(same & ~black)):
                 whole = size + 1 == part.lengths[part.episode[first]]
-                if size + 1 >= (4 if whole else subject.pause) and _moves(subject, part, name, first, size):
+                if size + 1 >= (4 if whole else part.pauses[part.episode[first]]) and _moves(
+                    subject, part, name, first, size
+                ):
                     frozen[first - whole : first + size] = True
             yield from part.findings("frozen-camera", name, frozen, lambda _: "repeats one frame")
 
 
-def _verdicts(part: Part, name: str, kind: Kind) -> Iterator[tuple[bool, bool]]:
+def _verdicts(part: Part, name: str) -> Iterator[tuple[bool, bool]]:
     """Say for each frame whether it is black, and whether it repeats the last new one: slow motion adds up."""
     field, last = part.store._snapshot.signature[name], np.empty(0)
-    equal = _alike if field.codec == "video" else np.array_equal
+    equal = _alike if is_sequential(field) else np.array_equal
     for span in part.spans(name):
         frames = part.read(name, span)
         if frames.dtype.kind == "f":
             frames = np.nan_to_num(frames, copy=False, posinf=0, neginf=0)
         flat = frames.reshape(len(frames), -1)
-        blacks = (flat.max(axis=1) <= _darkness(field, kind)) & (flat.min(axis=1) >= 0)
+        blacks = (flat.max(axis=1) <= _darkness(field)) & (flat.min(axis=1) >= 0)
         for frame, black, step in zip(frames, blacks.tolist(), part.step[span].tolist()):
             same = step > 0 and equal(last, frame)
             last = last if same else frame
             yield black, same
 
 
-def _darkness(field: Field, kind: Kind) -> float:
+def _darkness(field: Field) -> float:
     """A covered lens gives noise, not zeros. But small numbers in one channel or a small grid may be labels."""
-    if kind == "depth" or len(field.shape) == 2 or 1 in field.shape or sorted(field.shape)[1] < 16:
+    height, width, channels = picture_shape(field)
+    if kind_of(field) == "depth" or channels == 1 or min(height, width) < 16:
         return 0
     return _DARK / 255 if field.dtype.kind == "f" else _DARK
 
@@ -71,4 +76,4 @@ def _moves(subject: Subject, part: Part, camera: str, first: int, size: int) -> 
         values = part.numbers(name, places)
         verdicts += (np.fmax.reduce(values) - np.fmin.reduce(values) > limit)[limit > 0].tolist()
     # With no field that ever moves, exact repeats are evidence enough, but a video's near ones may be a still scene.
-    return any(verdicts) if verdicts else subject.signature[camera].codec != "video" or not subject.signals
+    return any(verdicts) if verdicts else not is_sequential(subject.signature[camera]) or not subject.signals

@@ -91,7 +91,7 @@ def _by_field(subject: Subject, findings: list[Finding]) -> list[Finding]:
 
     def dropped(name: str | None) -> bool:
         # What holds for a selection need not hold for the other episodes, which would lose the field too.
-        if name in (*subject.actions, "reward") or inputs == {name} or len(store) < len(store._snapshot.records):
+        if subject.is_needed(name or "") or inputs == {name} or len(store) < len(store._snapshot.records):
             return False
         inputs.discard(name or "")
         return True

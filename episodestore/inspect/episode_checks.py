@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.fields.roles import reward_name
 from episodestore.inspect.scan import Finding, Subject
-from episodestore.inspect.summary import reward_name, task_names
+from episodestore.inspect.summary import task_names
 from episodestore.storage import table
 from episodestore.storage.commit import payload_arrays
 from episodestore.storage.snapshot import rows_of

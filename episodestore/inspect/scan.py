@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.display.pictures import cameras
+from episodestore.display.pictures import picture_fields
 from episodestore.fields.field import row_bytes
+from episodestore.fields.roles import action_names, reward_name
+from episodestore.inspect.pace import episode_rates
 from episodestore.inspect.series import BLOCK_BYTES
-from episodestore.inspect.summary import frame_rate
 from episodestore.store.store import Store
 
 _PART_STEPS = 1 << 17
@@ -22,7 +23,8 @@ _WIDEST = 4096 * 8
 
 _CLOCK = re.compile(r"(.*[/.])?(\w*time_?stamps?|times?|stamp|t)(_(s|sec|ms|us|ns))?", re.IGNORECASE)
 _COUNTER = re.compile(r"(.*[/._])?(index|idx|id)|(stamp|age)/.*")
-_OUTCOME = re.compile(r"(.*[/._])?(rewards?|returns?|discount|dones?|terminals?|timeouts?|success)|infos?/.*")
+_OUTCOME = re.compile(r"(.*[/._])?(rewards?|returns?|discounts?|dones?|terminals?|timeouts?|success)")
+_INFO = re.compile(r"infos?/.*")
 
 
 @dataclasses.dataclass
@@ -45,7 +47,7 @@ class Subject:
     def __init__(self, store: Store) -> None:
         self.store, self.signature = store, store.signature
         fields = {name: field for name, field in self.signature.items() if not field.per_episode and row_bytes(field)}
-        self.cameras = cameras(fields)
+        self.cameras = picture_fields(fields)
         numeric = {
             name: field
             for name, field in fields.items()
@@ -57,21 +59,26 @@ class Subject:
         self.clocks = [name for name, field in numeric.items() if _CLOCK.fullmatch(name) and field.shape in ((), (1,))]
         #: Fields that differ between two copies of one episode.
         self.counters = [name for name in self.signature if name in self.clocks or _COUNTER.fullmatch(name)]
-        self.actions = [name for name in fields if re.match(r"actions?($|[/.])", name)]
+        self.actions = action_names(fields)
+        self.reward = reward_name(self.signature)
+        outcomes = [name for name in fields if _OUTCOME.fullmatch(name) or _INFO.fullmatch(name)]
         #: What the robot sensed or did.
         self.signals = [
             name
             for name, field in numeric.items()
             if name not in self.counters
-            and (
-                field.observation or name in self.actions or (field.dtype.kind == "f" and not _OUTCOME.fullmatch(name))
-            )
+            and (field.observation or name in self.actions or (field.dtype.kind == "f" and name not in outcomes))
         ]
         others = [name for name in self.signals if name not in self.actions]
         self.states = [name for name in others if numeric[name].observation] or others
-        #: The fewest steps for which standing still is more than a pause.
-        self.pause = max(10, round((frame_rate(store) or 0) / 2))
+        #: For each episode, the fewest steps for which standing still is more than a pause.
+        self.pauses = np.fmax(10, np.round(episode_rates(store) / 2)).astype(np.int64)
+        self.pause = int(self.pauses.min())
         self._scales: dict[str, Scale] = {}
+
+    def is_needed(self, name: str) -> bool:
+        """Say whether training cannot do without a field. A wrong yes costs little, so any hint of an action counts."""
+        return "action" in name.casefold() or name in self.clocks or bool(_OUTCOME.fullmatch(name))
 
     def scale(self, name: str) -> "Scale":
         if name not in self._scales:
@@ -95,13 +102,14 @@ class Subject:
         ends = np.cumsum(self.store.episodes["length"])
         cuts = [0, *(np.flatnonzero(np.diff(ends // _PART_STEPS)) + 1).tolist(), len(ends)]
         for start, stop in itertools.pairwise(cuts):
-            yield Part(self.store[start:stop], final)
+            yield Part(self.store[start:stop], self.pauses[start:stop], final)
 
 
 class Part:
     """Whole episodes, end to end. A place is a position among their rows."""
 
-    def __init__(self, store: Store, final: bool = False) -> None:
+    def __init__(self, store: Store, pauses: Array, final: bool = False) -> None:
+        self.pauses = pauses
         self.store, self.ids, self.lengths = store, store.episodes["id"], store.episodes["length"]
         counts = self.lengths + store.episodes["has_final"] * final
         #: For each episode its first place; for each place its episode, its step, and its row in the store.

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.display.pictures import Kind, cameras, limits_of, to_rgb
+from episodestore.display.pictures import limits_of, picture_fields, to_rgb
 from episodestore.errors import UsageError
 from episodestore.extras import require
 from episodestore.fields.field import describe
+from episodestore.fields.roles import kind_of
+from episodestore.fields.signature import Signature
 from episodestore.inspect.series import blocks, curves, sole_value
 from episodestore.storage.table import ENDING, ENDINGS, START
 from episodestore.store.episode import Episode
@@ -37,14 +39,15 @@ _MOST_CURVES = 64
 _ZOOM = 2  # Pillow draws lines without smoothing, so plots are drawn large and reduced.
 
 
-def _glimpses(episode: Episode, name: str, kind: Kind) -> tuple[Array, Array, tuple[float, float]]:
+def _glimpses(episode: Episode, name: str) -> tuple[Array, Array, tuple[float, float]]:
     """Return a few steps from first to last, their frames, and the scale that suits them."""
     steps = np.unique(np.linspace(0, len(episode) - 1, _FRAMES).round().astype(np.int64))
-    if episode._snapshot.signature[name].per_episode:
+    field = episode._snapshot.signature[name]
+    if field.per_episode:
         steps, frames = steps[:1], episode[name][None]
     else:
         frames = episode._snapshot.gather(name, episode._record[START] + steps)
-    return steps, frames, limits_of(frames, kind)
+    return steps, frames, limits_of(frames, field)
 
 
 def _resized(frame: Array, width: int, height: int) -> Any:
@@ -76,10 +79,10 @@ def contact_sheet(episode: Episode, names: Sequence[str]) -> Any:
     ending = ENDINGS[episode._record[ENDING]].replace("none", "no ending")
     facts = [counted(len(episode), "step"), ending, episode.task]
     bands = [_Band(48, f"Episode {episode.id}", "  |  ".join(filter(None, facts)), 26)]
-    kinds = cameras({name: signature[name] for name in names})
-    bands += (_strip(episode, name, kind) for name, kind in kinds.items())
+    cameras = picture_fields({name: signature[name] for name in names})
+    bands += (_strip(episode, name) for name in cameras)
     for name in names:
-        if name not in kinds and not signature[name].per_episode and (lines := curves(episode, name, _MOST_CURVES)):
+        if name not in cameras and not signature[name].per_episode and (lines := curves(episode, name, _MOST_CURVES)):
             more = not signature[name].ragged and len(lines) < math.prod(signature[name].shape)
             detail = describe(signature[name]).removesuffix("[]") + f", the first {len(lines)}" * more
             detail += ", magnitudes" * (signature[name].dtype.kind == "c" and not signature[name].ragged)
@@ -95,13 +98,14 @@ def contact_sheet(episode: Episode, names: Sequence[str]) -> Any:
     return sheet
 
 
-def _strip(episode: Episode, name: str, kind: Kind) -> _Band:
-    steps, frames, limits = _glimpses(episode, name, kind)
-    pictures = [to_rgb(frame, kind, limits) for frame in frames]
-    field, cell = episode._snapshot.signature[name], (_SPAN + _GAP) // _FRAMES
+def _strip(episode: Episode, name: str) -> _Band:
+    steps, frames, limits = _glimpses(episode, name)
+    field = episode._snapshot.signature[name]
+    pictures = [to_rgb(frame, field, limits) for frame in frames]
+    cell = (_SPAN + _GAP) // _FRAMES
     zoom = min((cell - _GAP) / pictures[0].shape[1], 2 * cell / pictures[0].shape[0])
     height, width = (max(1, round(edge * zoom)) for edge in pictures[0].shape[:2])
-    scale = f", from {limits[0]:.4g} (yellow) to {limits[1]:.4g} (blue)" * (kind == "depth")
+    scale = f", from {limits[0]:.4g} (yellow) to {limits[1]:.4g} (blue)" if kind_of(field) == "depth" else ""
     band = _Band(height + 54, name, describe(field) + scale)
     for at, (step, picture) in enumerate(zip(steps, pictures)):
         band.image.paste(_resized(picture, width, height), (_LEFT + at * cell, 32))
@@ -150,32 +154,32 @@ def _outline(xs: Array, ys: Array, width: int) -> list[float]:
 def write_clip(episode: Episode, names: Sequence[str], path: str | os.PathLike[str], fps: float) -> None:
     """Write the cameras among the fields, in a grid, as H.264 with one frame a step."""
     signature = episode._snapshot.signature
-    kinds = cameras({name: signature[name] for name in names if not signature[name].per_episode})
-    if not kinds:
+    cameras = picture_fields({name: signature[name] for name in names if not signature[name].per_episode})
+    if not cameras:
         raise UsageError("a clip needs a camera, and none of these fields is one; --png plots the numeric ones")
     av = require("av", "video")
     with open(path, "wb") as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001) or 1, {"preset": "veryfast"})
-        for step, picture in enumerate(_tiled(episode, kinds, av)):
+        for step, picture in enumerate(_tiled(episode, cameras, av)):
             if not step:
                 stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         container.mux(stream.encode())
 
 
-def _tiled(episode: Episode, kinds: dict[str, Kind], av: Any) -> Iterator[Array]:
+def _tiled(episode: Episode, cameras: Signature, av: Any) -> Iterator[Array]:
     """Yield each step's cameras at one height, up to three in a row."""
 
     def frames(name: str) -> Iterator[Array]:
-        limits = _glimpses(episode, name, kinds[name])[2]
-        return (to_rgb(frame, kinds[name], limits) for block in blocks(episode, name) for frame in block)
+        limits = _glimpses(episode, name)[2]
+        return (to_rgb(frame, cameras[name], limits) for block in blocks(episode, name) for frame in block)
 
-    columns = len(kinds) if len(kinds) <= 3 else math.ceil(math.sqrt(len(kinds)))
-    for pictures in zip(*map(frames, kinds)):
+    columns = len(cameras) if len(cameras) <= 3 else math.ceil(math.sqrt(len(cameras)))
+    for pictures in zip(*map(frames, cameras)):
         tallest = max(len(picture) for picture in pictures)
         height = min(720, tallest * -(-256 // tallest)) // 2 * 2
         widths = [min(1280, max(2, round(p.shape[1] * height / len(p) / 2) * 2)) for p in pictures]
-        grid = np.zeros((height * -(-len(kinds) // columns), max(widths) * columns, 3), np.uint8)
+        grid = np.zeros((height * -(-len(cameras) // columns), max(widths) * columns, 3), np.uint8)
         for at, (picture, width) in enumerate(zip(pictures, widths)):
             top, left = at // columns * height, at % columns * max(widths)
             how = "POINT" if height >= 2 * len(picture) else "AREA"

@@ -8,7 +8,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arrays.layout import Layout
 from episodestore.fields.field import is_text
-from episodestore.fields.signature import Signature
+from episodestore.inspect.pace import duration
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
@@ -35,6 +35,7 @@ def summarize(store: Store, most_tasks: int | None = None) -> dict[str, Any]:
         "path": store.path,
         "episodes": len(store),
         "steps": int(lengths.sum()),
+        "duration": duration(store),
         "bytes": sum(field["bytes"] for field in fields.values()),
         "removed_steps": _removed_steps(store),
         "attrs": store.attrs,
@@ -71,26 +72,6 @@ def task_names(store: Store, rows: Array) -> list[str]:
     if len(rows) > 1000:
         return [store._snapshot.tasks[row] for row in rows.tolist()]
     return [store._snapshot.text(TASKS, row) or "" for row in rows.tolist()]
-
-
-def frame_rate(store: Store) -> float | None:
-    """Return the store's attribute "fps", if it is a rate."""
-    fps: Any = store.attrs.get("fps")
-    return float(fps) if type(fps) in (int, float) and 0 < fps < 1e6 else None
-
-
-def reward_name(signature: Signature) -> str | None:
-    """Return the field that Transitions can take as the reward, if one has a usual name."""
-    for name in ("reward", "next.reward"):
-        field = signature.get(name)
-        if (
-            field
-            and field.shape in ((), (1,))
-            and field.dtype.kind in "biuf"
-            and not (field.per_episode or field.ragged)
-        ):
-            return name
-    return None
 
 
 def _fields(store: Store) -> dict[str, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The doctor's checks of numbers: not finite, constant, spiking, idle, or badly timed."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 
@@ -63,7 +64,8 @@ def constant(subject: Subject) -> Iterator[Finding]:
         still = np.flatnonzero(low == high).tolist()
         if len(still) == len(low):
             message = f"is always {low[0]:.6g}" if (low == low[0]).all() else "never changes"
-            yield Finding("constant", message, field=name, remedy=("drop",) * (subject.states != [name]))
+            is_dead_sensor = field.observation and subject.states != [name]
+            yield Finding("constant", message, field=name, remedy=("drop",) if is_dead_sensor else ())
         elif still:
             shown = ", ".join(f"[{label(field, at)}] = {low[at]:.4g}" for at in still[:4]) + ", ..." * (len(still) > 4)
             yield Finding("constant", f"{len(still):,} of {len(low):,} dimensions: {shown}", field=name)
@@ -119,8 +121,22 @@ def idle(subject: Subject) -> Iterator[Finding]:
         length = part.lengths[part.episode]
         before = np.minimum.reduceat(np.where(starts, length, part.step), part.firsts)
         after = np.minimum.reduceat(np.where(ends, length, length - 1 - part.step), part.firsts)
-        for at in np.flatnonzero(np.maximum(before, after) >= np.maximum(subject.pause, part.lengths / 12)).tolist():
-            yield from _idle(part.store[at], int(before[at]), int(after[at]), subject.pause, names[0])
+        for at in np.flatnonzero(np.maximum(before, after) >= np.maximum(part.pauses, part.lengths / 12)).tolist():
+            episode = part.store[at]
+            for finding in _idle(episode, int(before[at]), int(after[at]), int(part.pauses[at]), names[0]):
+                yield _sparing_reward(finding, episode, subject.reward)
+
+
+def _sparing_reward(finding: Finding, episode: Episode, reward: str | None) -> Finding:
+    """Take back a trim that would cut off an episode's best reward, as when success comes once all is at rest."""
+    if reward is None or finding.remedy[0] != "trim":
+        return finding
+    _, start, stop = finding.remedy
+    rewards = episode[reward].reshape(-1)
+    if (rewards[stop:] > rewards[start:stop].max()).any():
+        message = finding.message + " (no command: a trim would cut off the highest reward)"
+        return dataclasses.replace(finding, message=message, remedy=())
+    return finding
 
 
 def _still(subject: Subject, part: Part, tolerances: dict[str, Array], edges: Array) -> Array:

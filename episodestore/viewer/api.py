@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from episodestore.errors import NotFoundError, StaleSnapshotError, UsageError
+from episodestore.fields.rates import rate_of
 from episodestore.inspect.mending import editable, quote
-from episodestore.inspect.summary import frame_rate, summarize
+from episodestore.inspect.summary import summarize
 from episodestore.storage.commit import read_commit
 from episodestore.store.store import Store
 from episodestore.viewer import player, window
@@ -34,7 +35,7 @@ class _State:
             "version": zlib.crc32(self.commit),
             "selected": self.store._chosen is not None,
             "remote": self.store._snapshot.folder.remote,
-            "fps": frame_rate(self.store),
+            "duration": summary["duration"],
             "tasks": [entry["task"] for entry in summary["tasks"]],
             "longest": summary["lengths"]["max"] if summary["lengths"] else 0,
             "last_id": self.store[-1].id if len(self.store) else 0,
@@ -86,7 +87,8 @@ def _answer(state: _State, path: str, query: dict[str, str]) -> Any:
         case "/api/ids":
             return state.listing.runs(wanted[0])
         case "/api/episode":
-            return player.outline(store.by_id(number("id")), state.frames)
+            episode = store.by_id(number("id"))
+            return player.outline(episode, state.frames) | {"fps": rate_of(store.attrs, episode.attrs)}
         case "/api/cover":
             return state.frames.thumbnail(store.by_id(number("id")))
         case "/api/series":

@@ -12,7 +12,8 @@ from episodestore.codecs.jpeg import Jpeg
 from episodestore.codecs.png import Png
 from episodestore.display import pictures
 from episodestore.errors import MissingExtraError, NotFoundError
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, is_media, is_sequential
+from episodestore.fields.roles import picture_shape
 from episodestore.storage import table
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
@@ -44,29 +45,31 @@ def value_at(episode: Episode, name: str, step: int) -> Array:
 class Frames:
     def __init__(self, store: Store) -> None:
         self._signature = store.signature
-        self.kinds = pictures.cameras(self._signature)
+        self.kinds = {
+            name: pictures.shown_as(field) for name, field in pictures.picture_fields(self._signature).items()
+        }
         #: The camera that stands for an episode in the table.
         self.cover = min(self.kinds, key=lambda name: self.kinds[name] != "colour", default=None)
         self._limits: dict[tuple[int, str], tuple[float, float]] = {}
 
     def aspect(self, name: str) -> float:
-        height, width, _ = pictures._channels_last(np.broadcast_to(0, self._signature[name].shape)).shape
+        height, width, _ = picture_shape(self._signature[name])
         return float(width / height)
 
     def limits(self, episode: Episode, name: str) -> tuple[float, float]:
         """Return the ends of the colour scale, which is one for the whole episode so that it does not flicker."""
-        if self.kinds[name] == "colour" and self._signature[name].dtype == np.uint8:
+        if not pictures.has_scale(self._signature[name]):
             return 0, 255
         if (episode.id, name) not in self._limits:
             steps = np.linspace(0, len(episode) - 1, _SAMPLED, dtype=int).tolist()
             frames = np.stack([value_at(episode, name, step) for step in steps])
-            self._limits[episode.id, name] = pictures.limits_of(frames, self.kinds[name])
+            self._limits[episode.id, name] = pictures.limits_of(frames, self._signature[name])
         return self._limits[episode.id, name]
 
     def at(self, episode: Episode, name: str, step: int, small: bool = False) -> Picture:
         field = self._signature[name]
         # A browser would show what is behind a transparent PNG, not its colours.
-        if field.codec in ("jpeg", "png") and self.kinds[name] == "colour" and field.shape[2:] != (4,):
+        if is_media(field) and not is_sequential(field) and self.kinds[name] == "colour" and field.shape[2:] != (4,):
             reader: Any = episode._snapshot.field(name)
             with contextlib.suppress(ValueError):  # Decoding, below, says where the damage is.
                 data = MediaCodec.unwrap(reader.chunk(row_of(episode, field, step)))
@@ -74,11 +77,11 @@ class Frames:
         return self.of(value_at(episode, name, step), episode, name, small)
 
     def of(self, frame: Array, episode: Episode, name: str, small: bool) -> Picture:
-        rgb = pictures.to_rgb(frame, self.kinds[name], self.limits(episode, name))
+        rgb = pictures.to_rgb(frame, self._signature[name], self.limits(episode, name))
         if small:
             stride = max(1, min(rgb.shape[:2]) // _THUMBNAIL)
             rgb = np.ascontiguousarray(rgb[::stride, ::stride])
-        if rgb.shape[0] * rgb.shape[1] > _LOSSLESS_PIXELS:
+        if rgb.shape[0] * rgb.shape[1] > _LOSSLESS_PIXELS and self.kinds[name] != "labels":
             with contextlib.suppress(MissingExtraError):
                 return _encoded(Jpeg(Field(rgb.shape, "uint8", quality=95, codec="jpeg")), rgb)
         return _encoded(Png(Field(rgb.shape, "uint8")), rgb)

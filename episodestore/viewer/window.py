@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from episodestore.display.pictures import cameras
 from episodestore.errors import MissingExtraError, NotFoundError, UsageError
 from episodestore.fields.field import row_bytes
+from episodestore.fields.roles import action_names, is_picture
 from episodestore.fields.signature import Signature, lookup
 from episodestore.inspect.series import label
 from episodestore.sampling.windows import Windows
@@ -24,12 +24,9 @@ _MOST_OFFSETS, _MOST_BYTES, _MOST_DIMENSIONS = 256, 256 << 20, 8
 
 def suggestion(signature: Signature) -> str:
     """Return a window to start from: two observations, and a chunk of actions."""
-    names = [name for name, field in signature.items() if not field.per_episode]
-    pictured = cameras(signature)
-    seen = sorted((name for name in names if signature[name].observation), key=lambda name: name not in pictured)
-    entries = dict.fromkeys(seen[:1], "-1..0") | dict.fromkeys(
-        [n for n in names if n.startswith("action")][:1], "0..15"
-    )
+    observed = [name for name, field in signature.items() if field.observation]
+    pictures_first = sorted(observed, key=lambda name: not is_picture(signature[name]))
+    entries = dict.fromkeys(pictures_first[:1], "-1..0") | dict.fromkeys(action_names(signature)[:1], "0..15")
     return (
         " ".join(f'"{name}={span}"' if " " in name else f"{name}={span}" for name, span in entries.items()) or "-1..1"
     )

@@ -48,13 +48,18 @@ function followLink() {
   return open(whole("episode"), whole("step") ?? 0);
 }
 
+function rates({ min_fps, max_fps }) {
+  const [low, high] = [min_fps, max_fps].map((fps) => +fps.toFixed(2));
+  return low === high ? low : `${low} to ${high}`;
+}
+
 function showTotals() {
   const name = store.path.split(/[/\\]/).filter(Boolean).pop();
   const unit = Math.min(4, Math.floor(Math.log10(store.bytes || 1) / 3));
   const totals = [
     [grouped(store.episodes), (store.selected ? "selected " : "") + plural(store.episodes, "episode")],
     [grouped(store.steps), plural(store.steps, "step")],
-    store.fps && [duration(store.steps / store.fps), `at ${+store.fps.toFixed(2)} fps`],
+    store.duration && [duration(store.duration.seconds), `at ${rates(store.duration)} fps`],
     store.tasks.some(Boolean) && [grouped(store.num_tasks), plural(store.num_tasks, "task")],
     [(store.bytes / 1000 ** unit).toFixed(unit ? 1 : 0), ["B", "kB", "MB", "GB", "TB"][unit]],
   ];

@@ -52,7 +52,6 @@ export class Player {
   #range = [0, 1];
   #playing = null;
   #moments = new Map();
-  #store;
   #moved;
 
   constructor(moved) {
@@ -64,7 +63,6 @@ export class Player {
   }
 
   update(store) {
-    this.#store = store;
     this.window.suggestion = store.window;
     return this.id === null ? null : this.#load();
   }
@@ -105,7 +103,7 @@ export class Player {
       while (this.#playing === turn && !(this.#ready && this.step >= this.#last)) {
         await new Promise(requestAnimationFrame);
         const now = performance.now();
-        owed += (Math.min(now - before, 500) / 1000) * (this.#store.fps ?? DEFAULT_FPS) * $("speed").value;
+        owed += (Math.min(now - before, 500) / 1000) * (this.#episode?.fps ?? DEFAULT_FPS) * $("speed").value;
         before = now;
         if (owed < 1 || this.#playing !== turn || !this.#ready) continue;
         const stride = Math.floor(owed);
@@ -173,7 +171,7 @@ export class Player {
     const facts = [
       task && [`Episode ${id}`],
       [`${grouped(length)} ${plural(length, "step")}`],
-      this.#store.fps && [duration(length / this.#store.fps)],
+      episode.fps && [duration(length / episode.fps)],
       [ending(episode.ending)],
       ...short.map(([name, text]) => [`${name} `, el("b", {}, text)]),
     ];
@@ -189,7 +187,7 @@ export class Player {
   #layOut(fields) {
     const old = this.#views;
     const view = (field) => {
-      if (field.kind === "colour" || field.kind === "depth") return new Camera(field);
+      if (["colour", "depth", "labels"].includes(field.kind)) return new Camera(field);
       const kept = old.get(field.name);
       return JSON.stringify(kept?.field) === JSON.stringify(field) ? kept : new Plot(field, (step) => this.seek(step));
     };
