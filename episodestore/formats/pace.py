@@ -31,8 +31,13 @@ def clock_name(signature: Mapping[str, Field]) -> str | None:
 
 
 def measured_rate(times: Array, near: float) -> float | None:
-    """Return the steps a second, in whichever unit of time comes closest to `near`. A step counter has none."""
+    """Return the steps a second, in whichever unit of time comes closest to `near`.
+
+    A step counter has none, nor has a column that goes back.
+    """
     gaps = np.diff(times).astype(float)
+    if (times[1:] < times[:-1]).any():
+        return None
     gaps = gaps[gaps > 0]
     if len(gaps) < 2 or (gaps == 1).all():
         return None

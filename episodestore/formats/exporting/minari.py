@@ -54,6 +54,7 @@ def export(target: Target) -> None:
                 outline.copy(episode, name, rows, create(group, path, outline.fields[name], len(rows)))
             if outline.reward is None:
                 group["rewards"] = np.zeros(length)
+            group.require_group("infos")  # Minari cannot print an episode that has none.
             last = np.arange(length) == length - 1
             group["terminations"], group["truncations"] = (last & closed.terminated, last & (not closed.terminated))
             attrs = outline.metadata(episode) | ({REPEATED: True} if closed.last < length else {})
