@@ -87,7 +87,7 @@ def test_costly_exact_pixels_stop_the_import_first_with_each_choice(root, path, 
     with pytest.raises(es.EpisodeStoreError) as stop:
         imported(root, path, skip_bad=True)
     for choice in "--set pixels=exact", *(f"--codec {CAMERA}={codec}" for codec in ("video", "jpeg", "png")):
-        assert re.search(f"{choice}: (exact|lossy), about .* GB", str(stop.value))
+        assert re.search(rf"{choice} \((exact|lossy), about [\d.]+ GB\)", str(stop.value))
     assert not path.exists()
     assert np.array_equal(rows(imported(root, path, settings={"pixels": "exact"})[0], CAMERA), source_frames(root))
     assert len(imported(root, path.with_name("lossy"), codecs={CAMERA: "video"})[0]) == 2

@@ -87,7 +87,8 @@ class _Export:
             self.target.note("converted", f"{key}: joined from {listing(parts, 40)}")
         read = {name for parts in self.vectors.values() for name in parts}
         read.update(name for name, key in self.keys.items() if key in (vectors.STATE, vectors.ENVIRONMENT))
-        if apart := [name for name in vectors.observed_vectors(self.signature) if name not in read]:
+        apart = [name for name in vectors.observed_vectors(self.signature) if name not in read]
+        if apart and not self.target.state:
             self.target.note("guessed", f"{listing(apart, 40)}: written, but not in {vectors.STATE}; --state chooses")
         for key in (vectors.STATE, vectors.ACTION):
             if key not in self.vectors and key not in self.keys.values():

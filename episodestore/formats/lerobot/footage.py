@@ -110,15 +110,15 @@ class Footage:
         source = sum(path.stat().st_size for path in files)
         if exact <= MOST_BYTES or exact <= MOST_GROWTH * source:
             return
-        lines = [f"--set pixels=exact: exact, about {_gigabytes(exact)}"]
+        choices = [f"--set pixels=exact (exact, about {_gigabytes(exact)})"]
         for codec, effect in _CHOICES.items():
             flags = " ".join(f"--codec {name}={codec}" for name in costly)
-            lines.append(f"{flags}: {effect}, about {_gigabytes(_estimate(pooled, codec))}")
-        lines.append(" ".join(f"--exclude {name}" for name in costly) + ": no pictures")
+            choices.append(f"{flags} ({effect}, about {_gigabytes(_estimate(pooled, codec))})")
+        choices.append(" ".join(f"--exclude {name}" for name in costly) + " (no pictures)")
         raise UsageError(
             f"{self.meta.root} has {_gigabytes(source)} of video that cannot be read at random as it is, and its "
-            f"exact pixels would take about {_gigabytes(exact)}; nothing is imported until you pass one of these:\n  "
-            + "\n  ".join(lines)
+            f"exact pixels would take about {_gigabytes(exact)}; nothing is imported until you pass one of these: "
+            + "; ".join(choices)
         )
 
     def _samples(self, name: str) -> list[_Sample]:
