@@ -9,9 +9,12 @@ from numpy.typing import DTypeLike
 from episodestore.aliases import Array
 from episodestore.arguments import whole_number
 from episodestore.errors import OutOfRangeError, UsageError
+from episodestore.sampling.limits import check_batch, steps_in_sample
 
 #: A field's values and, for a group's, which teammates are there.
 Rows = tuple[Array, Array | None]
+#: What an array takes in a list, beside its values.
+_ENTRY_BYTES = 128
 
 
 class BufferException(UsageError):
@@ -82,10 +85,13 @@ class AgentBufferField(Sequence[Any]):
 
         If that needs every step and more, the end is padded.
         """
-        size, length = len(self), whole_number(1 if training_length is None else training_length, "training_length", 1)
+        size = len(self)
+        length = steps_in_sample(1 if training_length is None else training_length, "training_length")
         most = -(-size // length) if sequential else max(0, size - length + 1)
         if (count := most if batch_size is None else whole_number(batch_size, "batch_size")) > most:
             raise BufferException(f"{size:,} steps make {most:,} runs of {length}, not {count:,}; ask for fewer")
+        if count:
+            check_batch(count, length * (self._read(np.arange(1))[0].nbytes + _ENTRY_BYTES), "batch_size")
         if not sequential:
             return self._entries((np.arange(most - count, most)[:, None] + np.arange(length)).reshape(-1))
         entries = self._entries(np.arange(max(0, size - count * length), size))

@@ -39,8 +39,8 @@ class EnvRecorder:
         self._observations = observations
         self._actions = actions
         self._set_batched(isinstance(env, VectorEnv))
-        #: Whether the env has shown that a reset leaves its final observation alone.
-        self._keeps_finals = False
+        #: The fields whose final value a reset has been seen to leave alone.
+        self._kept_by_reset: set[str] = set()
 
     def reset(self, arguments: dict[str, Any]) -> Any:
         # Gymnasium's vector envs take the mask out of the options.
@@ -180,15 +180,19 @@ class EnvRecorder:
                 self.episodes.begin(env, outcome.shown, after_end=done or after_end)
 
     def _true_final(self, before: Row, outcome: _Outcome) -> Row | None:
-        """An env that reuses its array turns the final observation into the next first one when it resets."""
-        if outcome.final is None:
+        """An env that reuses an array turns the final value into the next first one when it resets."""
+        final = outcome.final
+        if final is None:
             return None
-        if not _same(outcome.final, outcome.shown):
-            self._keeps_finals = True
-        can_change = any(isinstance(part, np.ndarray) for part in outcome.final.values())
-        if self._keeps_finals or not can_change or _same(outcome.final, before):
-            return outcome.final
-        return None
+        self._kept_by_reset |= {name for name in final if not np.array_equal(final[name], outcome.shown[name])}
+        for name, part in final.items():
+            if name in self._kept_by_reset or not isinstance(part, np.ndarray) or np.array_equal(part, before[name]):
+                continue
+            # While other fields differ, a flag or a small count may well have taken its first value by chance.
+            by_chance = bool(self._kept_by_reset) and part.size < (2 if part.dtype.kind == "f" else 64)
+            if not by_chance:
+                return None
+        return final
 
 
 def _same(one: Row, other: Row | None) -> bool:

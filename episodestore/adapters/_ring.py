@@ -12,15 +12,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from episodestore.adapters._scratch import Scratch, keep_newest
+from episodestore.adapters._own_episodes import OwnEpisodes
+from episodestore.adapters._scratch import Scratch
+from episodestore.adapters._tensors import on_host
 from episodestore.adapters._view import View
 from episodestore.arguments import whole_number
 from episodestore.errors import NotFoundError, SignatureError, StaleSnapshotError, UsageError
 from episodestore.fields.compare import differences
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, row_bytes
 from episodestore.fields.signature import Signature, resolve
 from episodestore.io import files
 from episodestore.io.folder import Folder
+from episodestore.sampling.limits import check_batch
 from episodestore.sampling.transitions import Rule
 from episodestore.storage.commit import read_commit
 from episodestore.storage.conform import check_names
@@ -49,7 +52,8 @@ def fields_of(elements: Iterable[tuple[str, Field]], computed: Iterable[str]) ->
 class Ring:
     """Each episode takes `gap` indices beyond its steps. The `options` are those of `Transitions`.
 
-    With `prune`, an episode that leaves the ring is deleted from its store. A path of None is a temporary store.
+    With `prune`, an episode that was added here is deleted from its store when it leaves the ring. A path of None
+    is a temporary store.
     """
 
     def __init__(self, fields: Signature, capacity: int, gap: int, prune: bool, **options: Any) -> None:
@@ -64,7 +68,7 @@ class Ring:
         self._open: dict[str, tuple[str, Recording, tuple[bool, bool]]] = {}
         #: By folder: the id that its next episode gets unless someone else writes there, and the ids added here.
         self._next_ids: dict[str, int] = {}
-        self._added: dict[str, list[int]] = {}
+        self._added: dict[str, OwnEpisodes] = {}
         self._closed = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -101,6 +105,13 @@ class Ring:
                 failed_at = view.size
                 view.opened.clear()
 
+    def check_batch(self, count: int, frames: int, steps: int) -> int:
+        """Return the batch size, unless samples of this many observations and other rows would exhaust memory."""
+        rows = ((frames if field.observation else steps) * (row_bytes(field) + 8) for field in self.fields.values())
+        count = whole_number(count, "batch_size", 1)
+        check_batch(count, sum(rows), "batch_size")
+        return count
+
     def adopt(self, store: Store, task: str) -> None:
         """Put those of a store's episodes into the ring that it does not have."""
         self._check_owner()
@@ -135,7 +146,7 @@ class Ring:
             raise UsageError("the last step ended its episode; call add_final with the observation after it first")
         if len(recording) + self._gap >= self.capacity:
             raise UsageError(f"this episode is longer than replay_capacity={self.capacity:,}; raise that")
-        recording.add(step)
+        recording.add(on_host(step))
         self._open[task] = path, recording, (bool(step["terminal"]), bool(step[cut]))
 
     def flags(self, task: str) -> tuple[bool, bool]:
@@ -151,32 +162,31 @@ class Ring:
         path, recording, _ = self._opened(folder, task)
         check_names(final, [name for name, f in self.fields.items() if f.observation], self.fields, "add_final")
         self._check_alone(path)
-        length, before = len(recording), len(self.view())
-        id_ = recording.end(final=final, terminated=terminated, truncated=truncated)
+        length = len(recording)
+        before = self.view().episodes["id"]
+        id_ = recording.end(final=on_host(final), terminated=terminated, truncated=truncated)
         assert id_ is not None
         del self._open[task]
         self._next_ids[path] = id_ + 1
-        self._added.setdefault(path, []).append(id_)
+        self._added.setdefault(path, OwnEpisodes()).ids.add(id_)
         # The ledger comes first, so a worker that misses an evicted episode finds out why.
         self._enter([[path, task, id_, length, terminated]])
-        if self._prune and len(view := self.view()) <= before:
-            keep_newest(self._writers[path], int(view.episodes["length"].sum()))
+        if self._prune:
+            left = len(before) + 1 - len(self.view())
+            self._added[path].delete(self._writers[path], before[:left].tolist())
 
     def shutdown(self, purge: bool) -> None:
-        """Drop the open episodes. With `purge`, also delete those that were added here, and no others."""
+        """With `purge`, delete the episodes that were added here, and no others. Without, `repair` has the open ones."""
         if self._closed:
             return
         self._check_owner()
-        for _, recording, _ in self._open.values():
-            recording.discard()
+        for path, recording, _ in self._open.values():
+            if purge or path == self._path(None):
+                recording.discard()
         self._open.clear()
         for path, writer in self._writers.items():
-            store = Store(Snapshot.latest(Folder(path)))
-            if purge and len(ours := store.filter(ids=self._added.get(path, []))):
-                if len(ours) == len(store):
-                    keep_newest(writer, 0)
-                else:
-                    writer.delete(ours._ids)
+            if purge and path in self._added:
+                self._added[path].delete(writer, self._added[path].ids)
                 writer.compact()
             writer.close()
         self._closed = True

@@ -15,6 +15,9 @@ from episodestore.errors import NoSamplesError, UsageError
 from episodestore.io import files
 from episodestore.replay.priorities import Tree, numbers
 
+#: Each index takes 8 bytes of the file from the start.
+MOST_CAPACITY = 100_000_000
+
 
 def _checked(priorities: ArrayLike, count: int) -> Array:
     values = numbers(priorities, "priorities")
@@ -29,6 +32,11 @@ class RingPriorities:
     """One for each index, used as it is. A step that is given none gets the largest that there has been."""
 
     def __init__(self, ring: Ring) -> None:
+        if ring.capacity > MOST_CAPACITY:
+            raise UsageError(
+                f"with priorities, replay_capacity may be at most {MOST_CAPACITY:,}, got {ring.capacity:,}; "
+                "give a smaller one, or use UniformReplayBuffer"
+            )
         self._ring, self._path, self._largest = ring, os.path.join(ring.scratch.path, "priorities"), 1.0
         # The last cell counts the changes. Writing the file out now keeps a full disk from being a SIGBUS later.
         files.put(self._path, bytes(8 * (ring.capacity + 1)))

@@ -9,8 +9,6 @@ import weakref
 from pathlib import Path
 
 from episodestore.io import files
-from episodestore.replay.eviction import evict
-from episodestore.writing.writer import Writer
 
 _PREFIX = "episodestore-buffer-"
 
@@ -47,8 +45,3 @@ def _remove(folder: Path, lock: contextlib.ExitStack, owner: int) -> None:
     if os.getpid() == owner:
         lock.close()
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def keep_newest(writer: Writer, steps: int) -> None:
-    """Delete the oldest episodes beyond this many steps, and free their files."""
-    writer._edit(lambda change: evict(change, steps, change.arrays.next_id))

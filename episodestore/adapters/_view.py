@@ -98,7 +98,7 @@ class View:
 
     def locate(self, indices: ArrayLike, count: int | None, beyond: int = 0) -> tuple[Array, Array]:
         """Return the places of `count` indices, or raise for the first that is no step, nor up to `beyond` past one."""
-        laps, given = np.divmod(integers(indices, "indices").reshape(-1), self.capacity)
+        laps, given = np.divmod(integers(plain(indices), "indices").reshape(-1), self.capacity)
         episodes, steps, valid = self.find(lasts := np.minimum(given, self.end - 1))
         further = laps + given - lasts
         if len(self):
@@ -106,7 +106,7 @@ class View:
         if not len(valid) or count not in (None, len(valid)):
             raise UsageError(f"got {len(valid):,} indices for a batch size of {count}; give one for each sample")
         if not valid.all():
-            wrong = np.reshape(indices, -1)[~valid][0]
+            wrong = np.reshape(plain(indices), -1)[~valid][0]
             raise UsageError(f"index {wrong} is not a step of an episode that add_final has ended and the buffer holds")
         return episodes, steps + further
 

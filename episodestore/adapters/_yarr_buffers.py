@@ -17,6 +17,7 @@ from episodestore.aliases import Array
 from episodestore.arguments import whole_number
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
+from episodestore.sampling.limits import steps_in_sample
 from episodestore.wording import listing
 
 _Folder = str | os.PathLike[str] | None
@@ -72,7 +73,7 @@ class UniformReplayBuffer:
         purge_replay_on_shutdown: bool = True,
     ) -> None:
         self.batch_size = whole_number(batch_size, "batch_size", 1)
-        self.timesteps = whole_number(timesteps, "timesteps", 1)
+        self.timesteps = steps_in_sample(timesteps, "timesteps")
         self._disk_saving, self._purge = disk_saving, purge_replay_on_shutdown
         elements = [("action", Field(action_shape, action_dtype)), ("reward", Field(reward_shape, reward_dtype))]
         elements += [("terminal", Field((), "int8")), ("timeout", Field((), "bool"))]
@@ -140,6 +141,7 @@ class UniformReplayBuffer:
         return bool(self._ring.view().find(index)[2][0])
 
     def sample_index_batch(self, batch_size: int, distribution_mode: str = "transition_uniform") -> list[int]:
+        self._ring.check_batch(batch_size, frames=0, steps=1)
         return self._ring.read(
             lambda view: list(view.indices(*self._draw(view, batch_size, distribution_mode)).tolist())
         )
@@ -157,6 +159,7 @@ class UniformReplayBuffer:
             if indices is not None:
                 return self._batch(view, *view.locate(indices, batch_size))
             count = self.batch_size if batch_size is None else batch_size
+            self._ring.check_batch(count, frames=2 * self.timesteps, steps=1)
             return self._batch(view, *self._draw(view, count, distribution_mode))
 
         batch = self._ring.read(read)
@@ -233,7 +236,8 @@ class UniformReplayBuffer:
 
     @property
     def _store(self) -> dict[str, Array]:
-        view, terminal = self._ring.view(), np.full(self.replay_capacity, -1, np.int8)
+        view = self._ring.view()
+        terminal = np.full(min(view.end, self.replay_capacity), -1, np.int8)
         terminal[view.all_indices()] = 0
         terminal[view.indices(np.arange(len(view)), view.episodes["length"] - 1)] = view.episodes["terminated"]
         return {"terminal": terminal}

@@ -11,11 +11,15 @@ from episodestore import opening
 from episodestore.adapters import _trajectories
 from episodestore.adapters._agent_demos import Demo, sizes
 from episodestore.adapters._agent_fields import AgentBufferField, BufferException, MiniBatch, Rows, name_of
-from episodestore.adapters._scratch import Scratch, keep_newest
+from episodestore.adapters._own_episodes import OwnEpisodes
+from episodestore.adapters._scratch import Scratch
+from episodestore.adapters._tensors import copied, on_host
 from episodestore.aliases import Array
 from episodestore.arguments import whole_number
 from episodestore.errors import NoSamplesError
+from episodestore.fields.field import row_bytes
 from episodestore.formats.importing.driver import import_dataset
+from episodestore.sampling.limits import check_batch, steps_in_sample
 from episodestore.sampling.sequences import Sequences
 from episodestore.store import store as stores
 from episodestore.wording import listing
@@ -24,6 +28,7 @@ from episodestore.writing.writer import Writer
 __all__ = ["AgentBuffer", "BufferException", "demo_to_buffer"]
 
 _SHARD_STEPS = 1 << 14
+_MOST_TEAMMATES = 10_000
 
 
 class AgentBuffer(Mapping[Any, Any]):
@@ -36,7 +41,9 @@ class AgentBuffer(Mapping[Any, Any]):
     def __init__(
         self, path: str | os.PathLike[str] | None = None, *, sequence_length: int = 1, max_teammates: int | None = None
     ) -> None:
-        self._length = whole_number(sequence_length, "sequence_length", 1)
+        self._length = steps_in_sample(sequence_length, "sequence_length")
+        if max_teammates is not None and whole_number(max_teammates, "max_teammates") > _MOST_TEAMMATES:
+            raise BufferException(f"max_teammates may be at most {_MOST_TEAMMATES:,}, got {max_teammates:,}")
         if path is None:
             self._scratch = Scratch()
             path = self._scratch.path
@@ -47,8 +54,10 @@ class AgentBuffer(Mapping[Any, Any]):
         if stored not in (None, self._teammates):
             raise BufferException(f"{self.path} was made with max_teammates={stored}; keep that, or use another path")
         store = opening.open(path)
-        #: The store's blocks in the buffer's present order, as indices of its Sequences.
-        self._blocks = np.arange(self._counts(store).sum())
+        self._own = OwnEpisodes()
+        self._stored_count = int(self._counts(store).sum())
+        #: Those of the store's blocks that the buffer holds, in its present order, as indices of its Sequences.
+        self._blocks = np.arange(self._stored_count)
         self._store: stores.Store | None = store
         self._samples: dict[tuple[str, ...], Sequences] = {}
         #: Fields whose values were replaced, by block, and those of a trajectory that arrives one at a time.
@@ -85,10 +94,10 @@ class AgentBuffer(Mapping[Any, Any]):
         """Commit a Trajectory, or the mapping from its `to_agentbuffer()` with any fields added, as an episode."""
         self._settled()
         if isinstance(trajectory, Mapping):
-            self._add({name_of(key): column for key, column in trajectory.items() if len(column)})
+            self._add({name_of(key): on_host(column) for key, column in trajectory.items() if len(column)})
         else:
             columns, last = _trajectories.columns_of(trajectory), trajectory.steps[-1]
-            self._add(columns, terminated=last.done and not last.interrupted, truncated=last.interrupted)
+            self._add(on_host(columns), terminated=last.done and not last.interrupted, truncated=last.interrupted)
 
     def make_mini_batch(self, start: int, end: int) -> MiniBatch:
         return self._batch(np.arange(*slice(start, end).indices(self.num_experiences)))
@@ -98,6 +107,8 @@ class AgentBuffer(Mapping[Any, Any]):
         count = whole_number(batch_size, "batch_size", self._agreed(sequence_length)) // self._length
         if not len(self._settled()):
             raise NoSamplesError(f"{self.path} has no trajectory yet; add one")
+        step_bytes = sum(row_bytes(field) + 8 for field in self._fields.values())
+        check_batch(count * self._length, 2 * step_bytes, "batch_size")  # Blocks are read, and then put in order.
         firsts = np.random.randint(len(self._blocks), size=(count, 1)) * self._length
         return self._batch((firsts + np.arange(self._length)).reshape(-1))
 
@@ -109,20 +120,22 @@ class AgentBuffer(Mapping[Any, Any]):
         self._keep(np.random.permutation(len(self._settled())))
 
     def truncate(self, max_length: int, sequence_length: int | None = None) -> None:
-        """Keep the newest blocks that fit in `max_length`, in their present order. The others leave the disk."""
+        """Keep the newest blocks that fit in `max_length`, in their present order.
+
+        Of the others, those that this buffer added leave the disk. Those that it found there stay.
+        """
         count = whole_number(max_length, "max_length") // self._agreed(sequence_length)
-        excess, self._store = len(self._settled()) - count, None  # What is deleted must go by the store as it is now.
-        store = self._opened()
-        counts = self._counts(store)
-        if gone := int(counts.cumsum().searchsorted(excess, "right")):
-            keep_newest(self._writer, store[gone:].num_steps)
-            self._forget(int(counts[:gone].sum()))
-        if (rest := len(self._blocks) - count) > 0:
-            self._writer.trim(store[gone].id, rest * self._length)
-            self._forget(rest)
+        excess = len(self._settled()) - count
+        if excess <= 0:
+            return
+        oldest = np.sort(self._blocks)[:excess]
+        deleted = self._delete_own(oldest)
+        self._keep(self._blocks > oldest[-1])
+        self._blocks = self._blocks - deleted
+        self._stored_count -= deleted
 
     def reset_agent(self) -> None:
-        """Delete every trajectory, from disk too."""
+        """Empty the buffer. The trajectories that it added leave the disk too."""
         self.truncate(0)
         self._replaced = {}
 
@@ -152,7 +165,7 @@ class AgentBuffer(Mapping[Any, Any]):
 
     def _opened(self) -> stores.Store:
         if self._store is None:
-            if self._counts(store := opening.open(self.path)).sum() != len(self._blocks):
+            if self._counts(store := opening.open(self.path)).sum() != self._stored_count:
                 raise BufferException(f"something else has changed {self.path}; give each buffer its own path")
             self._store, self._samples = store, {}
         return self._store
@@ -161,10 +174,19 @@ class AgentBuffer(Mapping[Any, Any]):
         self._blocks = self._blocks[places]
         self._replaced = {name: values[places] for name, values in self._replaced.items()}
 
-    def _forget(self, count: int) -> None:
-        """Follow the store, which has lost its first blocks."""
-        self._keep(self._blocks >= count)
-        self._blocks, self._store = self._blocks - count, None
+    def _delete_own(self, oldest: Array) -> int:
+        """Delete those of the buffer's oldest blocks that it added, and return how many they were."""
+        self._store = None  # What is deleted must go by the store as it is now.
+        store = self._opened()
+        self._store = None
+        ids = store.episodes["id"]
+        counts = self._counts(store)
+        losses = np.bincount(counts.cumsum().searchsorted(oldest, "right"), minlength=len(store))
+        losses[~np.isin(ids, list(self._own.ids))] = 0
+        self._own.delete(self._writer, ids[losses == counts].tolist())
+        for position in np.flatnonzero((losses > 0) & (losses < counts)):
+            self._writer.trim(int(ids[position]), int(losses[position]) * self._length)
+        return int(losses.sum())
 
     def _add(self, columns: _trajectories.Columns, **ending: Any) -> None:
         episode = _trajectories.episode_of(columns, self._length)
@@ -174,9 +196,13 @@ class AgentBuffer(Mapping[Any, Any]):
             self._fields = self._writer.signature
         if episode["final"] is None and any(field.observation for field in self._fields.values()):
             raise BufferException("the trajectory lacks next_obs, which the buffer's others have")
-        self._writer.add_episode(**episode, **ending)
+        id_ = self._writer.add_episode(**episode, **ending)
+        assert id_ is not None
+        self._own.ids.add(id_)
         count = -(-len(next(iter(episode["steps"].values()))) // self._length)
-        added, self._store = np.arange(count) + len(self._blocks), None
+        added = np.arange(count) + self._stored_count
+        self._stored_count += count
+        self._store = None
         self._blocks = np.concatenate([self._blocks, added])
         for name, values in self._replaced.items():
             self._replaced[name] = np.concatenate([values, self._stored_blocks([name], added)[name][0]])
@@ -184,8 +210,9 @@ class AgentBuffer(Mapping[Any, Any]):
     def _extend(self, name: str, entries: Iterable[Any]) -> None:
         if name in self._arriving:
             self._settled()
-        if entries := list(entries):
-            self._arriving[name] = entries
+        column = [copied(entry) for entry in entries]  # It waits here for the trajectory's other fields.
+        if column:
+            self._arriving[name] = column
         if self._arriving.keys() == set(self._names()):
             self._settled()
 
@@ -250,7 +277,7 @@ class _Column(AgentBufferField):
 
     def set(self, data: ArrayLike) -> None:
         """Replace the values in memory, as a trainer does to normalise advantages. The store keeps its own."""
-        buffer, values = self._buffer, np.array(data)
+        buffer, values = self._buffer, np.array(on_host(data))
         field = buffer._fields.get(self._name) if len(self) else None
         if field is None or field.ragged or values.shape != (len(self), *field.shape):
             plain = listing(name for name, field in buffer._fields.items() if not field.ragged)

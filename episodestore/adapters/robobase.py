@@ -16,6 +16,7 @@ from episodestore.arguments import whole_number
 from episodestore.errors import SignatureError, UsageError
 from episodestore.extras import require
 from episodestore.fields.field import Field
+from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.plan import Batch
 
 if TYPE_CHECKING:
@@ -71,10 +72,11 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
         if preprocessing_fn and preprocess_every_sample:
             raise UsageError("preprocessing_fn runs when a step is added; to change samples, use a collate_fn")
         self.batch_size, self.sequential = whole_number(batch_size, "batch_size", 1), sequential
-        self.frame_stack, self.action_seq = stacks.pop()[0], action_shape[0]
+        self.frame_stack = steps_in_sample(stacks.pop()[0], "the frame stack of observation_elements")
+        self.action_seq = steps_in_sample(action_shape[0], "the action sequence of action_shape")
         self.extra_replay_elements = extras
         self.observation_elements = {name: Field(s.shape[1:], s.dtype, observation=True) for name, s in spaces.items()}
-        self._window = whole_number(transition_seq_len, "transition_seq_len", 1)
+        self._window = steps_in_sample(transition_seq_len, "transition_seq_len")
         self._block = min(self.batch_size, max(1, whole_number(fetch_every, "fetch_every")))
         self._folder = None if save_dir is None else os.path.abspath(os.path.expanduser(save_dir))
         self._purge, self._preprocess = purge_replay_on_shutdown, list(preprocessing_fn or ())
@@ -87,8 +89,9 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
         options = {"frame_stack": self.frame_stack, "action_horizon": None if action_chunks else self.action_seq}
         self._ring = Ring(fields, replay_capacity, 0, True, n_step=nstep, gamma=gamma, pad="zero", **options)
         store = opening.open(self._ring.writer(save_dir).path)
-        if store.num_steps > replay_capacity:
-            raise UsageError(f"{store.path} has {store.num_steps:,} steps; give a replay_capacity that holds them")
+        longest = int(store.episodes["length"].max(initial=0))
+        if longest > replay_capacity:
+            raise UsageError(f"an episode in {store.path} has {longest:,} steps; give a replay_capacity that holds it")
         self._ring.adopt(store, "")
 
     @property
@@ -137,12 +140,13 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
 
     def sample(self, batch_size: int | None = None, indices: ArrayLike | None = None) -> Batch:
         """Return RoboBase's keys, and "mask/action", which is False where the actions are padding."""
+        count = self._checked_size(batch_size) if indices is None else 0
 
         def read(view: View) -> Batch:
             if indices is not None:
                 episodes, steps = view.locate(indices, batch_size, self._window if self.sequential else 0)
             else:
-                episodes, steps = self._draw(view, self.batch_size if batch_size is None else batch_size)
+                episodes, steps = self._draw(view, count)
             if self.sequential:
                 return self._windows(view, episodes, steps) | {"indices": view.indices_beyond(episodes, steps)}
             return self._transitions(view, episodes, steps) | {"indices": view.indices(episodes, steps)}
@@ -162,6 +166,13 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
     def shutdown(self) -> None:
         """With `purge_replay_on_shutdown`, delete the episodes that this buffer added."""
         self._ring.shutdown(self._purge)
+
+    def _checked_size(self, batch_size: int | None) -> int:
+        count = self.batch_size if batch_size is None else batch_size
+        if self.sequential:
+            return self._ring.check_batch(count, frames=self._window, steps=self._window)
+        steps = 1 if self._ring.fields["action"].ragged else self.action_seq
+        return self._ring.check_batch(count, frames=2 * self.frame_stack, steps=steps)
 
     def _preprocessed(self, step: dict[str, Any]) -> dict[str, Any]:
         for function in self._preprocess:
