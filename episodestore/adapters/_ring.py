@@ -176,7 +176,7 @@ class Ring:
             self._added[path].delete(self._writers[path], before[:left].tolist())
 
     def shutdown(self, purge: bool) -> None:
-        """With `purge`, delete the episodes that were added here, and no others. Without, `repair` has the open ones."""
+        """With `purge`, delete the episodes that were added here. Without, the open ones are left to `repair`."""
         if self._closed:
             return
         self._check_owner()

@@ -1,4 +1,4 @@
-"""`record` on envs that reset and reuse tensors as Isaac Lab's and ManiSkill's do. The real ones need a GPU."""
+"""`record` on envs that reset and reuse tensors as Isaac Lab's and ManiSkill's do."""
 
 import subprocess
 import sys
@@ -246,7 +246,6 @@ def test_each_step_keeps_its_own_values_of_a_tensor_that_changes_in_place(path):
         assert episode["reward"].tolist() == [1, 2, 3, 4]
 
 
-@pytest.mark.filterwarnings("ignore:Conversion of an array")
 def test_a_vector_envs_final_observation_that_its_reset_overwrote_is_not_stored(path):
     class Unrewarded(Reusing):
         def step(self, action):
