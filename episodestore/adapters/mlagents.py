@@ -296,7 +296,7 @@ def demo_to_buffer(
     `continuous_size` and `discrete_branches`. Pictures are channels last, unless the expected spec has them first.
     """
     scratch, buffer = Scratch(), AgentBuffer(sequence_length=sequence_length)
-    import_dataset([file_path], scratch.path, format="mlagents")
+    import_dataset([file_path], scratch.path, format="mlagents", settings={"action": "same"})  # Unity's own pairing.
     demo = Demo(opening.open(scratch.path), expected_behavior_spec)
     if expected_behavior_spec is not None and sizes(expected_behavior_spec) != sizes(demo.spec):
         raise BufferException(f"{file_path} has {sizes(demo.spec)}, but the policy {sizes(expected_behavior_spec)}")
