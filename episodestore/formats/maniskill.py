@@ -5,15 +5,22 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from episodestore.fields.field import Kind
 from episodestore.formats.containers.columns import ending, under
 from episodestore.formats.containers.hdf5 import Hdf5, numbered
 from episodestore.formats.importing.source import Episode, Unit
+
+_TEXTURES: dict[str, Kind] = {"rgb": "image", "depth": "depth", "segmentation": "labels"}
 
 
 class ManiSkill(Hdf5):
     @staticmethod
     def fits(file: Any) -> bool:
         return bool(numbered(file, "traj"))
+
+    def kind(self, name: str) -> Kind | None:
+        is_of_camera = name.startswith(("obs/sensor_data/", "obs/image/"))
+        return _TEXTURES.get(name.rpartition("/")[2].lower()) if is_of_camera else None
 
     @functools.cached_property
     def described(self) -> dict[str, Any]:
@@ -22,6 +29,8 @@ class ManiSkill(Hdf5):
         info = json.loads(beside.read_bytes()) if beside.exists() else {}
         episodes = info.pop("episodes", [])
         self.attrs.update(info)
+        arguments = info.get("env_info", {}).get("env_kwargs") or {}
+        self.report_rate(arguments.get("sim_config") or arguments.get("sim_cfg") or arguments)
         return {f"traj_{entry['episode_id']}": entry for entry in episodes}
 
     def units(self) -> Iterable[Unit]:

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from episodestore.errors import FormatError
 from episodestore.extras import require
 from episodestore.formats.containers.columns import Span, ending, standard, under
 from episodestore.formats.containers.hdf5 import Hdf5, numbered, open_file, parsed, read_attrs
+from episodestore.formats.containers.questions import choice, question, setting
 from episodestore.formats.importing.source import Episode, Unit, fingerprint, head
 
 MAIN = "main_data.hdf5"
@@ -22,6 +23,8 @@ _FLAGS = ("terminations", "truncations")
 
 class Minari(Hdf5):
     """The `data` folder of a dataset, or the HDF5 file in it."""
+
+    settings: ClassVar = {**Hdf5.settings, "flags": "'keep' or 'drop' terminations and truncations before a last step"}
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -48,6 +51,7 @@ class Minari(Hdf5):
         for name in large:
             self.note("skipped", f"the metadata {name!r}, which is too large for an attr")
         self.attrs.update({name: value for name, value in info.items() if name not in (*stale, *large)})
+        self.report_rate(info)
         return dict(info)
 
     def units(self) -> Iterable[Unit]:
@@ -66,9 +70,16 @@ class Minari(Hdf5):
         else:
             columns = standard(self._table(unit.where))
             attrs = parsed(head(self.path / str(unit.where) / "metadata.json", 1 << 24))
-        flags = [np.asarray(columns.pop(name)[:]) for name in _FLAGS]
-        if any(flag[:-1].any() for flag in flags):
-            self.note("skipped", "terminations and truncations that are set before an episode's last step")
+        answer = choice(self.options, "flags", ("keep", "drop"))
+        flags = [np.asarray(columns[name][:]) for name in _FLAGS]
+        if answer is None and any(flag[:-1].any() for flag in flags):
+            readings = [
+                setting("keep terminations and truncations as fields", "flags", "keep"),
+                setting("only those of the last step count", "flags", "drop"),
+            ]
+            raise question(self.options, "it goes on after a step that is terminated or truncated", readings)
+        if answer != "keep":
+            columns = {name: column for name, column in columns.items() if name not in _FLAGS}
         episode = self.assemble(columns, attrs, ending(*(flag[-1:] for flag in flags)))
         episode.attrs.pop("total_steps", None)
         if episode.attrs.pop(REPEATED, False):

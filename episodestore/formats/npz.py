@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,8 +13,9 @@ import numpy as np
 
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.signature import flatten
-from episodestore.formats.containers import flat
+from episodestore.formats.containers import flat, pairing
 from episodestore.formats.containers.archive import Archive
+from episodestore.formats.containers.borders import Borders
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Span, count, ending, standard, under
 from episodestore.formats.importing.source import Ending, Episode, Unit, head
@@ -54,8 +56,6 @@ class Npz(Columnar):
         if "indices" in columns and "acts" in columns:
             ends = np.append(columns.pop("indices")[:], count(columns["acts"]))
             columns.pop("terminal", None)
-        elif "episode_ends" in columns and columns["episode_ends"].dtype.kind in "iu":
-            ends = columns.pop("episode_ends")[:]
         return flat.Table(self, columns, ends)
 
     def units(self) -> Iterable[Unit]:
@@ -96,6 +96,8 @@ class Npz(Columnar):
         names = self.archive.entries
         if not {"action", "reward"} <= names.keys() or any(name.startswith("next_") for name in names):
             return False
+        if pairing.asked(self.options) not in (None, "next"):
+            return False
         columns = standard(self.archive.columns)
         rows = count(columns["reward"])
         if rows < 1 or ("obs" in columns and count(columns["obs"]) != rows):
@@ -104,13 +106,32 @@ class Npz(Columnar):
             return "is_first" in names
         if "step_type" in names and not np.all(columns["step_type"][1:]):
             return False
-        starts_with_filler = not np.any(columns["action"][:1])
+        if math.prod(columns["reward"].shape[1:]) != 1:
+            return False
+        starts_with_filler = pairing.starts_with_fillers(columns, [0])
         if "terminal" in names and "truncated" in names and columns["terminal"].dtype == np.int8:
             once = not (np.any(columns["terminal"][:-2]) or np.any(columns["truncated"][:-2]))
             return once and bool(starts_with_filler or columns["terminal"][-1] == -1)
         if "is_first" in names:
-            return starts_with_filler and not np.any(columns["is_first"][1:])
-        return starts_with_filler and "discount" in names and bool(np.all(columns["discount"][1:-1]))
+            is_uncut = not np.any(columns["is_first"][1:])
+        else:
+            is_uncut = "discount" in names and bool(np.all(columns["discount"][1:-1]))
+        if not (is_uncut and starts_with_filler) or self._marks_several(rows):
+            return False
+        if pairing.asked(self.options) or self._is_plainly_filler(columns["action"], rows):
+            return True
+        raise pairing.which_pairing(self.options, "its first row has no action and no reward")
+
+    def _marks_several(self, rows: int) -> bool:
+        columns = {name: column for name, column in standard(self.columns).items() if column.shape}
+        found = Borders(self.options, columns, rows).named()
+        return any(len(mark.bounds) > 2 for mark in found if mark.name not in _FLAGS)
+
+    def _is_plainly_filler(self, actions: Any, rows: int) -> bool:
+        """Say whether a first action of 0 was never taken. It may be a discrete action, or an arm at rest."""
+        if self.path.stem.endswith((f"-{rows}", f"_{rows - 1}")):  # As Dreamer and DrQ-v2 name their files.
+            return True
+        return bool(actions.dtype.kind == "f" and np.any(actions[1:2]))
 
     def _from_table(self, index: int) -> Iterable[Episode]:
         episodes, columns = self.table.read(index), self.columns
@@ -122,7 +143,7 @@ class Npz(Columnar):
             elif episode.ending == "terminated":
                 self.note("guessed", "`terminal` is a termination, though imitation sets it at a time limit "
                           "too; see --ending and --set max_steps=N")  # fmt: skip
-        elif self.table.split_on == ["terminals"] and "reward" not in self.table.all:
+        elif self.table.split_on == ["terminals"] and "reward" not in self.table.all and not self.table.stack:
             self.note("guessed", "with no rewards, `terminals` marks a time limit, as in OGBench; see --ending")
             for episode in (episodes := list(episodes)):
                 episode.ending = episode.ending and "truncated"
@@ -154,11 +175,11 @@ class Npz(Columnar):
     def _chunk_units(self) -> list[Unit]:
         """List the episodes that start in a DreamerV3 chunk. They go by its id, which stays when it is saved again."""
         name = _CHUNK.findall(self.path.name)[0][0]
-        if self.path != _longest(self.path.parent, f"*-{name}-*-*.npz"):
+        if self.path != _longest(self.path, "id", name):
             self.note("skipped", "an earlier save of a chunk that was saved again")
             return []
         own, *later = self.firsts.values()
-        if not own[0] and not _longest(self.path.parent, f"*-*-{name}-*.npz"):
+        if not own[0] and not _longest(self.path, "next", name):
             self.note("skipped", "the end of an episode whose first chunk is gone")
         spans = itertools.pairwise(np.flatnonzero(np.concatenate([own, *later, [True]])).tolist())
         return [Unit(f"{name}/row_{a}", str(b - a), slice(a, b)) for a, b in spans if a < len(own)]
@@ -168,7 +189,7 @@ class Npz(Columnar):
         """The `is_first` of this chunk, and of the later ones that its last episode runs into."""
         found = {(path := self.path): _chunk(path, "is_first")["is_first"]}
         while found[path].any() == (path == self.path):
-            later = _longest(path.parent, f"*-{_CHUNK.findall(path.name)[0][1]}-*-*.npz")
+            later = _longest(path, "id", _CHUNK.findall(path.name)[0][1])
             if later is None or later in found:
                 break
             path, found[later] = later, _chunk(later, "is_first")["is_first"]
@@ -213,6 +234,15 @@ def _chunk(path: Path, *names: str) -> dict[str, Any]:
         return {name: archive.columns[name][:length] for name in names or archive.entries}
 
 
-def _longest(folder: Path, pattern: str) -> Path | None:
-    found = [path for path in folder.glob(pattern) if _CHUNK.fullmatch(path.name)]
-    return max(found, key=lambda path: int(path.stem.rpartition("-")[2]), default=None)
+def _longest(beside: Path, part: str, chunk_id: str) -> Path | None:
+    """Return the longest save of the chunk beside this one whose "id" or "next" is `chunk_id`."""
+    folder = beside.parent
+    return _chunks_in(folder, folder.stat().st_mtime_ns).get((part, chunk_id))
+
+
+@functools.lru_cache(1)
+def _chunks_in(folder: Path, changed: int) -> dict[tuple[str, str], Path]:
+    """List a folder once for all its chunks. `changed` tells one state of it from the next."""
+    names = filter(None, (_CHUNK.fullmatch(path.name) for path in folder.iterdir()))
+    by_length = sorted(names, key=lambda name: int(name["length"]))
+    return {(part, name[part]): folder / name[0] for name in by_length for part in ("id", "next")}

@@ -6,12 +6,14 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from episodestore.formats.containers.columns import breaks, next_pairs, plain, under
+from episodestore.formats.containers import unwritten
+from episodestore.formats.containers.columns import plain, under
 from episodestore.formats.containers.hdf5 import Hdf5, is_group, leaves, numbered, parsed, read_attrs
+from episodestore.formats.containers.questions import choice, question, setting
 from episodestore.formats.importing.source import Ending, Episode, Unit
 
 _SPLITS = ("train", "valid", "test")
@@ -20,6 +22,8 @@ _ENDINGS: dict[str, Ending] = {"terminated": "terminated", "truncated": "truncat
 
 
 class Robomimic(Hdf5):
+    settings: ClassVar = {**Hdf5.settings, "padding": "'num_samples' leaves out a demo's rows past that; or 'none'"}
+
     @staticmethod
     def fits(file: Any) -> bool:
         data = file.get("data")
@@ -29,7 +33,9 @@ class Robomimic(Hdf5):
     def masks(self) -> dict[str, list[str]]:
         """The filter keys that name each demo."""
         found = defaultdict(list)
-        for mask, names in leaves(self.file.get("mask", {})).items():
+        masks = leaves(self.file.get("mask", {}))
+        self.check_written(masks)
+        for mask, names in masks.items():
             for name in plain(names[()]):
                 found[name].append(mask)
         return dict(found)
@@ -40,6 +46,8 @@ class Robomimic(Hdf5):
         self.attrs.update({name: value for name, value in info.items() if name not in ("total", "num_demos")})
         if rate := _rate(parsed(info.get("env_args"))):
             self.attrs.setdefault("fps", rate)
+        else:
+            self.report_rate(info)
         return info
 
     def units(self) -> Iterable[Unit]:
@@ -56,28 +64,43 @@ class Robomimic(Hdf5):
                 self.options.sizes.setdefault(name, set()).add(size)
         return self.groups(data, data)
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> Iterable[Episode]:
         columns, attrs = self.group(self.file["data"], unit.name)
-        attrs.pop("num_samples", None)
+        columns = self._without_padding(columns, attrs.pop("num_samples", None))
         if masks := self.masks.get(unit.name):
             attrs["masks"] = masks
             if splits := [split for split in _SPLITS if split in masks]:
                 attrs["split"] = splits[0]
         attrs |= self.metadata({name: columns.pop(name) for name in [*columns] if under(name, "initial_state")})
-        if any(next(breaks(*pair), None) is not None for pair in next_pairs(columns)):
-            self.note("skipped", "rows of next_obs that differ from the following row of obs")
         # `dones` stays as a field: it is set on every row of success, so only its last row is an ending.
         ending: Ending = "terminated" if "dones" in columns and np.any(columns["dones"][-1:]) else None
         if str(attrs.get("ending")) in _ENDINGS:
             ending = _ENDINGS[attrs.pop("ending")]
-        episode = self.assemble(columns, attrs, ending) if columns else Episode({})
+        episodes = self.parts(columns, attrs, ending) if columns else [Episode({})]
+        return [self._with_task(episode, columns, attrs) for episode in episodes]
+
+    def _without_padding(self, columns: dict[str, Any], counted: object) -> dict[str, Any]:
+        """Return a demo's columns. robomimic's own loader reads only its first `num_samples` rows."""
+        answer = choice(self.options, "padding", ("num_samples", "none"))
+        if not columns or not isinstance(counted, int) or answer == "none":
+            return columns
+        rows = self.length(columns)
+        if counted < rows and answer is None:
+            readings = [
+                setting("the rows after those are padding", "padding", "num_samples"),
+                setting("every row is a step", "padding", "none"),
+            ]
+            raise question(self.options, f"it has {rows} rows, but its num_samples is {counted}", readings)
+        return unwritten.cut_to(columns, rows, counted)
+
+    def _with_task(self, episode: Episode, columns: dict[str, Any], attrs: dict[str, Any]) -> Episode:
         said = parsed(attrs.get("ep_meta")).get("lang")
         said = said or "".join(parsed(self.info.get("problem_info")).get("language_instruction", "")).strip('"')
         episode.task = episode.task or said or parsed(self.info.get("env_args")).get("env_name") or None
         if not episode.task and "obs/agentview_rgb" in columns and self.path.stem.endswith("_demo"):
             self.note("guessed", "the task is the file's name, as in copies of LIBERO that were rendered again")
             episode.task = re.sub(r"^[A-Z_]+SCENE\d+_|_demo$", "", self.path.stem).replace("_", " ")
-        return [episode]
+        return episode
 
 
 def _rate(env: dict[str, Any]) -> Any:

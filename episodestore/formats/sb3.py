@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "
 
 
 class Sb3(Columnar):
-    settings = flat.SETTINGS
+    settings: ClassVar = {name: flat.SETTINGS[name] for name in ("max_steps", "next_obs")}
     splits = True
     divisible = False
 
@@ -49,7 +49,10 @@ class Sb3(Columnar):
         arrays = flatten({name: buffer[name] for name in _ARRAYS if buffer.get(name) is not None})
         if not buffer.get("handle_timeout_termination"):
             arrays.pop("timeouts", None)
-        return [flat.Table(self, {k: _Ring(v[:, env], order) for k, v in arrays.items()}) for env in range(envs)]
+        return [
+            flat.Table(self, {k: _Ring(v[:, env], order) for k, v in arrays.items()}, is_flat=True)
+            for env in range(envs)
+        ]
 
     def units(self) -> Iterator[Unit]:
         if self.buffer["full"]:

@@ -2,13 +2,17 @@
 
 import io
 import json
+import shlex
 
 import h5py
 import numpy as np
+import pytest
 import zarr
+from click.testing import CliRunner
 from PIL import Image
 
 import episodestore as es
+from episodestore.cli.main import cli
 from episodestore.formats.importing.driver import import_dataset
 
 
@@ -61,6 +65,19 @@ def imported(source, path, **options):
     """Return the store and the report's notes as one text."""
     report = import_dataset(source, path, **options)
     return es.open(path), notes(report)
+
+
+def answers(source, path, match, **options):
+    """Check that an import is refused, run each command that it prints, and return the stores by their flags."""
+    with pytest.raises(es.FormatError, match=match) as refusal:
+        import_dataset(source, path, **options)
+    lines = [line.strip() for line in str(refusal.value).splitlines()]
+    stores = {}
+    for command in (shlex.split(line) for line in lines if line.startswith("episodestore import")):
+        result = CliRunner().invoke(cli, command[1:], catch_exceptions=False)
+        assert result.exit_code == 0, (command, result.output)
+        stores[command[-1]] = es.open(path.rename(path.with_name(f"answer_{len(stores)}_{path.name}")))
+    return stores
 
 
 def notes(report):

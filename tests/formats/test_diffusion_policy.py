@@ -47,10 +47,11 @@ def test_a_missing_chunk_is_not_read_as_zeros(source, path):
 
 def test_chunks_that_zarr_3_leaves_out_are_reported(tmp_path, path):
     root = zarr.open_group(tmp_path / "new.zarr", mode="w")
-    root.create_array("data/obs", data=np.zeros((4, 2)))
+    root.create_array("data/obs", data=np.ones((4, 2)))
+    root.create_array("data/reward", data=np.zeros(4))
     root.create_array("meta/episode_ends", data=np.array([3]))
     store, notes = imported(tmp_path / "new.zarr", path)
-    assert (lengths(store), rows(store, "obs").any()) == ([3, 1], False)
+    assert (lengths(store), rows(store, "reward").any()) == ([3, 1], False)
     assert "lacks chunks" in notes and "after the last listed episode" in notes
 
 

@@ -10,7 +10,17 @@ from PIL import Image
 
 import episodestore as es
 from episodestore.formats.importing.driver import import_dataset
-from tests.formats.array_sets import encoded, endings, imported, lengths, robomimic, rows, transitions, write_hdf5
+from tests.formats.array_sets import (
+    answers,
+    encoded,
+    endings,
+    imported,
+    lengths,
+    robomimic,
+    rows,
+    transitions,
+    write_hdf5,
+)
 
 
 def table(tmp_path, count=7, **columns):
@@ -103,10 +113,13 @@ def test_robomimic_next_obs_gives_the_final_observation(tmp_path, path):
     assert np.array_equal(transitions(store)["next/obs/camera"], following)
 
 
-def test_next_obs_that_is_not_the_following_obs_is_reported(tmp_path, path):
+def test_next_obs_that_is_not_the_following_obs_is_asked_about(tmp_path, path):
     with h5py.File(source := robomimic(tmp_path / "lift.hdf5"), "r+") as file:
         file["data/demo_1/next_obs/state"][0] = 9
-    assert "skipped: rows of next_obs that differ" in imported(source, path)[1]
+        del file["data/demo_0"]
+    stores = answers(source, path, "the next observation of step 0 is not")
+    assert (lengths(stores["next_obs=cut"]), lengths(stores["next_obs=drop"])) == ([1, 3, 2], [4, 2])
+    assert stores["next_obs=keep"][0]["next_obs/state"][0].tolist() == [9] * 5
 
 
 def test_libero_files_give_their_instructions_as_tasks(tmp_path, path):
@@ -160,18 +173,19 @@ def aloha(folder, layout):
 
 
 @pytest.mark.parametrize("layout", ["padded", "vlen", "text"])
-def test_aloha_jpegs_are_stored_as_they_are(tmp_path, path, layout):
+def test_the_colour_order_of_alohas_jpegs_is_asked_about(tmp_path, path, layout):
     pixels = aloha(tmp_path / "aloha", layout)
-    store, notes = imported(tmp_path / "aloha", path)
+    stores = answers(tmp_path / "aloha", path, "may have red and blue swapped")
+    store = stores["colors=rgb"]
     assert [episode["action"][0, 0] for episode in store] == [2, 10]
     assert (store.signature["obs/images/top"].codec, dict(store[0].attrs)) == ("jpeg", {"sim": False})
     assert np.abs(store[0]["obs/images/top"] - pixels.astype(int)).max() <= 2
-    assert "colors=opencv" in notes
+    assert np.array_equal(stores["colors=opencv"][0]["obs/images/top"], pixels[..., ::-1])
 
 
 def test_aloha_jpegs_can_be_decoded_in_either_order(tmp_path):
     pixels = aloha(tmp_path / "aloha", "padded")
-    plain, _ = imported(tmp_path / "aloha", tmp_path / "a", codecs={"obs/images": "raw"})
+    plain, _ = imported(tmp_path / "aloha", tmp_path / "a", codecs={"obs/images": "raw"}, settings={"colors": "rgb"})
     swapped, _ = imported(tmp_path / "aloha", tmp_path / "b", settings={"colors": "opencv"})
     assert np.array_equal(plain[1]["obs/images/top"], pixels)
     assert np.array_equal(swapped[1]["obs/images/top"], pixels[..., ::-1])
@@ -248,7 +262,8 @@ def test_an_array_of_text_in_each_step_is_kept(tmp_path, path):
 
 
 def test_a_table_of_time_steps_is_not_paired_in_silence(tmp_path, path):
-    assert "a step late" in imported(table(tmp_path, 3, step_type=[0, 1, 2], actions=[1, 2, 3]), path)[1]
+    stores = answers(table(tmp_path, 3, step_type=[0, 1, 2], actions=[1, 2, 3]), path, "step_type")
+    assert [rows(stores[f"pairing={row}"], "action").tolist() for row in ("same", "next")] == [[1, 2, 3], [2, 3]]
 
 
 @pytest.mark.parametrize("suffix", ["hdf5", "npz"])
@@ -264,3 +279,31 @@ def test_v_d4rl_pairs_an_observation_with_the_next_rows_action(tmp_path, path, s
     batch = transitions(store)
     assert batch["obs"].tolist() == [0, 1, 3, 5, 1] and "in another file" in notes
     assert batch["next/obs"].tolist() == batch["reward"].tolist() == (-batch["action"]).tolist() == [1, 2, 4, 6, 2]
+
+
+def test_maniskill_gives_its_rate_and_the_kinds_of_its_textures(tmp_path, path):
+    textures = {"rgb": (3, "u1"), "depth": (1, "i2"), "segmentation": (1, "i2")}
+    arrays = {f"traj_0/obs/sensor_data/top/{k}": np.ones((3, 4, 4, n), dtype) for k, (n, dtype) in textures.items()}
+    source = write_hdf5(tmp_path / "t.h5", arrays | {"traj_0/actions": np.ones((2, 2))})
+    info = {"env_info": {"env_kwargs": {"sim_config": {"control_freq": 25}}}, "episodes": [{"episode_id": 0}]}
+    source.with_suffix(".json").write_text(json.dumps(info))
+    store, _ = imported(source, path)
+    assert [store.signature[f"obs/sensor_data/top/{name}"].kind for name in textures] == ["image", "depth", "labels"]
+    assert store.attrs["fps"] == 25
+
+
+def test_an_aloha_file_gives_its_rate(tmp_path, path):
+    arrays = {"action": np.ones((3, 14)), "observations/qpos": np.ones((3, 14))}
+    assert imported(write_hdf5(tmp_path / "e.h5", arrays, {"/": {"frame_rate": 50}}), path)[0].attrs["fps"] == 50
+
+
+def test_minari_flags_before_the_last_step_are_not_dropped_unasked(tmp_path, path):
+    arrays = {"observations": np.ones(4), "actions": np.ones(3), "terminations": [0, 1, 1], "truncations": [0, 0, 0]}
+    source = write_hdf5(tmp_path / "m.h5", {f"episode_0/{name}": values for name, values in arrays.items()})
+    assert rows(answers(source, path, "goes on after")["flags=keep"], "terminations").tolist() == [0, 1, 1]
+
+
+def test_a_final_value_that_only_some_observations_have_is_kept_as_an_attr(tmp_path, path):
+    demo = {"actions": np.ones(2), "obs/a": [1, 2], "next_obs/a": [2, 3], "obs/b": [5, 6]}
+    source = write_hdf5(tmp_path / "a.h5", {f"data/demo_0/{name}": values for name, values in demo.items()})
+    assert imported(source, path)[0][0].attrs["final/obs/a"] == 3

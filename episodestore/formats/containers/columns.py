@@ -15,7 +15,8 @@ _SMALL_ROW = 4096
 _MAX_CHUNK_BYTES = 64 << 20
 _ALIASES = {
     **dict.fromkeys(("observation", "observations"), "obs"),
-    **dict.fromkeys(("next_observation", "next_observations"), "next_obs"),
+    **dict.fromkeys(("next_observation", "next_observations", "obs_next", "observations_next"), "next_obs"),
+    **dict.fromkeys(("obs2", "new_obs", "new_observations"), "next_obs"),
     **dict.fromkeys(("actions", "acts"), "action"),
     **dict.fromkeys(("rewards", "rews"), "reward"),
 }
@@ -61,6 +62,17 @@ def plain(value: Any) -> Any:
     return str(value).encode(errors="backslashreplace").decode()  # h5py gives bad bytes as lone surrogates.
 
 
+def is_blank(rows: Array, leading: int = 1) -> Array:
+    """Say for each index of the leading axes whether it holds only zeros, NaN or empty text."""
+    is_numbers = rows.dtype.kind in "biufc"
+    blank = (rows == 0) | (rows != rows) if is_numbers else np.vectorize(_is_empty, otypes=[bool])(rows)
+    return np.asarray(blank.all(axis=tuple(range(leading, rows.ndim))))
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str | bytes | np.ndarray) and len(value) == 0)
+
+
 def ending(terminated: Any, truncated: Any) -> Ending:
     return "terminated" if np.any(terminated) else "truncated" if np.any(truncated) else None
 
@@ -72,9 +84,11 @@ class Span:
         self.column, self.start = column, start
         self.shape, self.dtype = (stop - start, *column.shape[1:]), column.dtype
 
-    def __getitem__(self, rows: slice) -> Array:
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
+        rows, *others = index if isinstance(index, tuple) else [index]
         start, stop, _ = rows.indices(self.shape[0])
-        return np.asarray(self.column[self.start + start : self.start + stop])
+        shifted = slice(self.start + start, self.start + stop)
+        return np.asarray(self.column[(shifted, *others) if others else shifted])
 
 
 class Buffered:
@@ -83,8 +97,11 @@ class Buffered:
     def __init__(self, column: Any) -> None:
         self.column, self.shape, self.dtype = column, column.shape, column.dtype
         self.start, self.rows = 0, np.empty(0)
-        size, chunk = row_size(column), (getattr(column, "chunks", None) or [1])[0]
-        self.chunk = chunk if chunk * size <= _MAX_CHUNK_BYTES else 1
+        size = row_size(column)
+        chunks = getattr(column, "chunks", None) or [1]
+        # One chunk is unpacked whole at every read, so holding a few costs no more, however large they are.
+        most = max(_MAX_CHUNK_BYTES, 4 * math.prod(chunks) * column.dtype.itemsize)
+        self.chunk = chunks[0] if chunks[0] * size <= most else 1
         self.ahead = (1 << 20) // size if size <= _SMALL_ROW else 0
 
     def __getitem__(self, rows: slice) -> Array:

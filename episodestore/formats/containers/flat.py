@@ -1,67 +1,89 @@
-"""Tables that hold all episodes end to end, with flags to say where each one ends."""
+"""Tables that hold all episodes end to end."""
 
 import functools
-import itertools
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.errors import FormatError, UsageError
+from episodestore.errors import FormatError
+from episodestore.formats.containers import columnar, mark_names, marks, pairing, unwritten
+from episodestore.formats.containers.borders import Borders, Mark, limited
 from episodestore.formats.containers.columnar import Columnar
-from episodestore.formats.containers.columns import (
-    Buffered,
-    Span,
-    breaks,
-    count,
-    digest,
-    ending,
-    next_pairs,
-    plain,
-    standard,
-    under,
-)
+from episodestore.formats.containers.columns import Buffered, Span, count, digest, ending, plain, standard, under
+from episodestore.formats.containers.questions import whole_number
+from episodestore.formats.containers.stacks import unstack
 from episodestore.formats.importing.source import Ending, Episode, Unit
-from episodestore.wording import listing
 
-SETTINGS = {"max_steps": "the time limit, for a file that does not mark timeouts"}
-_TERMINALS = ("terminals", "terminal", "terminations", "terminated")
-_DONES = ("dones", "done")
-_TIMEOUTS = ("timeouts", "timeout", "truncations", "truncated")
-_STARTS = ("episode_starts", "is_first")
-_FLAGS = (*_TERMINALS, *_DONES, *_TIMEOUTS, *_STARTS)
-_FIRST, _LAST = 0, 2  # Values of dm_env's `step_type`.
-_COUNTERS = re.compile(r"(episode|traj)(_id|_idx|_index)?s?")
+SETTINGS = {
+    "max_steps": "the time limit, for a file that does not mark timeouts",
+    "marks": "how to read the array of --split-on, such as 'starts' or 'lengths'; 'none' cuts by no array",
+    "episode_axis": "0 or 1 for arrays with an axis for episodes beside the one for time, or 'none'",
+    "padding": "what tells padding from steps: an array of lengths or a mask, 'blank', 'flagged' or 'none'",
+    "rows": "how many of the first rows are data",
+    **pairing.SETTINGS,
+    **columnar.SETTINGS,
+}
+#: The borders and endings say all that these do, so they are no fields if they cut the table.
+_SPENT_FLAGS = (
+    *("terminals", "terminal", "terminations", "terminated", "dones", "done", "episode_terminals"),
+    *("timeouts", "timeout", "truncations", "truncated", "episode_starts", "is_first", "step_type"),
+)
+_LAST_STEP_TYPE = 2
 
 
 def by_role(columns: Mapping[str, Any]) -> dict[str, Any]:
     """Return the columns under their standard names. States are the observations if their next ones are there."""
     named = standard(columns)
     for name in ("states", "state"):
-        if {name, f"next_{name}"} <= named.keys() and not any(under(key, "obs", "next_obs") for key in named):
-            named["obs"], named["next_obs"] = named.pop(name), named.pop(f"next_{name}")
+        if name not in named or any(under(key, "obs", "next_obs") for key in named):
+            continue
+        if f"next_{name}" in named:
+            named["obs"] = named.pop(name)
+            named["next_obs"] = named.pop(f"next_{name}")
+        elif _has_more_rows(named[name], named.get("action")):
+            named["obs"] = named.pop(name)
     return named
+
+
+def _has_more_rows(column: Any, actions: Any) -> bool:
+    return hasattr(column, "shape") and hasattr(actions, "shape") and count(column) > count(actions) > 0
 
 
 class Table:
     """Columns of N rows. Observations may have one more row for each episode: its final observation.
 
-    `ends` gives the row after each episode, where the format lists them instead of setting flags.
+    `ends` gives the row after each episode, where the format lists them. With `is_flat`, the format says that each
+    row is a step that was written.
     """
 
-    def __init__(self, source: Columnar, columns: Mapping[str, Any], ends: Array | None = None) -> None:
-        self.source, self.listed = source, ends
+    def __init__(
+        self, source: Columnar, columns: Mapping[str, Any], ends: Array | None = None, *, is_flat: bool = False
+    ) -> None:
+        self.source = source
+        self.options = source.options
+        self.listed = ends
+        self.limit = whole_number(self.options, "max_steps")
         named = by_role(columns)
+        wanted_rows = whole_number(self.options, "rows")
+        if wanted_rows is not None:
+            named = unwritten.cut_to(named, source.length(named), wanted_rows)
+        self.stack = None if is_flat or ends is not None else unstack(self.options, named)
+        if self.stack:
+            named = self.stack.columns
         self.rows = source.length(named)
-        self.all = {name: Buffered(column) for name, column in named.items() if column.shape}
         self.scalars = {name: column for name, column in named.items() if not column.shape}
-        if not (limit := source.options.settings.get("max_steps", "0")).isdecimal():
-            raise UsageError(f"max_steps must be a whole number, got {limit!r}")
-        self.limit = int(limit)
-        self.on_arrival = ends is None and not (source.options.split_on or self.limit) and self._has_time_steps()
-        self.split_on = list(source.options.split_on) or ([] if ends is not None else self._usual_flags())
+        self.unbuffered = {name: column for name, column in named.items() if column.shape}
+        self.all = {name: Buffered(column) for name, column in self.unbuffered.items()}
+        if wanted_rows is None and not (is_flat or self.stack) and ends is None:
+            unwritten.check_filled(self.options, self.unbuffered, self.rows)
+        self.marks, self.bounds = self._borders()
+        self.split_on = [mark.name for mark in self.marks]
+        self.late = pairing.late_columns(self.options, self.all, self.marks)
+        if self.limit:
+            self.limit += 1 if self.late else 0  # The final observation has a row of its own.
+            self.bounds = limited(self.bounds, self.limit)
 
     def units(self, prefix: str = "") -> Iterator[Unit]:
         self._report()
@@ -69,141 +91,176 @@ class Table:
             yield Unit(f"{prefix}episode_{index}", digest(self._columns(index)), index)
 
     def read(self, index: int) -> Iterable[Episode]:
-        """Return the flagged episode; in parts if its next observations show ends that have no flag."""
+        """Return the marked episode; in parts if its next observations show ends that have no mark."""
         if self.bounds[index + 1] > self.rows:
             raise FormatError(f"it ends at row {self.bounds[index + 1]}, but there are only {self.rows} rows")
-        columns = self._columns(index)
-        cuts = sorted({step + 1 for pair in next_pairs(columns) for step in breaks(*pair)})
         self.source.attrs.update(self.metadata)
+        self.source.report_rate(self.source.attrs)
         attrs = {name: plain(column[index : index + 1][0]) for name, column in self._of("episode").items()}
-        if cuts and self.source.options.split_on:
-            self.source.note("skipped", "next observations that differ from the following row's observation")
-        if not cuts or self.source.options.split_on:
-            return [self.source.assemble(columns, attrs, self._ending(index))]
-        self.source.note("guessed", "an episode ends where the next observation is not the following row's")
-        edges = [0, *cuts, int(self.bounds[index + 1] - self.bounds[index])]
-        return (
-            self.source.assemble(
-                {name: Span(column, start, stop) for name, column in columns.items()},
-                attrs,
-                self._ending(index) if stop == edges[-1] else "truncated",
-            )
-            for start, stop in itertools.pairwise(edges)
-        )
+        return self.source.parts(self._columns(index), attrs, self._ending(index), may_cut=not self.options.split_on)
 
     def is_at_limit(self, index: int) -> bool:
         return bool(self.limit and self.bounds[index + 1] - self.bounds[index] == self.limit)
 
     @functools.cached_property
-    def bounds(self) -> Array:
-        """The first row of each episode, then the number of rows."""
-        if self.listed is not None and not self.split_on:
-            bounds = np.concatenate([[0], self.listed]).astype(np.int64)
-            if (np.diff(bounds) < 0).any():
-                raise FormatError("the list of episode ends does not rise; the file is damaged")
-            return bounds if bounds[-1] >= self.rows else np.append(bounds, self.rows)
-        cuts = [self._cuts(name) for name in self.split_on]
-        bounds = np.unique(np.concatenate([[0, self.rows], *cuts]))
-        if self.limit:
-            limits = (np.arange(start, stop, self.limit) for start, stop in itertools.pairwise(bounds))
-            bounds = np.concatenate([*limits, [self.rows]])
-        return bounds
-
-    @functools.cached_property
     def metadata(self) -> dict[str, Any]:
         return self.source.metadata(self.scalars | self._of("dataset"))
 
-    def _has_time_steps(self) -> bool:
-        """Say whether a row holds the action and reward that led to it, as in V-D4RL: a first row has a filler."""
-        if not {"step_type", "action"} <= self.all.keys() or any(name.startswith("next_") for name in self.all):
-            return False
-        firsts = np.flatnonzero(self.all["step_type"][:] == _FIRST).tolist()
-        return bool(firsts) and not any(self.all["action"][row : row + 1].any() for row in firsts)
+    def _borders(self) -> tuple[list[Mark], Array]:
+        """Return the arrays that cut the table, and the first row of each episode, then the number of rows."""
+        borders = Borders(self.options, self.unbuffered, self.rows)
+        used = borders.asked_for()
+        if self.listed is not None and not used:
+            return [], self._listed_bounds(self.listed)
+        is_told = bool(used) or self.options.settings.get("marks") == "none"
+        if not is_told:
+            used = self._marks_in_lanes(borders) if self.stack else borders.named()
+        cuts = [mark.bounds for mark in used] + [self.stack.bounds if self.stack else [0]]
+        bounds = marks.bounds_at(np.concatenate(cuts), self.rows)
+        if not (is_told or self.stack or self.limit):
+            small = {name: column for name, column in self.unbuffered.items() if column.shape == (1,)}
+            numbers = self.source.attrs | self.source.metadata(self.scalars | small)
+            borders.check_nothing_else_marks(used, bounds, numbers)
+        return used, bounds
 
-    def _usual_flags(self) -> list[str]:
-        if self.on_arrival:
-            return ["step_type"]
-        if "episode_terminals" in self.all:  # d3rlpy: `terminals` can be set before the end too.
-            return ["episode_terminals"]
-        marks = (name for name in self.all if name in _FLAGS or _COUNTERS.fullmatch(name))
-        return [name for name in marks if count(self.all[name]) == self.rows]
+    def _marks_in_lanes(self, borders: Borders) -> list[Mark]:
+        """Return the marks of an environment that was reset within its lane. A flag that stays set is none."""
+        found = borders.named_by_row()
+        if self.options.settings.get("padding") != "none":
+            return found
+        return [mark for mark in found if mark.kind != "last_flags" or not marks.stay_set(self.all[mark.name][:])]
 
-    def _cuts(self, name: str) -> Array:
-        column = self.all.get(name, self.all.get(f"obs/{name}"))
-        if column is None:
-            raise UsageError(f"there is no column {name!r} to split on; there are {listing(self.all)}")
-        if column.shape not in ((self.rows,), (self.rows, 1)):
-            raise FormatError(f"{name!r} must have one value for each of {self.rows} rows, got {column.shape}")
-        values = np.asarray(column.column[:]).reshape(-1)
-        if name == "step_type":
-            return np.flatnonzero(values == _FIRST)
-        if _COUNTERS.fullmatch(name) or not np.isin(values, (0, 1)).all():
-            return np.flatnonzero(values[1:] != values[:-1]) + 1
-        return np.flatnonzero(values) + (name not in _STARTS)
+    def _listed_bounds(self, ends: Array) -> Array:
+        bounds = np.concatenate([[0], ends]).astype(np.int64)
+        if (np.diff(bounds) < 0).any():
+            raise FormatError("the list of episode ends does not rise; the file is damaged")
+        if "rows" in self.options.settings:
+            bounds = bounds[bounds <= self.rows]
+        return bounds if bounds[-1] >= self.rows else np.append(bounds, self.rows)
 
-    def _flag(self, names: Iterable[str], row: int) -> bool:
-        columns = (self.all[name] for name in names if name in self.all)
-        return any(count(column) == self.rows and column[row : row + 1].any() for column in columns)
+    def _flag(self, is_meant: Callable[[str], bool], index: int) -> bool:
+        """Say whether a flag of such a name is set on the episode's last row, or for the whole episode."""
+        for name in self._flag_names(is_meant):
+            last = self._last_row(name, index)
+            if last is not None and last.any():
+                return True
+        return False
+
+    @functools.cached_property
+    def _flag_names(self) -> Callable[[Callable[[str], bool]], list[str]]:
+        flags = [name for name, column in self.all.items() if column.dtype.kind in "biuf" and not under(name, "obs")]
+        return functools.cache(lambda is_meant: [name for name in flags if is_meant(name)])
+
+    def _last_row(self, name: str, index: int) -> Array | None:
+        column = self.all[name]
+        if count(column) == self.rows:
+            row = self.bounds[index + 1] - 1
+        elif count(column) == self.rows + len(self.bounds) - 1:
+            row = self.bounds[index + 1] + index
+        elif count(column) == self.rows + 1:  # A flag on a first row tells how the episode before it ended.
+            is_late = any(mark.name == name and mark.kind == "first_flags" for mark in self.marks)
+            row = self.bounds[index + 1] - (0 if is_late else 1)
+        elif self.stack and count(column) == len(self.bounds) - 1:
+            row = index
+        else:
+            return None
+        return column[row : row + 1]
 
     def _ending(self, index: int) -> Ending:
-        last = self.bounds[index + 1] - 1
-        if self.on_arrival:
-            stops = "discount" in self.all and not self._flag(["discount"], last)
-            return ending(stops or self._flag(_TERMINALS, last), self.all["step_type"][last : last + 1] == _LAST)
-        timeout = self._flag(_TIMEOUTS, last) or self.is_at_limit(index)
-        terminal = self._flag(_TERMINALS, last) or (self._flag(_DONES, last) and not timeout)
-        return ending(terminal, timeout or self._flag(["episode_terminals"], last))
+        terminal = self._flag(mark_names.is_terminal, index)
+        if "action" in self.late:
+            stops = "discount" in self.all and not self._flag(_is_discount, index)
+            is_last = "step_type" in self.all and np.any(self._last_row("step_type", index) == _LAST_STEP_TYPE)
+            return ending(stops or terminal, is_last or self._flag(_is_last, index))
+        timeout = self._flag(mark_names.is_timeout, index) or self.is_at_limit(index)
+        stops = [self._last_row(mark.name, index) == 0 for mark in self.marks if mark.kind == "continues"]
+        done = self._flag(mark_names.is_done, index) or np.any(stops)
+        return ending(terminal or (done and not timeout), timeout or self._flag(_is_last, index))
 
     def _of(self, kind: str) -> dict[str, Any]:
         return {name: self.all[name] for name, found in self._kinds.items() if found == kind}
 
     @functools.cached_property
+    def _closed(self) -> Array:
+        """The rows after which a longer column has a spare one: the end of each episode, lane or the whole table."""
+        spares = {count(column) - self.rows for name, column in self.all.items() if under(name, "obs")}
+        if len(self.bounds) - 1 in spares:
+            return self.bounds[1:]
+        if self.stack:
+            return self.stack.bounds[1:]
+        return self.bounds[-1:] if 1 in spares else self.bounds[1:]
+
+    @functools.cached_property
     def _kinds(self) -> dict[str, str]:
         """Say for each column whether it has a row for each step, for each episode, or neither."""
-        episodes, kinds = len(self.bounds) - 1, {}
+        spent = {mark.name for mark in self.marks if mark.name in _SPENT_FLAGS or mark.kind in marks.LIST_KINDS}
+        kinds = {}
         for name, column in self.all.items():
-            if name in self.split_on and name in (*_FLAGS, "episode_terminals", "step_type"):
-                continue  # The endings say all that it does.
+            if name in spent:
+                continue
             if under(name, "metadata"):
                 kinds[name] = "dataset"
-            elif under(name, "obs") and count(column) == self.rows + episodes:
-                kinds[name] = "observation"
             elif count(column) == self.rows:
                 kinds[name] = "step"
+            elif count(column) == self.rows + len(self._closed) and not under(name, "next_obs", "action", "reward"):
+                kinds[name] = "observation"
             elif under(name, "obs", "next_obs", "action", "reward"):
                 raise FormatError(f"{name!r} has {count(column)} rows, but there are {self.rows} steps")
             else:
-                kinds[name] = "episode" if count(column) == episodes else "dataset"
+                kinds[name] = "episode" if count(column) == len(self.bounds) - 1 else "dataset"
         return kinds
 
     def _columns(self, index: int) -> dict[str, Any]:
         start, stop = self.bounds[index : index + 2].tolist()
-        longer = {name: Span(c, start + index, stop + index + 1) for name, c in self._of("observation").items()}
-        late = ("action", "reward", "discount") if self.on_arrival else ()
-        return longer | {name: Span(c, start + under(name, *late), stop) for name, c in self._of("step").items()}
+        columns = {}
+        for name, column in self._of("observation").items():
+            passed = int(np.searchsorted(self._closed, start, "right"))
+            columns[name] = Span(column, start + passed, stop + passed + int(self._has_final(index, passed)))
+        for name, column in self._of("step").items():
+            if under(name, *self.late):
+                columns[name] = Span(column, start + 1, stop)
+            else:
+                columns[name] = Span(column, start, stop - 1 if self.late and under(name, "action") else stop)
+        return columns
+
+    def _has_final(self, index: int, passed: int) -> bool:
+        """Say whether the row after the episode is its final observation, and not what a reset gave."""
+        if passed == len(self._closed) or self._closed[passed] != self.bounds[index + 1]:
+            return False
+        return len(self._closed) == len(self.bounds) - 1 or self._ending(index) is None
 
     def _report(self) -> None:
-        note, lengths = self.source.note, np.diff(self.bounds)
-        flags = {name for name in self.split_on if not _COUNTERS.fullmatch(name)}
-        if self.on_arrival:
-            note("guessed", "each row holds the action and reward that led to its observation, as in V-D4RL")
-            if self.all["step_type"][:1].any():
+        note = self.source.note
+        lengths = np.diff(self.bounds)
+        flags = [mark.name for mark in self.marks if mark.kind == "last_flags"]
+        if self.stack and self.stack.padding:
+            note("skipped", f"{self.stack.padding:,} rows of padding")
+        if "action" in self.late:
+            note("converted", "each row holds the action and reward that led to it, so they move up a row")
+            if "step_type" in self.all and self.all["step_type"][:1].any():
                 note("skipped", "the first row's action and reward, whose observation is in another file")
-        elif "step_type" in self.all:
-            note("warning", "`step_type` is not interpreted: if each row holds the action and reward that led to "
-                 "its observation, as in V-D4RL, they are a step late")  # fmt: skip
-        if self.listed is not None and not self.split_on:
+        if self.listed is not None and not self.marks:
             if len(lengths) > len(self.listed):
                 note("warning", "rows after the last listed episode were kept as an unfinished one")
-        elif self.source.options.split_on or self.limit:
+        elif self.options.split_on or self.limit:
             return
-        elif not self.split_on:
+        elif not self.marks and not self.stack:
             note("guessed", "nothing marks episode ends, so the file is one episode; see --split-on")
-        elif "is_first" in self.split_on:
-            note("guessed", "each row is a step, with the action taken from its observation and that reward")
-        elif flags and flags <= {*_TERMINALS, *_DONES} and "reward" in self.all:
+        elif flags and "reward" in self.all and all(map(_says_no_timeout, flags)):
             note("guessed", "no timeouts are marked, so every marked end is a termination; see --ending, and "
                  "--set max_steps=N if episodes can time out")  # fmt: skip
-        elif np.count_nonzero(lengths == 1) > len(lengths) / 2 and "timeouts" in self.split_on:
+        elif np.count_nonzero(lengths == 1) > len(lengths) / 2 and "timeouts" in flags:
             note("warning", "most episodes have one step, as in AntMaze, where `terminals` stays set at the "
                  "goal; transitions are right, and --split-on timeouts keeps whole trajectories")  # fmt: skip
+
+
+def _is_discount(name: str) -> bool:
+    return name == "discount"
+
+
+def _is_last(name: str) -> bool:
+    return name in ("episode_terminals", "is_last")
+
+
+def _says_no_timeout(name: str) -> bool:
+    return mark_names.is_terminal(name) or mark_names.is_done(name)

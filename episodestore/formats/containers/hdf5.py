@@ -4,15 +4,17 @@ import abc
 import contextlib
 import functools
 import json
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from episodestore.errors import FormatError
 from episodestore.extras import require
+from episodestore.formats.containers import unwritten
 from episodestore.formats.containers.columnar import Columnar
-from episodestore.formats.containers.columns import digest, plain, standard
+from episodestore.formats.containers.columns import count, digest, plain, standard
 from episodestore.formats.importing.source import Unit, head, natural
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -52,6 +54,17 @@ def leaves(group: Any, prefix: str = "", attrs: dict[str, Any] | None = None) ->
     return found
 
 
+def written_rows(dataset: Any) -> int:
+    """Return how many of a dataset's rows the file has room for. HDF5 makes room when a row is first written."""
+    if dataset.is_virtual or dataset.external or not dataset.size:
+        return count(dataset)
+    if dataset.chunks is None:
+        return count(dataset) if dataset.id.get_storage_size() else 0
+    grid = [math.ceil(edge / chunk) for edge, chunk in zip(dataset.shape, dataset.chunks)]
+    whole_chunks = dataset.id.get_num_chunks() // math.prod(grid[1:])
+    return int(min(count(dataset), whole_chunks * dataset.chunks[0]))
+
+
 def read_attrs(node: Any) -> dict[str, Any]:
     """Return a node's attributes as JSON values; a/b names become nested dicts."""
     found: dict[str, Any] = {}
@@ -74,6 +87,8 @@ def parsed(text: Any) -> dict[str, Any]:
 
 class Hdf5(Columnar):
     """An HDF5 file, whose layout tells the formats apart."""
+
+    settings: ClassVar[Mapping[str, str]] = {**Columnar.settings, **unwritten.SETTINGS}
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -103,11 +118,19 @@ class Hdf5(Columnar):
                 found = ""
             yield Unit(name, found)
 
-    @staticmethod
-    def group(parent: Any, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    def check_written(self, columns: Mapping[str, Any], usable: int = 0) -> None:
+        """Raise if a wanted dataset has rows that were never written."""
+        for name, dataset in columns.items():
+            written = written_rows(dataset) if dataset.shape else 0
+            if written < count(dataset) and (self.options.wants(name) or name in ("action", "obs")):
+                unwritten.check_written(self.options, name, count(dataset), written, usable)
+
+    def group(self, parent: Any, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
         if name not in parent:
             raise FormatError("the dataset lists it, but the file does not hold it")
-        return contents(parent[name])
+        columns, attrs = contents(parent[name])
+        self.check_written(columns)
+        return columns, attrs
 
 
 def numbered(parent: Any, stem: str) -> list[str]:

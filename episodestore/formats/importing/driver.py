@@ -1,6 +1,7 @@
 """Import: find the datasets, list their work, and run it here or on workers."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from episodestore.errors import FormatError, UsageError
 from episodestore.extras import require
 from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.importing.cluster import on_ray
+from episodestore.formats.importing.command import import_command
 from episodestore.formats.importing.conform import check_options
 from episodestore.formats.importing.discovery import discover
 from episodestore.formats.importing.fit import MISFIT
@@ -73,6 +75,7 @@ def import_dataset(
         settings={name: str(value) for name, value in (settings or {}).items()},
     )
     check_options(options)
+    options = dataclasses.replace(options, command=import_command(paths, path, format, options))
     if ray:
         require("ray", "ray")
     sweep(path.absolute().parent)

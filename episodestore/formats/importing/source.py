@@ -42,6 +42,8 @@ class Options:
     asked: set[str] = dataclasses.field(default_factory=set, compare=False)  # Every name put to `wants`.
     # The lengths that `units` finds for a simulator's state vector, in all datasets. With several, it is ragged.
     sizes: dict[str, set[int]] = dataclasses.field(default_factory=dict, compare=False)
+    # The import as a shell line, for a refusal to print.
+    command: str = dataclasses.field(default="episodestore import SOURCE STORE", compare=False)
 
     def wants(self, name: str) -> bool:
         self.asked.add(name)

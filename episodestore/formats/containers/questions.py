@@ -1,0 +1,44 @@
+"""Refusing a file that can be read in several ways, and taking the user's answer."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from episodestore.errors import FormatError, UsageError
+from episodestore.formats.importing.source import Options
+from episodestore.wording import listing
+
+
+class Reading(NamedTuple):
+    """One way to read a file: what it gives, and the flags that ask for it."""
+
+    meaning: str
+    flags: tuple[str, ...]
+
+
+def setting(meaning: str, name: str, value: object) -> Reading:
+    return Reading(meaning=meaning, flags=("--set", f"{name}={value}"))
+
+
+def question(options: Options, problem: str, readings: Iterable[Reading]) -> FormatError:
+    """Return the error to raise: the problem, then each reading with its whole command on a line of its own."""
+    lines = [f"{problem}. Say how to read it:"]
+    for reading in readings:
+        lines.append(f"  {reading.meaning}:")
+        lines.append(f"    {options.command} {shlex.join(reading.flags)}")
+    return FormatError("\n".join(lines) + "\n")
+
+
+def choice(options: Options, name: str, allowed: Sequence[str]) -> str | None:
+    """Return the value of a setting, or None if it is not set."""
+    value = options.settings.get(name)
+    if value is not None and value not in allowed:
+        raise UsageError(f"{name} must be one of {listing(allowed)}, got {value!r}")
+    return value
+
+
+def whole_number(options: Options, name: str) -> int | None:
+    value = options.settings.get(name)
+    if value is not None and not value.isdecimal():
+        raise UsageError(f"{name} must be a whole number, got {value!r}")
+    return None if value is None else int(value)

@@ -1,0 +1,245 @@
+"""Arrays with an axis for episodes beside the one for time, laid end to end. A lane is one index of that axis."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.errors import FormatError, UsageError
+from episodestore.formats.containers import mark_names, marks, time_axis
+from episodestore.formats.containers.columns import BLOCK_BYTES, count, is_blank, under
+from episodestore.formats.containers.questions import choice, question, setting
+from episodestore.formats.importing.source import Options
+from episodestore.wording import counted
+
+
+class Unstacked(NamedTuple):
+    columns: dict[str, Any]
+    bounds: Array  # The first row of each lane, then the number of rows.
+    padding: int  # The number of rows that were left out.
+
+
+class Lanes:
+    """A column of the steps from `starts` to `stops` of each lane in turn."""
+
+    def __init__(self, column: Any, axis: int, starts: Array, stops: Array) -> None:
+        self.column = column
+        self.axis = axis
+        self.starts = starts
+        self.stops = stops
+        self.bounds = np.concatenate([[0], np.cumsum(stops - starts)])
+        self.shape = (int(self.bounds[-1]), *column.shape[2:])
+        self.dtype = column.dtype
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        if start >= stop:
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        first, last = np.searchsorted(self.bounds, [start, stop - 1], "right") - 1
+        if first == last:
+            return self._part(first, start, stop)
+        between = _block(self.column, self.axis, slice(first + 1, last), slice(None))
+        steps = np.arange(between.shape[1])
+        real = (steps >= self.starts[first + 1 : last, None]) & (steps < self.stops[first + 1 : last, None])
+        head = self._part(first, start, self.bounds[first + 1])
+        return np.concatenate([head, between[real], self._part(last, self.bounds[last], stop)])
+
+    def _part(self, lane: int, start: int, stop: int) -> Array:
+        shift = self.starts[lane] - self.bounds[lane]
+        return np.asarray(_block(self.column, self.axis, slice(lane, lane + 1), slice(start + shift, stop + shift))[0])
+
+
+def _block(column: Any, axis: int, lanes: slice, steps: slice) -> Array:
+    """Return part of a column as [lanes, steps, ...]."""
+    return np.asarray(column[lanes, steps]) if axis == 0 else np.asarray(column[steps, lanes]).swapaxes(0, 1)
+
+
+def unstack(options: Options, columns: Mapping[str, Any]) -> Unstacked | None:
+    """Return the columns as a flat table without padding, or None if each row is one step already."""
+    asked = choice(options, "episode_axis", ("0", "1", "none"))
+    grid = time_axis.grid_of(columns)
+    if asked == "none" or (asked is None and not time_axis.may_be_stacked(columns)):
+        return None
+    if grid is None:
+        raise UsageError(f"episode_axis={asked} needs actions with two axes or more")
+    axis = int(asked) if asked else _episode_axis(options, columns, grid)
+    return _Stack(options, columns, axis, grid).unstacked()
+
+
+def _episode_axis(options: Options, columns: Mapping[str, Any], grid: tuple[int, int]) -> int:
+    time = time_axis.shown(columns, grid)
+    if time is not None:
+        return 1 - time
+    readings = [
+        setting(f"{counted(grid[0], 'episode')} of {counted(grid[1], 'step')}", "episode_axis", 0),
+        setting(f"{counted(grid[1], 'episode')} of {counted(grid[0], 'step')}", "episode_axis", 1),
+        setting(f"{counted(grid[0], 'step')}, each with {grid[1]} actions", "episode_axis", "none"),
+    ]
+    raise question(options, f"its arrays start with the axes {grid}, and nothing shows which is time", readings)
+
+
+class _Stack:
+    def __init__(self, options: Options, columns: Mapping[str, Any], axis: int, grid: tuple[int, int]) -> None:
+        self.options = options
+        self.columns = columns
+        self.axis = axis
+        self.lanes = grid[axis]
+        self.steps = grid[1 - axis]
+        self.spare = {name: self._spare_steps(column) for name, column in columns.items()}
+
+    def unstacked(self) -> Unstacked:
+        used, starts, stops = self._real_steps()
+        flat = {}
+        for name, column in self.columns.items():
+            spare = self.spare[name]
+            if name == used:
+                continue
+            if spare is not None:
+                flat[name] = Lanes(column, self.axis, starts, stops + spare * (stops > starts))
+            elif under(name, "obs", "next_obs", "action"):
+                raise FormatError(f"{name!r} has shape {column.shape}, not {self.lanes} episodes of {self.steps} steps")
+            elif count(column) == self.steps != self.lanes:  # One for all lanes, such as a clock.
+                shared = np.asarray(column[:])
+                flat[name] = Lanes(np.broadcast_to(shared, (self.lanes, *shared.shape)), 0, starts, stops)
+            elif count(column) == self.lanes:
+                flat["return" if name == "reward" else name] = _of_real_lanes(column, stops > starts)
+            else:
+                flat[name] = column
+        bounds = np.unique(np.concatenate([[0], np.cumsum(stops - starts)]))
+        return Unstacked(columns=flat, bounds=bounds, padding=self.lanes * self.steps - int(bounds[-1]))
+
+    def _spare_steps(self, column: Any) -> int | None:
+        """Return 0 for a column with a value for each step, 1 if it has a final one too, and else None."""
+        if len(column.shape or ()) < 2 or column.shape[self.axis] != self.lanes:
+            return None
+        spare = int(column.shape[1 - self.axis]) - self.steps
+        return spare if spare in (0, 1) else None
+
+    def _real_steps(self) -> tuple[str | None, Array, Array]:
+        """Return the array that tells padding from data, if any, and where each lane's data starts and stops."""
+        starts = np.zeros(self.lanes, np.int64)
+        whole = np.full(self.lanes, self.steps)
+        asked = self.options.settings.get("padding")
+        if asked == "none":
+            return None, starts, whole
+        if asked in ("blank", "flagged"):
+            return None, starts, self._before_blanks() if asked == "blank" else self._to_first_flag()
+        for name in self.columns if asked is None else [asked]:
+            span = self._span(name, is_asked_for=asked is not None)
+            if span is not None:
+                return name, *span
+        if asked is not None:
+            raise UsageError(
+                f"padding must be 'none', 'blank', 'flagged' or an array of lengths or a mask, got {asked!r}"
+            )
+        return None, starts, self._unmarked_stops()
+
+    def _span(self, name: str, is_asked_for: bool) -> tuple[Array, Array] | None:
+        """Return the starts and stops that an array of lengths or a mask gives, or None if it is neither."""
+        if name not in self.columns:
+            return None
+        if is_asked_for or mark_names.list_mark(name) == "lengths":
+            lengths = self._lengths(name)
+            if lengths is not None and not 0 <= lengths.min() <= lengths.max() <= self.steps:
+                raise FormatError(f"{name!r} has lengths up to {lengths.max()}, but there are only {self.steps} steps")
+            if lengths is not None:
+                return np.zeros_like(lengths), lengths
+        is_inverted = mark_names.is_padding_mask(name)
+        real = self._flags(name) if is_asked_for or is_inverted or mark_names.is_real_mask(name) else None
+        if real is None:
+            return None
+        if is_inverted:
+            real = ~real
+        if not time_axis.has_one_run_each(real):
+            return None
+        if not is_asked_for and self._may_mean_not_done(real):
+            readings = [setting("they are padding", "padding", name), setting("they are steps", "padding", "none")]
+            raise question(self.options, f"{name!r} masks only last rows, and those hold actions", readings)
+        starts = real.argmax(axis=1)
+        return starts, starts + real.sum(axis=1)
+
+    def _may_mean_not_done(self, real: Array) -> bool:
+        return bool(real[:, :-1].all() and (self._before_blanks() > real.sum(axis=1)).any())
+
+    def _unmarked_stops(self) -> Array:
+        """Return each lane's length where no array states it. Raises if rows look like padding, and may not be."""
+        before_blanks = self._before_blanks()
+        flagged = self._to_first_flag()
+        if (before_blanks <= np.minimum(flagged + 1, self.steps)).all() and self._blanks_follow_flags(before_blanks):
+            return np.minimum(flagged, self.steps)
+        readings = []
+        if (before_blanks < self.steps).any() and before_blanks.any():
+            readings.append(setting("rows of zeros or NaN at an episode's end are padding", "padding", "blank"))
+        ends = self._end_flags()
+        if ends[:, -2:].all(axis=1).any() and self.steps > 1:
+            readings.append(setting("rows after an episode's first end flag are padding", "padding", "flagged"))
+        for name in self.columns:
+            lengths = None if under(name, "reward") or mark_names.row_mark(name) == "ids" else self._lengths(name)
+            if lengths is not None and 1 < lengths.min() < lengths.max() <= self.steps:
+                readings.append(setting(f"{name!r} holds each episode's length", "padding", name))
+        if readings:
+            readings.append(setting("every row is a step", "padding", "none"))
+            raise question(self.options, "its episodes may be padded to one length", readings)
+        return np.full(self.lanes, self.steps)
+
+    def _blanks_follow_flags(self, before_blanks: Array) -> bool:
+        """Say whether each lane is blank just after its first end flag, bar a final observation with no action."""
+        flagged = self._to_first_flag()
+        has_action = self._before_blanks("action", "reward") <= flagged
+        return bool((has_action & (before_blanks >= flagged)).all())
+
+    def _before_blanks(self, *groups: str) -> Array:
+        """Return each lane's length without the rows at its end whose observation, action and reward are blank."""
+        stops = np.zeros(self.lanes, np.int64)
+        for name, column in self.columns.items():
+            if self.spare[name] is None or not under(name, *(groups or ("obs", "action", "reward"))):
+                continue
+            for lanes in self._open_lanes(column, stops):
+                steps = _block(column, self.axis, lanes, slice(self.steps))
+                filled = ~is_blank(steps, leading=2)
+                lengths = (filled * np.arange(1, self.steps + 1)).max(axis=1)
+                stops[lanes] = np.maximum(stops[lanes], lengths)
+        return stops
+
+    def _open_lanes(self, column: Any, stops: Array) -> Iterator[slice]:
+        """Yield blocks of lanes whose last row is blank in this column, and mark the others as full."""
+        lane_bytes = self.steps * math.prod(column.shape[2:]) * column.dtype.itemsize
+        size = max(1, BLOCK_BYTES // max(1, lane_bytes))
+        for first in range(0, self.lanes, size):
+            lanes = slice(first, first + size)
+            last_rows = _block(column, self.axis, lanes, slice(self.steps - 1, self.steps))
+            stops[lanes][~is_blank(last_rows)] = self.steps
+            if (stops[lanes] < self.steps).any():
+                yield lanes
+
+    def _to_first_flag(self) -> Array:
+        ends = self._end_flags()
+        return np.asarray(np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, self.steps))
+
+    def _end_flags(self) -> Array:
+        ends = np.zeros((self.lanes, self.steps), bool)
+        for name in self.columns:
+            flags = self._flags(name) if mark_names.row_mark(name) == "last_flags" else None
+            if flags is not None:
+                ends |= flags
+        return ends
+
+    def _flags(self, name: str) -> Array | None:
+        column = self.columns[name]
+        if self.spare[name] is None or math.prod(column.shape[2:]) != 1:
+            return None
+        values = _block(column, self.axis, slice(None), slice(self.steps)).reshape(self.lanes, self.steps)
+        return values != 0 if marks.are_flags(values) else None
+
+    def _lengths(self, name: str) -> Array | None:
+        column = self.columns[name]
+        if count(column) != self.lanes or not marks.one_value_a_row(column):
+            return None
+        values = np.asarray(column[:]).reshape(-1)
+        return values.astype(np.int64) if marks.are_whole(values) else None
+
+
+def _of_real_lanes(column: Any, is_real: Array) -> Any:
+    return column if is_real.all() else np.asarray(column[:])[is_real]
