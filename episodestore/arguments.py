@@ -1,17 +1,22 @@
 """Checks of the plain arguments that many calls take."""
 
+import itertools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
 
+#: The most numbers that a range or an iterator may give. An array or a list is in memory already, and has no limit.
+MOST_NUMBERS = 1 << 24
 
-def integers(values: Any, what: str) -> Array:
+
+def integers(values: object, what: str) -> Array:
     """Return whole numbers, or an iterable of them, as an int64 array. Bools and floats are refused."""
-    plain = list(values) if isinstance(values, Iterable) and not hasattr(values, "__array__") else values
+    plain = values
+    if isinstance(values, Iterable) and not hasattr(values, "__array__") and not isinstance(values, list | tuple):
+        plain = _listed(values, what)
     try:
         array = np.asarray(plain)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -21,11 +26,21 @@ def integers(values: Any, what: str) -> Array:
     return array.astype(np.int64, copy=False)
 
 
-def whole_number(value: Any, what: str, least: int = 0, bits: int = 62) -> int:
+def _listed(values: Iterable[object], what: str) -> list[object]:
+    is_too_long = isinstance(values, range) and bool(values[MOST_NUMBERS:])
+    listed = [] if is_too_long else list(itertools.islice(values, MOST_NUMBERS + 1))
+    if is_too_long or len(listed) > MOST_NUMBERS:
+        raise UsageError(
+            f"{what} may be at most {MOST_NUMBERS:,} numbers, got {values!r:.60}; give those that you need"
+        )
+    return listed
+
+
+def whole_number(value: object, what: str, least: int = 0, bits: int = 62) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= int(value) < 1 << bits:
         raise UsageError(f"{what} must be a whole number of at least {least} and below 2**{bits}, got {value!r}")
     return int(value)
 
 
-def seed_of(value: Any) -> int:
+def seed_of(value: object) -> int:
     return whole_number(value, "seed", bits=128)

@@ -12,6 +12,9 @@ class SignatureError(EpisodeStoreError, ValueError):
 class CorruptStoreError(EpisodeStoreError, OSError):
     """A store's files are missing or damaged."""
 
+    #: What is wrong, without the store's path and the remedy.
+    problem = "it is damaged"
+
 
 class StaleSnapshotError(EpisodeStoreError, RuntimeError):
     """The rows of this snapshot were removed by a later compaction, eviction or edit."""
@@ -48,3 +51,9 @@ class StorageError(EpisodeStoreError, OSError):
 
 class MissingExtraError(EpisodeStoreError, ImportError):
     """An optional dependency is not installed."""
+
+
+def corrupt_store(path: str, problem: str, remedy: str) -> CorruptStoreError:
+    error = CorruptStoreError(f"{path}: {problem}; {remedy}")
+    error.problem = problem
+    return error

@@ -1,20 +1,25 @@
 """The public `open`."""
 
-import os
 from collections.abc import Mapping
-from typing import Any
 
+from episodestore.aliases import PathLike
 from episodestore.io.remote.folder import folder_at
 from episodestore.storage import held_back
+from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store
 
 
-def open(path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> Store:
-    """Return the store's current state. Raises FormatError if there is no store, or one of a newer format.
+def open(path: PathLike, *, storage_options: Mapping[str, object] | None = None) -> Store:
+    """Return the store's current state, which has every episode that this process has ended.
 
-    `path` may be a URL such as s3://bucket/demos.zarr; `storage_options` then configure the client.
+    Args:
+        path: A folder, or a URL such as s3://bucket/demos.zarr.
+        storage_options: For a URL, the settings of the client.
+
+    Raises:
+        FormatError: There is no store, or one of a newer format.
     """
     folder = folder_at(path, storage_options)
     held_back.commit(folder)
-    return Store(Snapshot.latest(folder))
+    return Store(Selection(Snapshot.latest(folder)))

@@ -1,10 +1,10 @@
-"""Lists and counts, as messages give them."""
+"""Lists, counts and paths, as messages give them."""
 
+import shlex
 from collections.abc import Iterable
-from typing import Any
 
 
-def listing(items: Iterable[Any], most: int = 12) -> str:
+def listing(items: Iterable[object], most: int = 12) -> str:
     """Return the items as a message lists them."""
     shown = list(items)
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
@@ -12,4 +12,10 @@ def listing(items: Iterable[Any], most: int = 12) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return such as "1 step" or "1,200 steps"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def shell_word(path: str) -> str:
+    """Return a path as one argument of a command that a message suggests."""
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)

@@ -13,9 +13,10 @@ from episodestore import adapters
 from episodestore.cli.main import cli
 from episodestore.formats.report import Report
 from episodestore.stats.moments import Stats
+from episodestore.upkeep.damage import Damage
 from episodestore.upkeep.publish import Published
-from episodestore.upkeep.repair import Recovered, Repair
-from episodestore.upkeep.verify import Damage
+from episodestore.upkeep.recordings import Recovered
+from episodestore.upkeep.repair import Repair
 from episodestore.writing.recording import Recording
 
 # Users get these from calls and never name them, but their members are public all the same.

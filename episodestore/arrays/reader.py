@@ -9,7 +9,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arrays import buffers
 from episodestore.arrays.layout import Layout, Rows
-from episodestore.errors import CorruptStoreError, EpisodeStoreError, StaleSnapshotError
+from episodestore.errors import EpisodeStoreError, StaleSnapshotError, corrupt_store
 from episodestore.fields.field import memory_dtype
 from episodestore.io import files
 from episodestore.io.folder import File, Folder, together
@@ -20,12 +20,14 @@ S = TypeVar("S")
 class Reader(ABC, Generic[S]):
     """Reads an array's committed rows. Callers pass only rows that exist: bounds are not checked here.
 
-    `retired` says whether a later commit has dropped a shard. With `salvage`, a damaged shard gives
+    `why_gone` says what has become of a shard, or None if it should be there. With `salvage`, a damaged shard gives
     whatever rows it still has, for a caller that checks them itself.
     """
 
-    def __init__(self, folder: Folder, layout: Layout, retired: Callable[[int], bool], salvage: bool = False) -> None:
-        self.folder, self.layout, self._retired, self._salvage = folder, layout, retired, salvage
+    def __init__(
+        self, folder: Folder, layout: Layout, why_gone: Callable[[int], str | None], salvage: bool = False
+    ) -> None:
+        self.folder, self.layout, self._why_gone, self._salvage = folder, layout, why_gone, salvage
         self._shift = layout.shard_rows.bit_length() - 1
         self._open: dict[int, S] = {}
         # Linux allows a process 65,530 maps, but in a bucket, opening a shard again takes a request.
@@ -80,15 +82,13 @@ class Reader(ABC, Generic[S]):
 
     def damaged(self, number: int, problem: str) -> EpisodeStoreError:
         """Return the error for a shard that cannot be read."""
-        if self._retired(number):
-            return StaleSnapshotError(
-                f"{self.folder.path}: the rows of {self.layout.path} in this snapshot have since been "
-                "compacted, evicted or dropped; call store.refresh() and build the samples again"
-            )
+        reason = self._why_gone(number)
+        if reason:
+            return StaleSnapshotError(f"{self.folder.path}: {reason}")
         remedy = "`episodestore verify` names the damaged episodes, and `episodestore repair` keeps the rest"
         if self.folder.remote:
             remedy = "publish the store again, and open it anew"
-        return CorruptStoreError(f"{self.folder.path}: {self.layout.shard_name(number)} {problem}; {remedy}")
+        return corrupt_store(self.folder.path, f"{self.layout.shard_name(number)} {problem}", remedy)
 
     def _empty(self, count: int) -> Array:
         return buffers.empty((count, *self.layout.field.shape), memory_dtype(self.layout.field))

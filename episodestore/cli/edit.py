@@ -1,4 +1,4 @@
-"""The `delete`, `trim` and `relabel` commands."""
+"""The `delete`, `trim`, `relabel` and `set-attrs` commands."""
 
 import dataclasses
 from typing import Any
@@ -12,7 +12,7 @@ from episodestore.edits import episodes as edits
 from episodestore.errors import UsageError
 from episodestore.storage import table
 from episodestore.store.store import Store
-from episodestore.wording import counted
+from episodestore.wording import counted, listing
 
 
 def _edits_episodes(command: Command) -> Command:
@@ -71,7 +71,7 @@ def trim(
         raise UsageError("trim needs --start, --stop or both")
     with editing(path, dry_run) as (store, change):
         view = _selected(store, chosen, listed)
-        cuts = {e.id: len(e) - len(range(*edits.trim_range(e.id, len(e), start, stop))) for e in view}
+        cuts = {e.id: len(e) - len(edits.trim_range(e.id, len(e), start, stop)) for e in view}
         ids, steps = [id_ for id_, cut in cuts.items() if cut], sum(cuts.values())
         if change:
             edits.trim(change, ids, start, stop)
@@ -102,9 +102,26 @@ def relabel(path: str, listed: Any, chosen: Selection, dry_run: bool, as_json: b
     labels = new["set_task"], new["attrs"] or None, new["set_ending"]
     if labels == (None, None, None):
         raise UsageError("relabel needs --set-task, --set or --set-ending; --task, --where and --ended only select")
-    edits.checked_labels(*labels)
+    edits.check_labels(*labels)
     with editing(path, dry_run) as (store, change):
         ids = _selected(store, chosen, listed)._ids.tolist()
         if change:
             edits.relabel(change, ids, *labels)
     report(("relabel", "Relabelled"), counted(len(ids), "episode"), dry_run, as_json, ids=ids)
+
+
+@click.command("set-attrs")
+@edit_arguments
+@click.argument("attrs", metavar="NAME=VALUE...", nargs=-1, required=True, callback=common.parse_attrs)
+def set_attrs(path: str, attrs: dict[str, Any], dry_run: bool, as_json: bool) -> None:
+    """Change the store's own attributes. A value is read as JSON if it can be, and null removes one.
+
+    \b
+    Example:
+      episodestore set-attrs demos.zarr fps=30 robot=so101
+    """
+    with editing(path, dry_run) as (store, change):
+        updated = edits.updated_attrs(store.attrs, attrs, "the store")
+        if change:
+            change.set_about(updated)
+    report(("set", "Set"), f"the store's {listing(attrs)}", dry_run, as_json, attrs=updated)

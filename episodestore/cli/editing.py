@@ -8,6 +8,7 @@ import click
 
 from episodestore.cli.common import dry_run_option, emit_json, json_option, plain, store_argument
 from episodestore.io.folder import Folder
+from episodestore.storage import held_back
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
 from episodestore.storage.snapshot import Snapshot
@@ -25,7 +26,9 @@ def edit_arguments(command: Command) -> Command:
 @contextlib.contextmanager
 def editing(path: str, dry_run: bool) -> Iterator[tuple[Store, Change | None]]:
     """Yield the store as it is under the lock, so that no other writer comes between selecting and editing."""
-    snapshot = Snapshot.latest(Folder(path))
+    folder = Folder(path)
+    held_back.commit(folder)
+    snapshot = Snapshot.latest(folder)
     with contextlib.nullcontext() if dry_run else changing(snapshot.folder, Catalog()) as change:
         yield Store(change.base if change else snapshot), change
 

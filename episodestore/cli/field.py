@@ -13,7 +13,7 @@ from episodestore.cli.common import complete_fields
 from episodestore.cli.editing import edit_arguments, editing, report
 from episodestore.edits import fields as edits
 from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.field import Field
+from episodestore.fields.field import KINDS, Field, Kind
 from episodestore.fields.signature import with_codec
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
@@ -21,7 +21,7 @@ from episodestore.store.store import Store
 
 @click.group()
 def field() -> None:
-    """Add, drop or rename a field. The other fields' files are not touched.
+    """Add, drop or rename a field, or set its kind. The other fields' files are not touched.
 
     \b
     Examples:
@@ -139,3 +139,21 @@ def rename(path: str, name: str, new_name: str, dry_run: bool, as_json: bool) ->
         if change:
             edits.rename_field(change, name, new_name)
     report(("rename", "Renamed"), f"{name!r} to {new_name!r}", dry_run, as_json, field=new_name)
+
+
+@field.command("set-kind")
+@edit_arguments
+@click.argument("name", shell_complete=complete_fields)
+@click.argument("kind", type=click.Choice(KINDS))
+def set_kind(path: str, name: str, kind: Kind, dry_run: bool, as_json: bool) -> None:
+    """Say what a field holds. That decides its statistics, how it is shown and exported, and if it may be lossy.
+
+    \b
+    Example:
+      episodestore field set-kind demos.zarr obs/objects labels
+    """
+    with editing(path, dry_run) as (store, change):
+        edits.with_kind(store.signature, name, kind)
+        if change:
+            edits.set_kind(change, name, kind)
+    report(("mark", "Marked"), f"{name!r} as {kind}", dry_run, as_json, field=name)

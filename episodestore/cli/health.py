@@ -6,7 +6,7 @@ from episodestore.cli.common import dry_run_option, emit_json, json_option, plai
 from episodestore.inspect.mending import editable
 from episodestore.io.folder import is_url
 from episodestore.replay.recovery import repair as repair_store
-from episodestore.upkeep.verify import Damage
+from episodestore.upkeep.damage import Damage
 from episodestore.upkeep.verify import verify as verify_store
 from episodestore.wording import counted, listing
 
@@ -47,9 +47,10 @@ def verify(path: str, as_json: bool) -> None:
 @click.command()
 @store_argument
 @click.option("--recover/--no-recover", default=True, help="Whether to store what crashed recorders left [yes].")
+@click.option("--discard", is_flag=True, help="Drop the recordings that never ended, for good.")
 @dry_run_option
 @json_option
-def repair(path: str, recover: bool, dry_run: bool, as_json: bool) -> None:
+def repair(path: str, recover: bool, discard: bool, dry_run: bool, as_json: bool) -> None:
     """Make a damaged store sound, and bring back what crashed recorders had spooled.
 
     Every whole episode is kept under its id, and nothing is destroyed. A recovered recording becomes an
@@ -60,9 +61,9 @@ def repair(path: str, recover: bool, dry_run: bool, as_json: bool) -> None:
       episodestore repair demos.zarr --dry-run
       episodestore repair demos.zarr
     """
-    result = repair_store(path, recover=recover, dry_run=dry_run)
+    result = repair_store(path, recover=recover, dry_run=dry_run, discard=discard)
     if as_json:
-        return emit_json({"dry_run": dry_run} | vars(result))
+        return emit_json({"dry_run": dry_run, "discarded": len(result.recordings) if discard else 0} | vars(result))
     lines = [f"{path} {'is' if dry_run else 'was'} damaged:", *_lines(result.damage)] * bool(result.damage)
     lines = lines or [f"{path} is sound"]
     lines.append(f"{'Would keep' if dry_run else 'Kept'} {counted(result.kept, 'episode')}")
@@ -74,6 +75,8 @@ def repair(path: str, recover: bool, dry_run: bool, as_json: bool) -> None:
         what = f"a recording of {counted(found.steps, 'step')}, task {found.task!r}"
         if found.id is not None:
             lines.append(f"Recovered {what}, as episode {found.id} of {found.store}")
+        elif discard:
+            lines.append(f"{'Would discard' if dry_run else 'Discarded'} {what}")
         else:
             lines.append(f"Would recover {what}" if recover else f"Left in the spool {what}")
     if result.journaled:

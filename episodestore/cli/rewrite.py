@@ -22,7 +22,10 @@ from episodestore.writing import merge as merging
 @edit_arguments
 @common.selection
 @click.option("--codec", "codecs", multiple=True, callback=common.parse_pairs, metavar="FIELD=CODEC", help="Re-encode.")
-def merge(sources: tuple[str, ...], path: str, chosen: Selection, codecs: Any, dry_run: bool, as_json: bool) -> None:
+@click.option("--mix-fps", is_flag=True, help="Accept different rates; each episode keeps its own.")
+def merge(
+    sources: tuple[str, ...], path: str, chosen: Selection, codecs: Any, mix_fps: bool, dry_run: bool, as_json: bool
+) -> None:
     """Append the episodes of other stores to STORE, which may be new.
 
     Rows are copied as they are stored. An episode whose key and content are there already is skipped.
@@ -36,7 +39,7 @@ def merge(sources: tuple[str, ...], path: str, chosen: Selection, codecs: Any, d
     if unknown := [task for task in chosen.tasks if not any(task in store.tasks for store in stores)]:
         raise NotFoundError(f"no source has the task {unknown[0]!r}; `episodestore info` lists their tasks")
     views = [select(store, chosen, strict=len(stores) == 1) for store in stores]
-    ids = (merging.rehearse_merge if dry_run else merging.merge)(views, path, codecs=codecs)
+    ids = (merging.rehearse_merge if dry_run else merging.merge)(views, path, codecs=codecs, mix_fps=mix_fps)
     skipped = sum(map(len, views)) - len(ids)
     what = f"{counted(len(ids), 'episode')} into {path}" + f", skipping {skipped:,} already there" * bool(skipped)
     report(("merge", "Merged"), what, dry_run, as_json, ids=ids, skipped=skipped)

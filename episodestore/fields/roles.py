@@ -17,6 +17,7 @@ _SMALLEST_PLAIN_EDGE = 32
 _DEPTH = re.compile(r"depth|disparity", re.IGNORECASE)
 _LABELS = re.compile(r"segment|semantic|panoptic|(?<![a-z])(seg|segm|segmap|masks?|labels?)(?![a-z])", re.IGNORECASE)
 _CAMERA = re.compile(r"image|img|rgb|cam|pixel|gr[ae]y|frame|screen", re.IGNORECASE)
+_ACTIONS = ("action", "actions")
 _REWARDS = ("reward", "next.reward")
 
 
@@ -117,7 +118,7 @@ def named_like_observation(name: str) -> bool:
 
 def action_names(signature: Mapping[str, Field]) -> list[str]:
     """Return the fields that make up the action: "action", or those under it."""
-    return [name for name, field in signature.items() if _first_part(name) == "action" and not field.per_episode]
+    return [name for name, field in signature.items() if _first_part(name) in _ACTIONS and not field.per_episode]
 
 
 def reward_name(signature: Mapping[str, Field]) -> str | None:

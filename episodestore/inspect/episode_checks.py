@@ -12,8 +12,7 @@ from episodestore.inspect.scan import Finding, Subject
 from episodestore.inspect.summary import task_names
 from episodestore.storage import table
 from episodestore.storage.commit import payload_arrays
-from episodestore.storage.snapshot import rows_of
-from episodestore.store.store import Store
+from episodestore.store.store import Store, selection_of
 from episodestore.wording import counted
 
 _FEWEST = 5  # Episodes, before one can be unlike the others.
@@ -42,7 +41,7 @@ def duplicates(subject: Subject) -> Iterator[Finding]:
 def _content_hash(store: Store, arrays: list[str], position: int) -> bytes:
     snapshot, digest = store._snapshot, hashlib.blake2b(digest_size=16)
     for array in arrays:
-        for rows in snapshot.blocks(array, *rows_of(snapshot.commit.arrays[array].field, store._records[position])):
+        for rows in snapshot.blocks(array, selection_of(store).record(position)):
             digest.update(rows.tobytes() if isinstance(rows, np.ndarray) else b"".join(row or b"" for row in rows))
     return digest.digest()
 

@@ -8,11 +8,12 @@ for each row added.
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.edits.compact import labelled_copy
+from episodestore.edits.copying import copies
 from episodestore.replay.runs import Run
 from episodestore.storage import table
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
+from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 
 
@@ -74,8 +75,9 @@ def move_others_back(change: Change, run: Run) -> None:
     """Copy the episodes that are not this run's to the back, with their ids and labels, and free the front."""
     base = change.base
     own = run.owns(base.records)
-    for position in in_row_order(base.records, ~own).tolist():
-        change.add(labelled_copy(base, position, base.signature), int(base.records[position, table.ID]))
+    positions = in_row_order(base.records, ~own)
+    for position, draft in zip(positions.tolist(), copies(Selection(base, positions), base.signature)):
+        change.add(draft, base.record(position).id)
     _retire_before(change, base.records[own], base.places[own])
 
 

@@ -12,15 +12,18 @@ from episodestore.replay import journal
 from episodestore.upkeep.repair import Repair, repair_store
 
 
-def repair(path: str | os.PathLike[str], *, recover: bool = True, dry_run: bool = False) -> Repair:
+def repair(
+    path: str | os.PathLike[str], *, recover: bool = True, dry_run: bool = False, discard: bool = False
+) -> Repair:
     """Keep every whole episode, drop the damaged ones from the table, and destroy nothing.
 
     Where files are damaged as a whole, the whole episodes are copied to new ones, which needs room.
     With `recover`, what a crashed recorder had spooled becomes an episode with no ending and the attribute
-    "recovered", and what a killed replay buffer had journaled is committed. With `dry_run`, nothing is written.
+    "recovered", and what a killed replay buffer had journaled is committed. With `discard`, the recordings are
+    dropped instead, for good. With `dry_run`, nothing is written.
     """
     folder = Folder(path)
-    result = repair_store(folder, recover, dry_run)
+    result = repair_store(folder, recover, dry_run, discard)
     if dry_run or not recover or not os.path.isdir(folder.locate(journal.JOURNALS)):
         return result
     before = open(path).episodes["id"]

@@ -1,6 +1,5 @@
 """Statistics for each dimension, gathered a block at a time."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -11,12 +10,9 @@ from numpy.typing import ArrayLike
 
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, UsageError
-from episodestore.fields.field import Field, row_bytes
-from episodestore.fields.roles import is_image
-from episodestore.fields.signature import lookup
+from episodestore.fields.field import Field
+from episodestore.fields.roles import channels_last, has_channels_first, is_picture
 from episodestore.stats import quantiles
-from episodestore.storage import table
-from episodestore.store.store import Store
 
 #: Gives the values anew at each call, shaped [n, *dimensions]. A masked array leaves some out.
 Blocks = Callable[[], Iterator[Array]]
@@ -30,10 +26,11 @@ class Stats:
 
     `count` is the number of steps, ragged rows or pixels. NaN and infinities are left out, and `finite` says
     how many values each dimension has without them; with none, its statistics are NaN. `constant` is True
-    where all are equal.
+    where all are equal. `names` are those of the last axis, if it has any.
     """
 
-    def __init__(self, blocks: Blocks, what: str) -> None:
+    def __init__(self, blocks: Blocks, what: str, names: tuple[str, ...] | None = None) -> None:
+        self.names = names
         rest = (block for block in blocks() if len(block))
         if (first := next(rest, None)) is None:
             raise NoSamplesError(f"{what} has no real values, so it has no statistics")
@@ -138,26 +135,14 @@ def _floats(piece: Array, dtype: Any) -> Array:
 
 
 def dimensions(field: Field) -> tuple[int, ...]:
-    """Return the shape of a field's statistics: an image's channels, a ragged field's row, or else its own."""
-    return field.shape[2:] if is_image(field) else field.shape[field.ragged :]
+    """Return the shape of a field's statistics: a picture's channels, a ragged field's row, or else its own."""
+    if is_picture(field):
+        return (field.shape[0], 1, 1) if has_channels_first(field) else field.shape[2:]
+    return field.shape[1:] if field.ragged else field.shape
 
 
-def field_stats(store: Store, name: str) -> Stats:
-    lookup(store.signature, name)
-    place = store.path if store._chosen is None else f"this view of {store.path}"
-    return Stats(functools.partial(_real_values, store, name), f"{name!r} in {place}")
-
-
-def _real_values(store: Store, name: str) -> Iterator[Array]:
-    field, snapshot, records = store.signature[name], store._snapshot, store._records
-    counts = np.ones(len(store), np.int64) if field.per_episode else records[:, table.LENGTH]
-    ends, total, shape = counts.cumsum(), int(counts.sum()), dimensions(field)
-    origins = records[:, table.SLOT if field.per_episode else table.START] - (ends - counts)
-    step = max(1, BLOCK_BYTES // (32 + row_bytes(field)))
-    for first in range(0, total, step):
-        numbers = np.arange(first, min(first + step, total))
-        rows = origins[ends.searchsorted(numbers, "right")] + numbers
-        values = snapshot.gather(name, rows)
-        if field.ragged:
-            values = values[snapshot.row_mask(name, rows)]
-        yield values.reshape(math.prod(values.shape[: values.ndim - len(shape)]), *shape)
+def pooled(field: Field, values: Array) -> Array:
+    """Return a field's real values, or its real rows if it is ragged, as [n, *dimensions]. Pixels count alike."""
+    if not is_picture(field):
+        return values
+    return channels_last(field, values).reshape(-1, *dimensions(field))

@@ -1,8 +1,24 @@
 """A writer's memory of the stored tasks and keys, so that a commit costs the same however many there are."""
 
+from typing import NamedTuple
+
 from episodestore.storage import table
 from episodestore.storage.commit import KEYS, TABLE, TASKS
 from episodestore.storage.snapshot import Snapshot
+
+
+class _Progress(NamedTuple):
+    """How far an array has been read. Compaction gives it another uid."""
+
+    uid: int = -1
+    row: int = 0
+
+
+class _Holder(NamedTuple):
+    """The episode that has a key, and the digests that its content has had."""
+
+    id: int
+    digests: tuple[int, ...]
 
 
 class Catalog:
@@ -10,34 +26,47 @@ class Catalog:
 
     def __init__(self) -> None:
         self._tasks: dict[str, int] = {}
-        self._tasks_seen = (-1, 0)
-        self._keys: dict[str, tuple[int, int]] = {}
-        self._keys_seen = (-1, 0)
+        self._tasks_read = _Progress()
+        self._holders: dict[str, _Holder] = {}
+        self._table_read = _Progress()
 
     def tasks(self, snapshot: Snapshot) -> dict[str, int]:
         """Return each task's position."""
-        if layout := snapshot.commit.arrays.get(TASKS):
-            uid, seen = self._tasks_seen
-            if uid != layout.uid or seen > layout.stop:
-                self._tasks, seen = {}, 0
-            self._tasks.update(zip(snapshot.texts(TASKS, seen, layout.stop), range(seen, layout.stop)))
-            self._tasks_seen = (layout.uid, layout.stop)
+        layout = snapshot.commit.arrays.get(TASKS)
+        if layout is None:
+            return self._tasks
+        start = self._tasks_read.row
+        if self._tasks_read.uid != layout.uid or start > layout.stop:
+            self._tasks = {}
+            start = 0
+        self._tasks.update(zip(snapshot.texts(TASKS, start, layout.stop), range(start, layout.stop)))
+        self._tasks_read = _Progress(uid=layout.uid, row=layout.stop)
         return self._tasks
 
-    def digest(self, snapshot: Snapshot, key: str) -> int | None:
-        """Return the digest of the episode that has this key, or None if there is none."""
-        if (layout := snapshot.commit.arrays.get(TABLE)) and self._keys_seen != (layout.uid, layout.stop):
-            uid, seen = self._keys_seen
-            if uid != layout.uid or not layout.start <= seen <= layout.stop:
-                self._keys, seen = {}, layout.start
-            records = snapshot.sealed(TABLE, seen, layout.stop)
-            records = records[records[:, table.KEY] >= snapshot.commit.arrays[KEYS].start]
-            stop = snapshot.commit.arrays[KEYS].stop
-            first = max(stop - len(records), snapshot.commit.arrays[KEYS].start)
-            newest = snapshot.texts(KEYS, first, stop)  # Only an edit's record points further back.
-            for id_, row, digest, deleted in records[:, [table.ID, table.KEY, table.DIGEST, table.DELETED]].tolist():
-                text = newest[row - first] if first <= row < stop else snapshot.text(KEYS, row) or ""
-                self._keys[text] = (-1 if deleted else id_, digest)
-            self._keys_seen = (layout.uid, layout.stop)
-        id_, digest = self._keys.get(key, (-1, 0))
-        return digest if id_ >= snapshot.commit.first_id else None
+    def digests(self, snapshot: Snapshot, key: str) -> tuple[int, ...]:
+        """Return the digests that the episode with this key has had, before and after edits. None: the key is free."""
+        self._read_keys(snapshot)
+        holder = self._holders.get(key)
+        return holder.digests if holder and holder.id >= snapshot.commit.first_id else ()
+
+    def _read_keys(self, snapshot: Snapshot) -> None:
+        layout = snapshot.commit.arrays.get(TABLE)
+        if layout is None or self._table_read == (layout.uid, layout.stop):
+            return
+        start = self._table_read.row
+        if self._table_read.uid != layout.uid or not layout.start <= start <= layout.stop:
+            self._holders = {}
+            start = layout.start
+        keys = snapshot.commit.arrays[KEYS]
+        records = snapshot.sealed(TABLE, start, layout.stop)
+        records = records[records[:, table.KEY] >= keys.start]
+        # New episodes have the newest keys, which are read together. Only an edit's record points further back.
+        first = max(keys.stop - len(records), keys.start)
+        newest = snapshot.texts(KEYS, first, keys.stop)
+        for id_, row, digest, deleted in records[:, [table.ID, table.KEY, table.DIGEST, table.DELETED]].tolist():
+            key = newest[row - first] if first <= row < keys.stop else snapshot.text(KEYS, row) or ""
+            holder = self._holders.pop(key, None)
+            earlier = holder.digests if holder and holder.id == id_ else ()
+            if not deleted:
+                self._holders[key] = _Holder(id_, earlier if digest in earlier else (*earlier, digest))
+        self._table_read = _Progress(uid=layout.uid, row=layout.stop)

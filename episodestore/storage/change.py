@@ -1,44 +1,48 @@
 """A transaction in terms of episodes: appending drafts, and writing records."""
 
 import contextlib
-import hashlib
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from episodestore.aliases import Attrs
 from episodestore.arrays.layout import Rows, checksum
 from episodestore.errors import SignatureError
 from episodestore.fields.compare import differences
+from episodestore.fields.field import Field
 from episodestore.fields.signature import Signature
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
-from episodestore.storage.commit import ATTRS, KEYS, LEDGER, TABLE, TASKS, payload_arrays
-from episodestore.storage.draft import Draft
-from episodestore.storage.snapshot import extent
+from episodestore.storage.commit import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, payload_arrays
+from episodestore.storage.conform import attrs_to_json
+from episodestore.storage.draft import Draft, digest_of
+from episodestore.storage.extent import extent
+from episodestore.storage.table import Record
 from episodestore.storage.transaction import Transaction, transaction
 
+#: From this size on, rows are written and checksummed on two threads.
 _PARALLEL_BYTES = 1 << 20
-
-
-def digest_of(arrays: Iterable[str], checksums: Sequence[int]) -> int:
-    """Return a hash of which field of an episode holds what. It does not depend on the order of the fields."""
-    content = json.dumps(sorted(zip(arrays, checksums)))
-    return int.from_bytes(hashlib.blake2b(content.encode(), digest_size=7).digest())
+_MOST_WAITING_RECORDS = 4096
 
 
 class Change:
-    """`catalog` knows the tasks and keys of the transaction's base; None says that there are none to keep."""
+    """Adds to `arrays`, on top of the snapshot `base`.
+
+    `catalog` knows the tasks and keys of the base; None says that there are none to keep.
+    """
 
     def __init__(self, arrays: Transaction, catalog: Catalog | None) -> None:
-        self.arrays, self.base, self._catalog = arrays, arrays.base, catalog
-        self._known_tasks: dict[str, int] | None = None
-        self._tasks: dict[str, int] = {}
-        self._keys: dict[str, int] = {}
-        self._records: list[list[int]] = []
+        self.arrays = arrays
+        self.base = arrays.base
+        self._catalog = catalog
+        self._stored_tasks: dict[str, int] | None = None
+        self._new_tasks: dict[str, int] = {}
+        self._new_keys: dict[str, tuple[int, ...]] = {}
+        self._waiting_records: list[list[int]] = []
         self._agreed: Signature | None = None
+        self._payload: dict[str, Field] = {}
 
     def agree(self, signature: Signature) -> None:
         """Give a store that has no signature this one, or raise unless it is the store's."""
@@ -46,32 +50,34 @@ class Change:
             return
         if not self.arrays.signature:
             self.arrays.declare(signature)
-        elif found := differences(self.arrays.signature, signature):
+        found = differences(self.arrays.signature, signature)
+        if found:
             raise SignatureError(
                 f"the signature does not agree with that of {self.base.folder.path}: {'; '.join(found[:5])}; "
-                "leave the signature out to use the store's, or write to a new store"
+                "give the values as the store has them, and leave the signature out; or write to a new store"
             )
-        self._agreed, self._payload = signature, payload_arrays(self.arrays.signature)
+        self._agreed = signature
+        self._payload = payload_arrays(self.arrays.signature)
 
-    def digest(self, key: str) -> int | None:
-        """Return the digest of the episode that has this key, or None if there is none."""
-        if key in self._keys or self._catalog is None:
-            return self._keys.get(key)
-        return self._catalog.digest(self.base, key)
+    def digests(self, key: str) -> tuple[int, ...]:
+        """Return the digests that the episode with this key has had. There are none if the key is free."""
+        if key in self._new_keys:
+            return self._new_keys[key]
+        return self._catalog.digests(self.base, key) if self._catalog else ()
 
-    def claim(self, key: str, digest: int) -> bool:
-        """Take a key for an episode that is about to be added, if it is free."""
-        if free := self.digest(key) is None:
-            self._keys[key] = digest
-        return free
+    def claim(self, key: str, digest: int) -> None:
+        """Take a key for an episode that is about to be added."""
+        self._new_keys[key] = (digest,)
 
     def task(self, task: str) -> int:
         """Return the task's position, adding it if it is new."""
-        if self._known_tasks is None:
-            self._known_tasks = self._catalog.tasks(self.base) if self._catalog else {}
-        if task not in self._known_tasks and task not in self._tasks:
-            self._tasks[task] = self.text(TASKS, task)
-        return self._tasks[task] if task in self._tasks else self._known_tasks[task]
+        if self._stored_tasks is None:
+            self._stored_tasks = self._catalog.tasks(self.base) if self._catalog else {}
+        if task in self._stored_tasks:
+            return self._stored_tasks[task]
+        if task not in self._new_tasks:
+            self._new_tasks[task] = self.text(TASKS, task)
+        return self._new_tasks[task]
 
     def text(self, array: str, text: str | None) -> int:
         """Append to a text array and return the row, which is -1 for None."""
@@ -80,6 +86,12 @@ class Change:
         appender = self.arrays.appender(array)
         appender.append([self.arrays.arrays[array].codec.encode(text)])  # type: ignore[arg-type]
         return appender.stop - 1
+
+    def set_about(self, attrs: Attrs) -> None:
+        """Make these the store's own attrs."""
+        text = attrs_to_json(attrs, "the store")
+        if text != attrs_to_json(self.base.about(), "the store"):
+            self.text(ABOUT, text or "{}")
 
     def write(self, array: str, rows: Rows, crc: int) -> int:
         """Append rows to an array, and return their checksum, continued from `crc`."""
@@ -95,52 +107,73 @@ class Change:
     def add(self, draft: Draft, id_: int | None = None) -> int:
         """Append an episode, under the next id unless one is given, and return the id."""
         self.agree(draft.signature)
-        appenders = {array: self.arrays.appender(array) for array in self._payload}
-        stops = {self._payload[array].per_episode: appender.stop for array, appender in appenders.items()}
-        start, slot = stops[False] + draft.lead, stops.get(True, 0)
-        spans = (start, draft.length, int(draft.final), slot, draft.lead)
-        extents = {array: extent(field, *spans) for array, field in self._payload.items()}
-        for array, appender in appenders.items():
-            appender.skip(extents[array][0] - appender.stop)
-        sums = dict.fromkeys(self._payload, 0)
-        for array, rows in draft.parts:
-            sums[array] = self.write(array, rows, sums[array])
-        for array, appender in appenders.items():
-            if appender.stop != extents[array][1]:
-                raise SignatureError(
-                    f"{array} got {appender.stop - extents[array][1]:+} rows more than its episode has"
-                )
-            if not self._payload[array].per_episode:
-                appender.skip(start + draft.length + draft.final - appender.stop)
         if id_ is None:
-            id_, self.arrays.next_id = self.arrays.next_id, self.arrays.next_id + 1
-        checksums = list(sums.values())
-        digest = digest_of(sums, checksums) if draft.digest is None else draft.digest
+            id_ = self.arrays.next_id
+            self.arrays.next_id += 1
+        # The arrays of the steps share their row numbers, and so do the per-episode ones.
+        next_rows = {field.per_episode: self.arrays.appender(array).stop for array, field in self._payload.items()}
+        record = Record(
+            id=id_,
+            start=next_rows[False] + draft.lead,
+            length=draft.length,
+            final=int(draft.final),
+            ending=draft.ending,
+            task=self.task(draft.task),
+            key=self.text(KEYS, draft.key),
+            attrs=self.text(ATTRS, draft.attrs),
+            slot=next_rows.get(True, 0),
+            lead=draft.lead,
+            digest=0,
+            origin=draft.origin,
+        )
+        checksums = self._write_rows(draft, record)
+        digest = digest_of(self._payload, checksums) if draft.digest is None else draft.digest
+        if draft.untrimmed:
+            self.put(record._replace(length=draft.untrimmed.length, digest=draft.untrimmed.digest), checksums)
+        self.put(record._replace(digest=digest), checksums)
         if draft.key is not None:
-            self._keys[draft.key] = digest
-        texts = [self.task(draft.task), self.text(KEYS, draft.key), self.text(ATTRS, draft.attrs)]
-        self.put([id_, *spans[:3], draft.ending, *texts, slot, draft.lead, digest, draft.origin, 0], checksums)
+            self.claim(draft.key, digest)
         return id_
 
-    def add_once(self, draft: Draft) -> int:
-        """Append a spooled episode, unless an attempt that seemed to fail has committed it. Return its id."""
-        earlier = self.base.history[self.base.history[:, table.ORIGIN] == draft.origin, table.ID]
-        return int(earlier[0]) if len(earlier) else self.add(draft)
+    def _write_rows(self, draft: Draft, record: Record) -> list[int]:
+        """Write an episode where its record says, with filler in the rows that an array has no value for."""
+        appenders = {array: self.arrays.appender(array) for array in self._payload}
+        extents = {array: extent(field, record) for array, field in self._payload.items()}
+        for array, (start, _) in extents.items():
+            appenders[array].skip(start - appenders[array].stop)
+        checksums = dict.fromkeys(self._payload, 0)
+        for array, rows in draft.parts:
+            checksums[array] = self.write(array, rows, checksums[array])
+        for array, (_, stop) in extents.items():
+            appender = appenders[array]
+            if appender.stop != stop:
+                raise SignatureError(f"{array} got {appender.stop - stop:+} rows more than its episode has")
+            if not self._payload[array].per_episode:
+                appender.skip(record.start + record.length + record.final - stop)
+        return list(checksums.values())
 
-    def put(self, record: Sequence[int], checksums: Sequence[int]) -> None:
+    def id_from(self, origin: int) -> int | None:
+        """Return the id of the episode that came from this crash log, if an earlier commit has stored it."""
+        history = self.base.history
+        ids = history[history[:, table.ORIGIN] == origin, table.ID]
+        return int(ids[0]) if len(ids) else None
+
+    def put(self, record: Record, checksums: Sequence[int]) -> None:
         """Append a record, which replaces any earlier one of its id."""
-        self._records.append([*record[: table.CHECK], *checksums, 0])
-        if len(self._records) >= 4096:
+        self._waiting_records.append([*record[: table.CHECK], *checksums, 0])
+        if len(self._waiting_records) >= _MOST_WAITING_RECORDS:
             self.flush()
 
     def flush(self) -> None:
-        if self._records:
-            # The ledger repeats each record beside its checksums, so that repair can do without either array.
-            ledger = np.array(self._records, np.int64)
-            for array, rows in ((TABLE, ledger[:, : table.CHECK + 1].copy()), (LEDGER, ledger)):
-                appender = self.arrays.appender(array)
-                appender.append(table.seal(rows, appender.stop))
-            self._records = []
+        """Write the records that wait. The ledger repeats each with its checksums, so repair can do without either."""
+        if not self._waiting_records:
+            return
+        ledger_rows = np.array(self._waiting_records, np.int64)
+        table_rows = ledger_rows[:, : table.CHECK + 1].copy()
+        for array, rows in ((TABLE, table_rows), (LEDGER, ledger_rows)):
+            appender = self.arrays.appender(array)
+            appender.append(table.seal(rows, appender.stop))
+        self._waiting_records = []
 
 
 @contextlib.contextmanager

@@ -39,6 +39,11 @@ def array_of(name: str, field: Field) -> str:
     return f"{'values' if field.per_episode else 'steps'}/{name}"
 
 
+def lengths_of(name: str) -> str:
+    """Return the name of the array that says how many rows of each block of a ragged field are real."""
+    return f"lengths/{name}"
+
+
 def payload_arrays(signature: Signature) -> dict[str, Field]:
     """Return the arrays that hold the fields, in the order of the ledger's checksums."""
     arrays = {}
@@ -46,7 +51,7 @@ def payload_arrays(signature: Signature) -> dict[str, Field]:
         arrays[array_of(name, field)] = field
         if field.ragged:
             other = _OBSERVATION_LENGTH if field.observation else _LENGTH
-            arrays[f"lengths/{name}"] = _EPISODE_LENGTH if field.per_episode else other
+            arrays[lengths_of(name)] = _EPISODE_LENGTH if field.per_episode else other
     return arrays
 
 

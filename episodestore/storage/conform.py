@@ -13,6 +13,7 @@ from episodestore.codecs.text import MAX_TEXT_BYTES
 from episodestore.errors import SignatureError
 from episodestore.fields.field import MEDIA_CODECS, Field, describe, is_text, memory_dtype
 from episodestore.fields.signature import Signature
+from episodestore.storage.narrowing import Narrowing, check_steps
 from episodestore.wording import listing
 
 MAX_ATTRS_NESTING = 32
@@ -61,11 +62,19 @@ def conform_steps(name: str, field: Field, values: Any, place: str) -> Array | l
     if not field.ragged and (field.codec == "raw" or isinstance(values, np.ndarray)):
         try:
             array = _as_array(field, values)
-            if array.shape[1:] == field.shape:
-                return _cast(field, array)
+            stored = _cast(field, array) if array.shape[1:] == field.shape else None
         except ValueError:
-            pass  # The loop below finds the step.
-    return [conform(name, field, value, f"{place}, step {step}") for step, value in enumerate(values)]
+            stored = None  # The loop below finds the step.
+        if stored is not None:
+            check_steps(name, field, array, stored, place)
+            return stored
+    narrowing = Narrowing({name: field})
+    steps = []
+    for number, value in enumerate(values):
+        step_place = f"{place}, step {number}"
+        steps.append(conform(name, field, value, step_place))
+        narrowing.check({name: value}, {name: steps[-1]}, step_place)
+    return steps
 
 
 def count_steps(steps: Mapping[str, Any], place: str) -> int:

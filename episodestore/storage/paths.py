@@ -27,6 +27,11 @@ def home(name: str) -> str:
     return "/".join(map(_safe, name.split("/")))
 
 
+def folders_to(path: str) -> list[str]:
+    """Return each folder on the way to a path, and the path itself: a, a/b, a/b/c."""
+    return list(itertools.accumulate(path.split("/"), "{}/{}".format))
+
+
 def _clash(path: str, other: str) -> bool:
     """Say whether one lies within the other, or they part at names that differ only in case."""
     for ours, theirs in zip(path.split("/"), other.split("/")):
@@ -52,7 +57,7 @@ def check_inside(folder: Folder, commit: Commit) -> None:
     """Refuse a store in which a link to a folder would lead writes and removals somewhere else."""
     names = {*GROUPS, CONTROL, SPOOLS, DAMAGED, RECOVERED}
     for layout in commit.arrays.values():
-        names.update(itertools.accumulate(layout.path.split("/"), "{}/{}".format))
+        names.update(folders_to(layout.path))
     for name in names:
         if os.path.islink(folder.locate(name)):
             raise FormatError(

@@ -2,20 +2,21 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Attrs
 from episodestore.arrays.encoded import EncodedReader
 from episodestore.arrays.layout import Layout, Rows, checksum
+from episodestore.arrays.ranged import reader_for
 from episodestore.arrays.raw import RawReader
 from episodestore.arrays.reader import Reader
 from episodestore.codecs.text import CheckedText
-from episodestore.errors import CorruptStoreError, FormatError, StaleSnapshotError
-from episodestore.fields.field import Field
+from episodestore.errors import CorruptStoreError, FormatError, StaleSnapshotError, corrupt_store
 from episodestore.io.folder import Folder
+from episodestore.io.retry import retried
 from episodestore.storage import table
 from episodestore.storage.commit import (
     ABOUT,
@@ -26,73 +27,61 @@ from episodestore.storage.commit import (
     TASKS,
     Commit,
     array_of,
+    lengths_of,
     payload_arrays,
     read_commit,
 )
+from episodestore.storage.extent import extent, extents
+from episodestore.storage.table import Record
 
 _BLOCK_BYTES = 16 << 20
-
-
-def extent(field: Field, start: Any, length: Any, final: Any, slot: Any, lead: Any) -> tuple[Any, Any]:
-    """Return the range of an array's rows that belong to an episode, or to many. Its checksum covers these."""
-    if field.per_episode:
-        return slot, slot + 1
-    return start - lead * (field.codec == "video"), start + length + final * bool(field.observation)
-
-
-def rows_of(field: Field, record: Array) -> tuple[int, int]:
-    return extent(field, *record[[table.START, table.LENGTH, table.FINAL, table.SLOT, table.LEAD]].tolist())
-
-
-def _retired(folder: Folder, layout: Layout, shard: int) -> bool:
-    try:
-        arrays = read_commit(folder).arrays.values()
-    except (FormatError, CorruptStoreError) as error:
-        return isinstance(error, FormatError)
-    return not any((a.uid, a.path) == (layout.uid, layout.path) and shard >= a.shards.start for a in arrays)
+_BLOCK_RECORDS = 1 << 14
+_BLOCK_TEXTS = 4096
 
 
 class Snapshot:
-    """Files are opened on first use, and kept."""
+    """Files are opened on first use, and kept. With `salvage`, a damaged shard gives the rows that it still has."""
 
     def __init__(self, folder: Folder, commit: Commit, salvage: bool = False) -> None:
-        self.folder, self.commit, self.signature, self._salvage = folder, commit, commit.signature, salvage
+        self.folder = folder
+        self.commit = commit
+        self.signature = commit.signature
+        self._salvage = salvage
         self._readers: dict[str, Reader[Any]] = {}
 
     @classmethod
     def latest(cls, folder: Folder) -> "Snapshot":
         """Return the current state with its table loaded, trying again if a compaction gets in between."""
-        for attempts_left in range(20, -1, -1):
-            snapshot = cls(folder, read_commit(folder))
-            try:
-                snapshot.records  # noqa: B018
-                break
-            except StaleSnapshotError:
-                if not attempts_left:
-                    raise
-        return snapshot
 
-    def __reduce__(self) -> tuple[Any, ...]:
+        def load() -> Snapshot:
+            snapshot = cls(folder, read_commit(folder))
+            _ = snapshot.records
+            return snapshot
+
+        return retried(load, on=StaleSnapshotError, attempts=20)
+
+    def __reduce__(self) -> tuple[Callable[[Folder, bytes], "Snapshot"], tuple[Folder, bytes]]:
         return _restore, (self.folder, self.commit.to_bytes())
 
     def array(self, name: str) -> Reader[Any]:
+        """Return the reader of an array, by its name in the commit."""
         if name not in self._readers:
             layout = self.commit.arrays[name]
-            retired = functools.partial(_retired, self.folder, layout)
-            kind: type[Reader[Any]] = RawReader if layout.raw else EncodedReader
+            reader_type: type[Reader[Any]] = RawReader if layout.raw else EncodedReader
             if self.folder.remote:
-                from episodestore.arrays.ranged import reader_for
-
-                kind = reader_for(self.folder, layout)
-            self._readers[name] = kind(self.folder, layout, retired, self._salvage)
+                reader_type = reader_for(self.folder, layout)
+            why_gone = functools.partial(_why_gone, self.folder, self.commit, layout)
+            self._readers[name] = reader_type(self.folder, layout, why_gone, self._salvage)
         return self._readers[name]
 
     def field(self, name: str) -> Reader[Any]:
+        """Return the reader of the array that holds a field's values."""
         return self.array(array_of(name, self.signature[name]))
 
     def gather(self, name: str, rows: Array) -> Array:
         """Return a field's values at rows of any shape, as a new array."""
-        return self.field(name).take(rows.reshape(-1)).reshape(rows.shape + self.signature[name].shape)
+        values = self.field(name).take(rows.reshape(-1))
+        return values.reshape(rows.shape + self.signature[name].shape)
 
     def gather_runs(self, name: str, rows: Array, broken: Array) -> Array:
         """Gather rows shaped [n, count] faster, given that all but the `broken` of the n are consecutive."""
@@ -105,39 +94,44 @@ class Snapshot:
 
     def row_mask(self, name: str, rows: Array) -> Array:
         """Return which rows of a ragged field's blocks are real, shaped [*rows.shape, most rows]."""
-        lengths = self.array(f"lengths/{name}").take(rows.reshape(-1)).reshape(rows.shape)
+        lengths = self.array(lengths_of(name)).take(rows.reshape(-1)).reshape(rows.shape)
         mask: Array = np.arange(self.signature[name].shape[0]) < lengths[..., None]
         return mask
 
-    def blocks(self, array: str, start: int, stop: int) -> Iterator[Rows]:
-        """Yield consecutive rows as they are stored, a bounded amount at a time."""
+    def blocks(self, array: str, record: Record) -> Iterator[Rows]:
+        """Yield an episode's part of an array as it is stored, a bounded amount at a time."""
         reader = self.array(array)
+        start, stop = extent(reader.layout.field, record)
         step = max(1, _BLOCK_BYTES // max(16, reader.layout.row_bytes))
         for at in range(start, stop, step):
             yield reader.stored(at, min(at + step, stop))
 
-    def checksum(self, array: str, record: Array) -> int:
+    def checksum(self, array: str, record: Record) -> int:
         """Read an episode's part of an array, and return its CRC."""
         crc = 0
-        for rows in self.blocks(array, *rows_of(self.commit.arrays[array].field, record)):
+        for rows in self.blocks(array, record):
             crc = checksum(rows, crc)
         return crc
 
-    def check(self, array: str, record: Array, expected: int) -> None:
-        if self.checksum(array, record) != expected:
-            raise self.corrupt(f"episode {record[table.ID]}: {array.partition('/')[2]!r} fails its checksum")
+    def check(self, record: Record, checksums: list[int]) -> None:
+        """Read a whole episode, and raise unless each array has the CRC that the ledger gives it."""
+        for array, expected in zip(payload_arrays(self.signature), checksums):
+            if self.checksum(array, record) != expected:
+                raise self.corrupt(f"episode {record.id}: {array.partition('/')[2]!r} fails its checksum")
 
     def sealed(self, array: str, start: int, stop: int) -> Array:
         """Return rows of the table or the ledger, checked."""
         reader = self.array(array)
         assert isinstance(reader, RawReader)
-        size = reader.layout.shard_rows
-        if stop - start > size and (joined := reader.joined) is not None:
-            first = reader.layout.shards.start * size
-            rows = joined[start - first : stop - first]
-        else:
+        shard_rows = reader.layout.shard_rows
+        joined = reader.joined if stop - start > shard_rows else None
+        if joined is None:
             rows = reader.read(start, stop)
-        if not (intact := table.intact(rows, start)).all():
+        else:
+            first = reader.layout.shards.start * shard_rows
+            rows = joined[start - first : stop - first]
+        intact = table.intact(rows, start)
+        if not intact.all():
             raise self.corrupt(f"record {start + intact.argmin()} of {array} is damaged")
         return rows
 
@@ -146,7 +140,8 @@ class Snapshot:
         """Every record that is not retired, in the order written."""
         if not self.signature:
             return np.empty((0, len(table.COLUMNS)), np.int64)
-        return self.sealed(TABLE, self.commit.arrays[TABLE].start, self.commit.arrays[TABLE].stop)
+        layout = self.commit.arrays[TABLE]
+        return self.sealed(TABLE, layout.start, layout.stop)
 
     @functools.cached_property
     def places(self) -> Array:
@@ -158,22 +153,28 @@ class Snapshot:
         """The live records in order of id. Every row that they point at is committed."""
         in_order = len(self.places) == len(self.history) and (self.places[1:] > self.places[:-1]).all()
         records = self.history if in_order else self.history[self.places]
-        for at in range(0, len(records), 1 << 14):
-            if not (inside := self.in_bounds(records[at : at + (1 << 14)])).all():
+        for at in range(0, len(records), _BLOCK_RECORDS):
+            inside = self.in_bounds(records[at : at + _BLOCK_RECORDS])
+            if not inside.all():
                 raise self.corrupt(f"episode {records[at + inside.argmin(), table.ID]} points outside the store")
         return records
 
+    def record(self, position: int) -> Record:
+        """Return the live record at this position."""
+        return table.record_from(self.records[position])
+
     def in_bounds(self, records: Array) -> Array:
         """Say for each record whether it is sane and all that it points at is committed."""
-        columns, arrays = np.ascontiguousarray(records.T), self.commit.arrays
-        inside = np.asarray(((columns[: table.DIGEST] >= -1) & (columns[: table.DIGEST] < 1 << 53)).all(axis=0))
+        columns = np.ascontiguousarray(records.T)
+        arrays = self.commit.arrays
+        numbers = columns[: table.DIGEST]
+        inside = np.asarray(((numbers >= -1) & (numbers < 1 << 53)).all(axis=0))
         inside &= (columns[table.LENGTH] > 0) & (columns[table.LEAD] >= 0) & (columns[table.TASK] >= 0)
         inside &= (columns[table.FINAL] >> 1 == 0) & (columns[table.ID] < self.commit.next_id)
         inside &= (columns[table.ENDING] >= table.UNFINISHED) & (columns[table.ENDING] <= table.TRUNCATED)
-        spans = columns[[table.START, table.LENGTH, table.FINAL, table.SLOT, table.LEAD]]
         for array, field in payload_arrays(self.signature).items():
-            start, stop = extent(field, *spans)
-            inside &= (start >= arrays[array].start) & (stop <= arrays[array].stop)
+            starts, stops = extents(field, columns)
+            inside &= (starts >= arrays[array].start) & (stops <= arrays[array].stop)
         for column, array in ((table.TASK, TASKS), (table.KEY, KEYS), (table.ATTRS, ATTRS)):
             rows = columns[column]
             inside &= (rows == -1) | ((rows >= arrays[array].start) & (rows < arrays[array].stop))
@@ -181,40 +182,64 @@ class Snapshot:
 
     def ledger(self) -> Array:
         """Return the records of `history`, each with its checksums before the last column."""
-        return self.sealed(LEDGER, self.commit.arrays[LEDGER].start, self.commit.arrays[LEDGER].stop)
+        layout = self.commit.arrays[LEDGER]
+        return self.sealed(LEDGER, layout.start, layout.stop)
 
     def checksums(self, position: int) -> list[int]:
         """Return the CRCs of the live episode at this position, one for each payload array."""
         row = self.commit.arrays[LEDGER].start + int(self.places[position])
-        sums: list[int] = self.sealed(LEDGER, row, row + 1)[0, table.CHECK : -1].tolist()
-        return sums
+        checksums: list[int] = self.sealed(LEDGER, row, row + 1)[0, table.CHECK : -1].tolist()
+        return checksums
 
     def texts(self, array: str, start: int, stop: int) -> list[str]:
         """Return consecutive tasks, keys or attrs."""
         texts: list[str] = []
         try:
-            for at in range(start, stop, 4096):
-                chunks = self.array(array).stored(at, min(at + 4096, stop))
-                texts += (CheckedText.text(chunk or b"") for chunk in chunks)
+            for at in range(start, stop, _BLOCK_TEXTS):
+                for chunk in self.array(array).stored(at, min(at + _BLOCK_TEXTS, stop)):
+                    texts.append(CheckedText.text(chunk or b""))
         except ValueError as error:
             raise self.corrupt(f"row {start + len(texts)} of {array} is damaged ({error})") from None
         return texts
 
     def text(self, array: str, row: int) -> str | None:
+        """Return one task, key or attrs, or None for the row -1."""
         return None if row < 0 else self.texts(array, int(row), int(row) + 1)[0]
 
     @functools.cached_property
     def tasks(self) -> list[str]:
         return self.texts(TASKS, 0, self.commit.arrays[TASKS].stop) if self.signature else []
 
-    def attrs(self, row: int) -> dict[str, Any]:
+    def attrs(self, row: int) -> Attrs:
+        """Return the attrs that a record points at."""
         return dict(json.loads(self.text(ATTRS, row) or "{}"))
 
-    def about(self) -> dict[str, Any]:
+    def about(self) -> Attrs:
+        """Return the store's own attrs."""
         return dict(json.loads(self.text(ABOUT, self.commit.arrays[ABOUT].stop - 1) or "{}"))
 
     def corrupt(self, problem: str) -> CorruptStoreError:
-        return CorruptStoreError(f"{self.folder.path}: {problem}; run `episodestore verify`, then `repair`")
+        return corrupt_store(self.folder.path, problem, "run `episodestore verify`, then `repair`")
+
+
+def _why_gone(folder: Folder, commit: Commit, layout: Layout, shard: int) -> str | None:
+    """Say what has become of a shard of this commit, or return None if the store should still have it."""
+    moved = "the store was moved or deleted after it was opened"
+    try:
+        current = read_commit(folder)
+    except FormatError:
+        return f"{moved}; put it back, or open it where it is now"
+    except CorruptStoreError:
+        return None
+    for array in current.arrays.values():
+        if (array.uid, array.path) == (layout.uid, layout.path) and shard >= array.shards.start:
+            return None
+    if current.sequence <= commit.sequence or current.next_id < commit.next_id:
+        return f"{moved}, and another has taken its place; put it back, or open the new one"
+    return (
+        f"the rows of {layout.path} in this snapshot have since been compacted, evicted or dropped; "
+        "call store.refresh() and build the samples again"
+    )
 
 
 def _restore(folder: Folder, commit: bytes) -> Snapshot:

@@ -1,31 +1,64 @@
 """The episode table: records of int64 columns, of which the last for an id counts."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.hashing import GOLDEN, bits_at, mix
 
-COLUMNS = (
-    "id",
-    "start",  # The row of step 0.
-    "length",
-    "final",  # 1 if the row after the last step holds the final observation.
-    "ending",
-    "task",  # These three are rows of the text arrays; -1 is no key, or no attrs.
-    "key",
-    "attrs",
-    "slot",  # The row in the per-episode fields.
-    "lead",  # How many rows before `start` a video field needs, after a trim.
-    "digest",  # A hash of the content, which copies keep.
-    "origin",  # The spool that it came from, or 0.
-    "deleted",
-    "check",
-)
-ID, START, LENGTH, FINAL, ENDING, TASK, KEY, ATTRS, SLOT, LEAD, DIGEST, ORIGIN, DELETED, CHECK = range(14)
 ENDINGS = ("none", "terminated", "truncated")
 UNFINISHED, TERMINATED, TRUNCATED = range(3)
 
+
+class Record(NamedTuple):
+    """A row of the table, without its check."""
+
+    id: int
+    #: The row of step 0.
+    start: int
+    length: int
+    #: 1 if the row after the last step holds the final observation.
+    final: int
+    #: A position in ENDINGS.
+    ending: int
+    #: These three are rows of the text arrays; -1 is no key, or no attrs.
+    task: int
+    key: int
+    attrs: int
+    #: The row in the per-episode fields.
+    slot: int
+    #: How many rows before `start` a video field needs, after a trim.
+    lead: int
+    #: A hash of the content, which copies keep.
+    digest: int
+    #: Where the episode came from: 0, a crash log's number (positive), a merge or a replay buffer (negative).
+    origin: int
+    deleted: int = 0
+
+
+COLUMNS = (*Record._fields, "check")
+ID, START, LENGTH, FINAL, ENDING, TASK, KEY, ATTRS, SLOT, LEAD, DIGEST, ORIGIN, DELETED, CHECK = range(len(COLUMNS))
+
+#: A merged episode's origin is this plus its first id. Replay buffers have the negative numbers from -2**62 up.
+_MERGED = -(1 << 63)
 _BLOCK = 2048  # Records checked at once: they stay in the processor's cache.
+
+
+def record_from(row: Array) -> Record:
+    """Return a row of the table or the ledger by column name."""
+    return Record._make(row[:CHECK].tolist())
+
+
+def merged_origin(first_id: int) -> int:
+    return _MERGED + first_id
+
+
+def first_ids(records: Array) -> Array:
+    """Return the id that each episode had in the store where it was first written, before any merge."""
+    origins = records[..., ORIGIN]
+    is_merged = origins < -(1 << 62)
+    return np.where(is_merged, origins & ~_MERGED, records[..., ID])
 
 
 def _checks(rows: Array, position: int) -> Array:
@@ -64,7 +97,9 @@ def live(records: Array, first_id: int) -> Array:
     """Return the places of the records that count, in order of id."""
     ids, deleted = columns(records, ("id", "deleted")).values()
     counts = (ids >= first_id) & (deleted == 0)
-    if (ids[1:] > ids[:-1]).all():
+    never_edited = (ids[1:] > ids[:-1]).all()
+    if never_edited:
         return np.flatnonzero(counts)
-    places = len(ids) - 1 - np.unique(ids[::-1], return_index=True)[1]
+    _, places_from_end = np.unique(ids[::-1], return_index=True)
+    places = len(ids) - 1 - places_from_end
     return places.compress(counts[places])

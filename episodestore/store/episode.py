@@ -1,64 +1,78 @@
 """One stored episode."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from episodestore.aliases import Array
-from episodestore.fields.signature import lookup
+from episodestore.aliases import Array, Attrs
+from episodestore.fields.signature import Signature, lookup
 from episodestore.storage import table
 from episodestore.storage.commit import KEYS, TASKS
 from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.table import Record
 
 
-def split_mask(snapshot: Snapshot, key: str) -> tuple[str, bool]:
+def split_mask(signature: Signature, key: str) -> tuple[str, bool]:
     """Return the field that a key names, and whether the key is "mask/<ragged field>"."""
     name = key.removeprefix("mask/") if isinstance(key, str) else key
-    masked = name != key and name in snapshot.signature and snapshot.signature[name].ragged
-    lookup(snapshot.signature, name if masked else key)
-    return name, masked
+    is_mask = name != key and name in signature and signature[name].ragged
+    lookup(signature, name if is_mask else key)
+    return name, is_mask
 
 
 class Episode:
-    """An episode of a snapshot. Its fields are read when they are asked for."""
+    """An episode of a store, whose fields are read when they are asked for.
+
+    `len` is its number of steps, T. `episode[field]` gives a field's values, and iterating gives the fields' names.
+    """
 
     def __init__(self, snapshot: Snapshot, record: Array) -> None:
-        self._snapshot, self._record = snapshot, record
+        self._snapshot = snapshot
+        self._record = record
+
+    @functools.cached_property
+    def _named(self) -> Record:
+        return table.record_from(self._record)
 
     @property
     def id(self) -> int:
         """The number that names this episode in its store for good."""
-        return int(self._record[table.ID])
+        return self._named.id
 
     @property
     def task(self) -> str:
         """The task, which is "" if none was given."""
-        return self._snapshot.text(TASKS, self._record[table.TASK]) or ""
+        return self._snapshot.text(TASKS, self._named.task) or ""
 
     @property
     def key(self) -> str | None:
-        return self._snapshot.text(KEYS, self._record[table.KEY])
+        """The name of the episode's source, if it was given one."""
+        return self._snapshot.text(KEYS, self._named.key)
 
     @property
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> Attrs:
         """A copy of the episode's attributes; `Writer.relabel` changes them."""
-        return self._snapshot.attrs(self._record[table.ATTRS])
+        return self._snapshot.attrs(self._named.attrs)
 
     @property
     def terminated(self) -> bool:
-        return bool(self._record[table.ENDING] == table.TERMINATED)
+        """Whether it reached an end state, after which there is no more reward."""
+        return self._named.ending == table.TERMINATED
 
     @property
     def truncated(self) -> bool:
-        return bool(self._record[table.ENDING] == table.TRUNCATED)
+        """Whether it was cut short, as by a time limit."""
+        return self._named.ending == table.TRUNCATED
 
     @property
     def final(self) -> dict[str, Any] | None:
         """Each observation field's value after the last step, or None. A ragged value has no padding."""
-        if not self._record[table.FINAL]:
+        if not self._named.final:
             return None
-        row, final = self._record[table.START, None] + len(self), {}
+        row = np.array([self._named.start + len(self)])
+        final = {}
         for name, field in self._snapshot.signature.items():
             if field.observation:
                 value = self._snapshot.gather(name, row)[0]
@@ -66,7 +80,7 @@ class Episode:
         return final or None
 
     def __len__(self) -> int:
-        return int(self._record[table.LENGTH])
+        return self._named.length
 
     def __contains__(self, name: object) -> bool:
         return name in self._snapshot.signature
@@ -75,6 +89,7 @@ class Episode:
         return iter(self._snapshot.signature)
 
     def keys(self) -> list[str]:
+        """Return the fields' names."""
         return list(self)
 
     def __getitem__(self, key: str) -> Any:
@@ -83,15 +98,15 @@ class Episode:
         A raw field may give a read-only view: copy it before you change it. A ragged field gives
         zero-padded blocks, and "mask/<field>" says which of their rows are real.
         """
-        name, masked = split_mask(self._snapshot, key)
-        single = self._snapshot.signature[name].per_episode
-        start = int(self._record[table.SLOT if single else table.START])
-        stop = start + (1 if single else len(self))
-        if masked:
-            values = self._snapshot.row_mask(name, np.arange(start, stop))
-        else:
-            values = self._snapshot.field(name).read(start, stop)
-        return values[0] if single else values
+        name, is_mask = split_mask(self._snapshot.signature, key)
+        if self._snapshot.signature[name].per_episode:
+            return self._read(name, is_mask, self._named.slot, count=1)[0]
+        return self._read(name, is_mask, self._named.start, count=len(self))
+
+    def _read(self, name: str, is_mask: bool, start: int, count: int) -> Array:
+        if is_mask:
+            return self._snapshot.row_mask(name, np.arange(start, start + count))
+        return self._snapshot.field(name).read(start, start + count)
 
     def _repr_html_(self) -> str:
         from episodestore.display.html import episode_html
@@ -99,5 +114,15 @@ class Episode:
         return episode_html(self)
 
     def __repr__(self) -> str:
-        ending = ("no ending", "terminated", "truncated")[self._record[table.ENDING]]
+        ending = ("no ending", "terminated", "truncated")[self._named.ending]
         return f"<Episode {self.id}: {len(self):,} steps, {ending}, task {self.task!r}>"
+
+
+def record_of(episode: Episode) -> Record:
+    """Return the episode's row of the table."""
+    return episode._named
+
+
+def snapshot_of(episode: Episode) -> Snapshot:
+    """Return the snapshot whose rows the episode's record points at."""
+    return episode._snapshot

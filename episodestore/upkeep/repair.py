@@ -1,100 +1,112 @@
-"""Making a damaged store sound again, and bringing back what crashed recorders had spooled."""
+"""Making a damaged store sound again, without destroying anything."""
 
-import contextlib
 import dataclasses
 import itertools
-import json
 import os
-from collections.abc import Iterator
+from typing import Literal
 
-from episodestore.aliases import Array
 from episodestore.arrays import metadata
-from episodestore.edits import compact as rewrite
-from episodestore.fields.compare import as_stored, differences
+from episodestore.edits.compact import move_home, rebuild
+from episodestore.edits.copying import copy_of
+from episodestore.errors import UsageError
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.storage import table
-from episodestore.storage.catalog import Catalog
-from episodestore.storage.change import Change, changing
-from episodestore.storage.commit import COMMIT, CONTROL, COPY, DAMAGED, GROUPS, RECOVERED, read_commit, write_commit
+from episodestore.storage.change import Change
+from episodestore.storage.commit import COMMIT, CONTROL, COPY, DAMAGED, GROUPS, Commit, write_commit
 from episodestore.storage.draft import Draft
-from episodestore.storage.transaction import Transaction, create_or_open, lock, tidy
-from episodestore.upkeep.verify import Damage, Survey, survey_unlocked
-from episodestore.writing.crash_log import Spool, abandoned, lock_of
-
-
-@dataclasses.dataclass(frozen=True)
-class Recovered:
-    """A recording that was never committed. `id` and `store` say where it went; None if it is still spooled."""
-
-    steps: int
-    task: str
-    id: int | None = None
-    store: str | None = None
+from episodestore.storage.transaction import Transaction, lock, tidy
+from episodestore.upkeep.damage import Damage, DamageScan, Found
+from episodestore.upkeep.recordings import Recovered, unfinished
+from episodestore.upkeep.verify import scan_unlocked
 
 
 @dataclasses.dataclass(frozen=True)
 class Repair:
-    """What `repair` found and did. `saved` is the folder that keeps the files as they were, if any."""
+    """What `repair` found and did.
+
+    Attributes:
+        damage: The faults, as `verify` gives them.
+        kept: The number of whole episodes.
+        lost: The ids of the others.
+        recordings: The recordings that had never ended.
+        saved: The folder that keeps the files as they were, if any were replaced.
+        journaled: The ids of the episodes that were committed from a replay buffer's journal.
+    """
 
     damage: list[Damage]
     kept: int
     lost: list[int]
     recordings: list[Recovered]
     saved: str | None
-    #: The ids of the episodes that were committed from a replay buffer's journal.
     journaled: list[int] = dataclasses.field(default_factory=list)
 
 
-def repair_store(folder: Folder, recover: bool, dry_run: bool) -> Repair:
+def repair_store(folder: Folder, recover: bool, dry_run: bool, discard: bool = False) -> Repair:
+    if discard and not recover:
+        raise UsageError("unfinished recordings are either left alone or discarded; give one of the two")
     saved = None
     if dry_run or not os.path.isdir(folder.locate(CONTROL)):
-        survey = survey_unlocked(folder)
+        scan = scan_unlocked(folder)
     else:
         with lock(folder):
-            saved = _mend(survey := Survey(folder))
-        if survey.structural:
-            rewrite.move_home(folder)
+            scan = DamageScan(folder)
+            saved = _mend(scan)
+        if scan.structural:
+            move_home(folder)
+    action: Literal["recover", "discard", "list"] = "discard" if discard else "recover"
     with files.explained(f"recover the recordings in {folder.path}", "they are kept; run repair again"):
-        recordings = list(_recordings(folder, survey.origins, recover and not dry_run))
-    lost = [int(record[table.ID]) for record, _ in survey.lost]
-    return Repair(list(dict.fromkeys(survey.damage)), len(survey.whole), lost, recordings, saved)
+        recordings = list(unfinished(folder, scan.origins, action if recover and not dry_run else "list"))
+    return Repair(
+        damage=list(dict.fromkeys(scan.damage)),
+        kept=len(scan.whole),
+        lost=[episode.record.id for episode in scan.lost],
+        recordings=recordings,
+        saved=saved,
+    )
 
 
-def _mend(survey: Survey) -> str | None:
-    base, folder = survey.snapshot, survey.snapshot.folder
+def _mend(scan: DamageScan) -> str | None:
+    """Commit the whole episodes alone. Return the folder that keeps the old files, if any are replaced."""
+    base = scan.snapshot
+    folder = base.folder
     change = Change(Transaction(base), None)
-    saved = _save(folder) if survey.structural or survey.commit_lost else None
-    if survey.commit_lost:
-        write_commit(folder, dataclasses.replace(base.commit, next_id=survey.next_id))
+    saved = _save(folder) if scan.structural or scan.commit_lost else None
+    if scan.commit_lost:
+        write_commit(folder, dataclasses.replace(base.commit, next_id=scan.next_id))
     try:
-        change.arrays.next_id = survey.next_id
-        if survey.structural:
-            drafts = ((int(record[table.ID]), _copy(survey, record, sums)) for record, sums in survey.whole)
-            rewrite.rebuild(change, survey.tasks, survey.about, drafts)
+        change.arrays.next_id = scan.next_id
+        if scan.structural:
+            drafts = ((episode.record.id, _copy(scan, episode)) for episode in scan.whole)
+            rebuild(change, scan.tasks, scan.about, drafts)
         else:
-            for record, checksums in survey.lost:
-                change.put([*record[: table.DELETED].tolist(), 1], checksums)
+            for record, checksums in scan.lost:
+                change.put(record._replace(deleted=1), checksums)
         change.flush()
         commit = change.arrays.commit()
     except BaseException:
         change.arrays.abort()
         raise
+    if scan.metadata_lost:
+        _describe(folder, commit)
+    tidy(folder, commit, sweep=True)
+    return saved
+
+
+def _copy(scan: DamageScan, episode: Found) -> Draft:
+    draft = copy_of(scan.snapshot, episode.record, episode.checksums, scan.snapshot.signature)
+    draft.task, draft.key, draft.attrs = scan.labels(episode.record)
+    return draft
+
+
+def _describe(folder: Folder, commit: Commit) -> None:
+    """Write the zarr.json files that are missing or damaged."""
     touched: set[str] = set()
-    for layout in commit.arrays.values() if survey.metadata_lost else ():
+    for layout in commit.arrays.values():
         touched.update(metadata.make_groups(folder, layout.path))
         if not metadata.describes(folder, layout):
             files.put(folder.locate(f"{layout.path}/{metadata.NAME}"), metadata.render(layout))
     for path in sorted(touched):
         files.sync(path)
-    tidy(folder, commit, sweep=True)
-    return saved
-
-
-def _copy(survey: Survey, record: Array, checksums: list[int]) -> Draft:
-    draft = rewrite.copy_of(survey.snapshot, record, checksums, survey.snapshot.signature)
-    draft.task, draft.key, draft.attrs = survey.labels(record)
-    return draft
 
 
 def _save(folder: Folder) -> str:
@@ -107,45 +119,11 @@ def _save(folder: Folder) -> str:
             names += (os.path.relpath(os.path.join(path, name), folder.path) for name in found)
     names = [name for name in names if os.path.isfile(folder.locate(name))]
     targets = [saved.locate(name) for name in names]
-    folders = sorted({os.path.dirname(target) for target in targets})
-    for path in folders:
-        files.make_folders(path)
+    parents = sorted({os.path.dirname(target) for target in targets})
+    for parent in parents:
+        files.make_folders(parent)
     for name, target in zip(names, targets):
         files.link(folder.locate(name), target)  # No writer changes a file that has two names.
-    for path in targets + folders:
+    for path in targets + parents:
         files.sync(path)
     return saved.path
-
-
-def _recordings(folder: Folder, origins: set[int], recover: bool) -> Iterator[Recovered]:
-    for path in abandoned(folder):
-        with contextlib.suppress(FileNotFoundError):  # Another repair has taken it.
-            spool = Spool.load(path)
-            if spool and spool.steps and spool.origin not in origins:
-                yield _recover(folder, spool) if recover else Recovered(spool.steps, spool.header["task"])
-            if not recover:
-                continue
-            if spool.has_unread if spool else os.path.getsize(path) > 4096:
-                files.replace(path, f"{path}.damaged")
-            else:
-                files.unlink(path)
-            files.unlink(lock_of(path))
-
-
-def _recover(folder: Folder, spool: Spool) -> Recovered:
-    stored = read_commit(folder).signature
-    # A partial episode under its key would keep the whole one from being added later.
-    attrs = json.loads(spool.header["attrs"] or "{}") | {"recovered": True}
-    if spool.header["key"] is not None:
-        attrs["recovered_key"] = spool.header["key"]
-    signature = spool.signature | as_stored(spool.signature, stored)
-    parts = itertools.chain(spool.parts(), spool.values())
-    draft = Draft(signature, parts, spool.steps, task=spool.header["task"], origin=spool.origin)
-    draft.attrs = json.dumps(attrs, ensure_ascii=False)
-    if stored and differences(stored, signature):
-        # The fields have changed since, or per-episode values were still to come. Neither is made up.
-        folder = Folder(folder.locate(f"{RECOVERED}/{spool.origin:x}"))
-        create_or_open(folder)
-    with changing(folder, Catalog()) as change:
-        id_ = change.add_once(draft)
-    return Recovered(spool.steps, draft.task, id_, folder.path)

@@ -1,38 +1,158 @@
-"""Drafts that wait to share one commit."""
+"""How drafts reach a store: the rule for keys, and groups that share the cost of one commit."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from episodestore.storage.draft import Draft
+from episodestore.errors import UsageError
+from episodestore.fields.signature import Signature
+from episodestore.io.folder import Folder
+from episodestore.storage.catalog import Catalog
+from episodestore.storage.change import Change, changing
+from episodestore.storage.commit import read_commit
+from episodestore.storage.draft import Draft, content_digest
+from episodestore.storage.transaction import create_or_open
 
-_MOST_BYTES, _MOST_EPISODES, _MOST_SECONDS = 32 << 20, 4096, 2.0
+_GROUP_BYTES = 32 << 20
+_GROUP_EPISODES = 4096
+_GROUP_SECONDS = 2.0
 #: A draft this large is committed at once, which costs less than copying it.
 _COPY_BYTES = 8 << 20
+_CHUNK_OVERHEAD = 50
+
+
+class Committer:
+    """Commits to one store, which it creates if the folder is missing or empty. Many may share a store."""
+
+    def __init__(self, folder: Folder, signature: Signature | None = None, shard_steps: int | None = None) -> None:
+        commit = create_or_open(folder, shard_steps)
+        self.folder = folder
+        #: The id that the next episode will get, unless another writer comes first.
+        self.next_id = commit.next_id
+        self._signature = commit.signature
+        self._catalog = Catalog()
+        #: The crash logs whose commit raised. It may have happened all the same.
+        self._doubtful: set[int] = set()
+        if signature:
+            with self.changing() as change:
+                change.agree(signature)
+
+    @property
+    def signature(self) -> Signature:
+        """The store's fields as last seen. While it has none, another writer may bring them, so each call looks."""
+        return self._signature or self.read_signature()
+
+    def read_signature(self) -> Signature:
+        self._signature = read_commit(self.folder).signature
+        return self._signature
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[Change]:
+        """Lock the store, and commit when the block ends without an error."""
+        with changing(self.folder, self._catalog) as change:
+            self._signature = change.base.signature
+            yield change
+        self._signature = change.arrays.signature
+        self.next_id = change.arrays.next_id
+
+    def holds(self, key: str) -> bool:
+        """Say whether an episode with this key is stored."""
+        with self.changing() as change:
+            return bool(change.digests(key))
+
+    def commit(self, drafts: Sequence[Draft]) -> list[int | None]:
+        """Store the drafts in one commit, and return their ids: None for one that its key shows to be stored.
+
+        If one is refused for its key, those before it are stored all the same.
+        """
+        ids: list[int | None] = []
+        refusal = None
+        try:
+            with self.changing() as change:
+                for draft in drafts:
+                    try:
+                        ids.append(self._add(change, draft))
+                    except KeyTakenError as error:
+                        refusal = error
+                        break
+        except BaseException:
+            self._doubtful.update(draft.origin for draft in drafts if draft.origin)
+            raise
+        if refusal:
+            raise refusal
+        return ids
+
+    def _add(self, change: Change, draft: Draft) -> int | None:
+        earlier = change.id_from(draft.origin) if draft.origin in self._doubtful else None
+        if earlier is not None:
+            return earlier
+        return change.add(draft) if settle_key(change, draft) else None
+
+
+class KeyTakenError(UsageError):
+    """An episode's key is stored, with other content."""
+
+
+def settle_key(change: Change, draft: Draft) -> bool:
+    """Say whether a draft is to be added. Under `if_stored="suffix"`, it may get another key for that."""
+    if draft.key is None or not change.digests(draft.key):
+        return True
+    if draft.if_stored == "skip":
+        return False
+    change.agree(draft.signature)
+    digest = content_digest(draft)
+    if digest in change.digests(draft.key):
+        return False
+    if draft.if_stored == "compare":
+        raise KeyTakenError(
+            f"{change.base.folder.path} has an episode with the key {draft.key!r} already, with other steps; give this "
+            'one a key of its own, or delete the stored one, or pass if_stored="skip" to keep only the stored one'
+        )
+    draft.key = f"{draft.key}~{digest:x}"
+    return not change.digests(draft.key)
 
 
 class Group:
-    def __init__(self) -> None:
-        self.drafts: list[Draft] = []
-        self._bytes, self._began = 0, time.monotonic()
+    """Drafts that wait to share a commit, up to a size, a number and a time. `ids` has those committed so far."""
 
-    def add(self, draft: Draft) -> bool:
-        """Take a draft, and say whether the group must be committed before the caller's code runs again."""
-        size = sum(
-            rows.nbytes if isinstance(rows, np.ndarray) else sum(len(chunk or b"") + 50 for chunk in rows)
-            for _, rows in draft.parts
-        )
-        if size < _COPY_BYTES:  # The caller may fill the same arrays again before the commit.
+    def __init__(self, commit: Callable[[list[Draft]], list[int | None]]) -> None:
+        self.drafts: list[Draft] = []
+        self.ids: list[int | None] = []
+        self._commit = commit
+        self._bytes = 0
+        self._began = time.monotonic()
+
+    def add(self, draft: Draft) -> None:
+        """Take a draft, and commit if the group is full. The caller may then change the arrays that it was made of."""
+        size = _size_of(draft)
+        if size < _COPY_BYTES:
             draft.parts = [(array, rows.copy()) for array, rows in draft.parts]
         self.drafts.append(draft)
         self._bytes += size
-        full = size >= _COPY_BYTES or self._bytes >= _MOST_BYTES or len(self.drafts) >= _MOST_EPISODES
-        return full or time.monotonic() - self._began >= _MOST_SECONDS
+        full = size >= _COPY_BYTES or self._bytes >= _GROUP_BYTES or len(self.drafts) >= _GROUP_EPISODES
+        if full or time.monotonic() - self._began >= _GROUP_SECONDS:
+            self.flush()
 
-    def commit(self, append: Callable[[list[Draft]], list[int | None]]) -> list[int | None]:
-        """Hand the drafts to `append` once only, even if it fails, and return their ids."""
-        ready, self.drafts, self._bytes = self.drafts, [], 0
-        ids = append(ready) if ready else []
+    def flush(self) -> None:
+        """Commit the drafts that wait. They are tried once only, even if that fails."""
+        drafts = self.drafts
+        self.drafts = []
+        self._bytes = 0
+        if drafts:
+            self.ids += self._commit(drafts)
         self._began = time.monotonic()
-        return ids
+
+
+def _size_of(draft: Draft) -> int:
+    """Return the memory that a draft's rows take. Those that are still to be read count as too large to wait."""
+    if not isinstance(draft.parts, list):
+        return _COPY_BYTES
+    size = 0
+    for _, rows in draft.parts:
+        if isinstance(rows, np.ndarray):
+            size += rows.nbytes
+        else:
+            size += sum(len(chunk or b"") + _CHUNK_OVERHEAD for chunk in rows)
+    return size

@@ -1,4 +1,7 @@
-"""Spools: the steps of open episodes, in files that outlive a crash but are not part of the store."""
+"""Crash logs: the steps of open episodes, in files that outlive a crash but are not part of the store.
+
+A log is a row of frames, each with a CRC, that is appended to with no sync. A torn frame ends it.
+"""
 
 import contextlib
 import itertools
@@ -9,99 +12,126 @@ import secrets
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from episodestore.arrays.layout import as_bytes
 from episodestore.errors import CorruptStoreError
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, is_mapped
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage.commit import SPOOLS, payload_arrays
 from episodestore.storage.draft import Part
+from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.table import ORIGIN
 
+#: <owner>.<origin>.steps
 _NAME = re.compile(r"([0-9a-z]+)\.[0-9a-f]{1,16}\.steps")
-_FRAME = struct.Struct("<QI")
+#: The size and the CRC of a frame's body.
+_FRAME_HEAD = struct.Struct("<QI")
+#: The header and the per-episode values come before the steps.
+_LEADING_FRAMES = 2
 _BLOCK_BYTES = 8 << 20
+_PIECE_OVERHEAD = 200
+
+Frame = list[memoryview]
 
 
 def frame_of(pieces: Sequence[bytes | memoryview]) -> bytes:
-    body = b"".join([struct.pack(f"<{len(pieces) + 1}I", len(pieces), *map(len, pieces)), *pieces])
-    return _FRAME.pack(len(body), zlib.crc32(body)) + body
+    """Return pieces as a frame, whose body is their number, their sizes, and then the pieces."""
+    sizes = struct.pack(f"<{len(pieces) + 1}I", len(pieces), *map(len, pieces))
+    body = b"".join([sizes, *pieces])
+    return _FRAME_HEAD.pack(len(body), zlib.crc32(body)) + body
 
 
-def read_frames(file: BinaryIO) -> Iterator[list[memoryview]]:
+def read_frames(file: BinaryIO) -> Iterator[Frame]:
     """Yield each frame's pieces, up to the first that is torn."""
-    size = os.fstat(file.fileno()).st_size
-    while len(head := file.read(_FRAME.size)) == _FRAME.size:
-        length, crc = _FRAME.unpack(head)
-        if not 4 <= length <= size - file.tell() or zlib.crc32(body := file.read(length)) != crc:
+    file_size = os.fstat(file.fileno()).st_size
+    while True:
+        head = file.read(_FRAME_HEAD.size)
+        if len(head) < _FRAME_HEAD.size:
+            return
+        size, crc = _FRAME_HEAD.unpack(head)
+        if not 4 <= size <= file_size - file.tell():
+            return
+        body = file.read(size)
+        if zlib.crc32(body) != crc:
             return
         (count,) = struct.unpack_from("<I", body)
-        edges = itertools.accumulate(struct.unpack_from(f"<{count}I", body, 4), initial=4 + 4 * count)
+        sizes = struct.unpack_from(f"<{count}I", body, 4)
+        edges = itertools.accumulate(sizes, initial=4 + 4 * count)
         yield [memoryview(body)[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
-class Spool:
+class Labels(NamedTuple):
+    """What is known of an episode when it opens. `attrs` is JSON."""
+
+    task: str
+    key: str | None
+    attrs: str | None
+
+
+class _Written(NamedTuple):
+    """The two are one value, so that Ctrl-C cannot part them."""
+
+    steps: int
+    bytes: int
+
+
+class CrashLog:
     """One episode's file: a header, the per-episode values that are known, then a frame for each step."""
 
-    def __init__(self, path: str, signature: Signature, header: dict[str, Any]) -> None:
-        self.path, self.signature, self.header = path, signature, header
+    def __init__(self, path: str, signature: Signature, labels: Labels) -> None:
+        self.path = path
+        self.signature = signature
+        self.labels = labels
+        #: The number by which a stored episode is known to have come from this log.
         self.origin = int(os.path.basename(path).split(".")[1], 16)
-        arrays = payload_arrays(signature)
-        self._steps = {array: field for array, field in arrays.items() if not field.per_episode}
-        self._values = {array: field for array, field in arrays.items() if field.per_episode}
-        self._written = (0, 0)  # Steps and bytes, in one value so that Ctrl-C cannot part them.
+        self._step_arrays = _arrays(signature, per_episode=False)
+        self._written = _Written(steps=0, bytes=0)
 
     @property
     def steps(self) -> int:
-        return self._written[0]
+        return self._written.steps
 
     def begin(self, known: Signature, values: list[Part]) -> None:
         """Start the file. `known` is the signature without the per-episode fields that have no value yet."""
-        fields = signature_to_json(known)
-        data = frame_of([json.dumps(self.header | {"signature": fields}).encode()])
-        data += self._pack({array: f for array, f in payload_arrays(known).items() if f.per_episode}, values)
+        header = self.labels._asdict() | {"signature": signature_to_json(known)}
+        data = frame_of([json.dumps(header).encode()]) + _pack(_arrays(known, per_episode=True), values)
         files.write(self.path, [(0, data)])
-        self._written = (0, len(data))
+        self._written = _Written(steps=0, bytes=len(data))
 
     def add(self, parts: list[Part]) -> None:
         """Append one step with one write and no sync. A failed one is overwritten by the next."""
-        data, (steps, offset) = self._pack(self._steps, parts), self._written
+        data = _pack(self._step_arrays, parts)
+        steps, offset = self._written
         files.write(self.path, [(offset, data)])
-        self._written = (steps + 1, offset + len(data))
-
-    @staticmethod
-    def _pack(arrays: dict[str, Field], parts: list[Part]) -> bytes:
-        pieces = {name: as_bytes(rows) if isinstance(rows, np.ndarray) else rows[0] or b"" for name, rows in parts}
-        return frame_of([pieces[array] for array in arrays])
-
-    @staticmethod
-    def _unpack(arrays: dict[str, Field], frames: list[list[memoryview]]) -> Iterator[Part]:
-        for (array, field), pieces in zip(arrays.items(), zip(*frames)):
-            if field.codec == "raw":
-                yield array, np.frombuffer(b"".join(pieces), field.dtype).reshape(len(pieces), *field.shape)
-            else:
-                yield array, list(pieces)
+        self._written = _Written(steps=steps + 1, bytes=offset + len(data))
 
     def values(self) -> list[Part]:
+        """Read the per-episode values of a loaded log back."""
         with open(self.path, "rb") as file:
-            return list(self._unpack(self._values, list(itertools.islice(read_frames(file), 1, 2))))
+            frames = list(itertools.islice(read_frames(file), 1, _LEADING_FRAMES))
+        return list(_unpack(_arrays(self.signature, per_episode=True), frames))
 
     def parts(self) -> Iterator[Part]:
         """Read the steps back, a bounded amount at a time."""
+        block: list[Frame] = []
+        size = 0
+        steps = 0
         with open(self.path, "rb") as file:
-            block, size, count = [], 0, 0
-            for count, frame in enumerate(itertools.islice(read_frames(file), 2, 2 + self.steps), 1):
+            for frame in itertools.islice(read_frames(file), _LEADING_FRAMES, _LEADING_FRAMES + self.steps):
                 block.append(frame)
-                size += sum(len(piece) + 200 for piece in frame)
-                if size >= _BLOCK_BYTES or count == self.steps:
-                    yield from self._unpack(self._steps, block)
-                    block, size = [], 0
-        if count < self.steps:
-            raise CorruptStoreError(f"{self.path} is damaged at step {count}; repair recovers the steps before")
+                size += sum(len(piece) + _PIECE_OVERHEAD for piece in frame)
+                steps += 1
+                if size >= _BLOCK_BYTES or steps == self.steps:
+                    yield from _unpack(self._step_arrays, block)
+                    block = []
+                    size = 0
+        if steps < self.steps:
+            raise CorruptStoreError(f"{self.path} is damaged at step {steps}; repair recovers the steps before")
 
     def let_go(self) -> None:
         """Take the file from its owner, so that repair offers it back while the writer is still open."""
@@ -115,51 +145,91 @@ class Spool:
         return os.path.getsize(self.path) - size > max(4096, 2 * size // max(steps, 1))
 
     @classmethod
-    def load(cls, path: str) -> "Spool | None":
+    def load(cls, path: str) -> "CrashLog | None":
         """Return what a file holds of a recording, or None if not even its header is whole."""
         with open(path, "rb") as file:
             frames = read_frames(file)
-            if (first := next(frames, None)) is None:
+            first = next(frames, None)
+            if first is None:
                 return None
             header = json.loads(bytes(first[0]))
             signature = signature_from_json(header.pop("signature"))
-            spool = cls(path, signature, header)
-            for steps, _ in enumerate(frames):
-                spool._written = (steps, file.tell())
-        return spool
+            log = cls(path, signature, Labels(**header))
+            for steps, _ in enumerate(frames):  # The first of these holds the values.
+                log._written = _Written(steps=steps, bytes=file.tell())
+        return log
+
+
+def _arrays(signature: Signature, *, per_episode: bool) -> dict[str, Field]:
+    return {array: field for array, field in payload_arrays(signature).items() if field.per_episode == per_episode}
+
+
+def _pack(arrays: dict[str, Field], parts: list[Part]) -> bytes:
+    """Return one row of each array as a frame."""
+    pieces = {array: as_bytes(rows) if isinstance(rows, np.ndarray) else rows[0] or b"" for array, rows in parts}
+    return frame_of([pieces[array] for array in arrays])
+
+
+def _unpack(arrays: dict[str, Field], frames: list[Frame]) -> Iterator[Part]:
+    for (array, field), pieces in zip(arrays.items(), zip(*frames)):
+        if is_mapped(field):
+            yield array, np.frombuffer(b"".join(pieces), field.dtype).reshape(len(pieces), *field.shape)
+        else:
+            yield array, list(pieces)
 
 
 class Owner:
-    """A writer's claim on its spools: one lock, however many episodes are open, that ends with its process."""
+    """A writer's claim on its logs: one lock, however many episodes are open, that ends with its process."""
 
     def __init__(self, folder: Folder) -> None:
-        self.pid, self._stack = os.getpid(), contextlib.ExitStack()
+        self.pid = os.getpid()
         files.make_folder(folder.locate(SPOOLS))
         self._prefix = folder.locate(f"{SPOOLS}/{secrets.token_hex(8)}")
-        self._stack.enter_context(files.locked(f"{self._prefix}.lock"))
+        self._lock = contextlib.ExitStack()
+        self._lock.enter_context(files.locked(f"{self._prefix}.lock"))
 
     def new_path(self) -> str:
-        return f"{self._prefix}.{secrets.randbits(62) + 1:x}.steps"
+        origin = secrets.randbits(62) + 1
+        return f"{self._prefix}.{origin:x}.steps"
 
     def release(self) -> None:
-        self._stack.close()
+        self._lock.close()
         if os.getpid() == self.pid:
             with contextlib.suppress(OSError):
                 files.unlink(f"{self._prefix}.lock")
 
 
+def lock_of(log_path: str) -> str:
+    """Return the lock file of the log's owner."""
+    return f"{log_path.rsplit('.', 2)[0]}.lock"
+
+
 def abandoned(folder: Folder) -> list[str]:
-    """Return the spool files whose writers are gone, oldest first."""
-    root, found = folder.locate(SPOOLS), []
-    for name in filter(_NAME.fullmatch, os.listdir(root) if os.path.isdir(root) else ()):
+    """Return the paths of the logs whose writers are gone, oldest first."""
+    root = folder.locate(SPOOLS)
+    names = os.listdir(root) if os.path.isdir(root) else []
+    found = []
+    for name in filter(_NAME.fullmatch, names):
         path = os.path.join(root, name)
-        lock = lock_of(path)
-        with files.locked(lock, wait=False) if os.path.exists(lock) else contextlib.nullcontext(True) as free:
-            if free and os.path.isfile(path):
-                with contextlib.suppress(FileNotFoundError):
-                    found.append((os.path.getmtime(path), path))
+        if _is_unowned(path) and os.path.isfile(path):
+            with contextlib.suppress(FileNotFoundError):
+                found.append((os.path.getmtime(path), path))
     return [path for _, path in sorted(found)]
 
 
-def lock_of(spool: str) -> str:
-    return f"{spool.rsplit('.', 2)[0]}.lock"
+def _is_unowned(log_path: str) -> bool:
+    lock = lock_of(log_path)
+    if not os.path.exists(lock):
+        return True
+    with files.locked(lock, wait=False) as taken:
+        return taken
+
+
+def waiting(folder: Folder) -> list[CrashLog]:
+    """Return the abandoned logs that `repair` would recover. Each is read through."""
+    logs = []
+    for path in [] if folder.remote else abandoned(folder):
+        with contextlib.suppress(FileNotFoundError):
+            logs.append(CrashLog.load(path))
+    stored = set(Snapshot.latest(folder).history[:, ORIGIN].tolist()) if logs else set()
+    return [log for log in logs if log and log.steps and log.origin not in stored]

@@ -1,132 +1,188 @@
 """Merging: copying the episodes of stores and views into another store."""
 
+import contextlib
 import dataclasses
+import json
 import os
-import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-from episodestore.edits.compact import labelled_copy
+from episodestore.aliases import Attrs, PathLike
+from episodestore.edits.copying import copies
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import differences
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, is_lossy
+from episodestore.fields.rates import check_rate, has_own_times, rate_of, same_rate
 from episodestore.fields.signature import Signature, flatten, lookup, with_codec
 from episodestore.io.folder import Folder
 from episodestore.opening import open
+from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
-from episodestore.storage.change import Change, changing
-from episodestore.storage.commit import ABOUT, Commit, payload_arrays
+from episodestore.storage.change import Change
+from episodestore.storage.commit import Commit, array_of
 from episodestore.storage.conform import attrs_to_json
 from episodestore.storage.draft import Draft
 from episodestore.storage.snapshot import Snapshot
-from episodestore.storage.transaction import Transaction, create_or_open, is_vacant
+from episodestore.storage.transaction import Transaction, is_vacant
 from episodestore.store.episode import Episode
-from episodestore.store.store import Store
-from episodestore.wording import listing
+from episodestore.store.store import Store, selection_of
+from episodestore.writing.committer import Committer, settle_key
 
-Path = str | os.PathLike[str]
-
-
-def merged_signature(stores: list[Store], stored: Signature, codecs: Mapping[str, str]) -> Signature:
-    """Return the signature of a merge's result, or raise if a source does not fit it."""
-    signature = dict(stored or next((store.signature for store in stores if store.signature), {}))
-    for name, codec in codecs.items():
-        field = with_codec(name, lookup(signature, name), codec)
-        if stored and field != stored[name]:
-            raise SignatureError(f"{name!r} is {stored[name]!r} in the target; to re-encode, merge into a new store")
-        signature[name] = field
-    for store in (store for store in stores if store.signature):
-        theirs = store.signature
-        for name in theirs.keys() & signature.keys():
-            field, target = theirs[name], signature[name]
-            # Nothing is made lossy unless that was asked for.
-            if name in codecs or field.codec == target.codec or target.codec not in ("jpeg", "video"):
-                try:
-                    theirs[name] = dataclasses.replace(field, codec=target.codec, quality=target.quality)
-                except SignatureError:
-                    continue
-        if found := differences(signature, theirs):
-            raise SignatureError(
-                f"{store.path} cannot be merged with the others: {'; '.join(found[:5])}; "
-                "add, drop or rename fields so that they agree, or name a codec for a field that differs in that"
-            )
-        for name, field in theirs.items():
-            ours = signature[name].names
-            if ours and field.names and ours != field.names and sorted(ours) == sorted(field.names):
-                raise SignatureError(
-                    f"{store.path} has the entries of {name!r} in the order {listing(field.names)}, and the others "
-                    f"in the order {listing(ours)}; add a field with them reordered, in the place of this one"
-                )
-    return signature
+Source = Store | PathLike
 
 
 def merge(
-    sources: Store | Path | Iterable[Store | Path], path: Path, *, codecs: Mapping[str, str] | None = None
+    sources: Source | Iterable[Source],
+    path: PathLike,
+    *,
+    codecs: Mapping[str, str] | None = None,
+    mix_fps: bool = False,
 ) -> list[int]:
-    """Append the episodes of stores or views to the store at `path`, in one commit. Return their new ids.
+    """Append the episodes of stores or views to the store at `path`, in one commit, and return their new ids.
 
-    `codecs` re-encodes fields, as in {"obs/wrist": "jpeg:85"}. An episode whose key and content are there
-    already is skipped; one with the same key but other content is kept, with a suffix on its key.
+    Episodes keep their task, key, attrs and ending, and their side in `Store.split`. One whose key and content are
+    there already is skipped; one with the same key but other content is kept, with a suffix on its key. Episodes with
+    no key are always copied. The target gains the store attrs that it lacks; where a source's differs from the
+    target's, that source's episodes get it as their own.
+
+    Args:
+        sources: Paths, stores or views. Their fields must agree in name, shape, dtype, kind and order of `names`.
+        path: The target, which is created if it is not there. It, or else the first source, decides the codecs.
+        codecs: Fields to encode anew, as in {"obs/wrist": "jpeg:85"}. Nothing else is made lossy.
+        mix_fps: Accept rates that differ by more than 2%, as `Writer` does.
     """
-    listed: list[Any] = (
-        [*sources] if isinstance(sources, Iterable) and not isinstance(sources, Store | Episode | str) else [sources]
-    )
-    if not listed:
-        raise UsageError("merge needs at least one source")
-    if wrong := [source for source in listed if not isinstance(source, Store | str | os.PathLike)]:
-        raise UsageError(f"merge takes paths, stores and views such as store.filter(ids=[3]), got {wrong[0]!r:.60}")
-    stores, codecs = [store if isinstance(store, Store) else open(store) for store in listed], flatten(codecs or {})
-    folder, ids = Folder(path), []
-    if is_vacant(folder):
-        merged_signature(stores, {}, codecs)  # A refusal should leave no empty store behind.
-    create_or_open(folder)
-    with changing(folder, Catalog()) as change:
-        signature = merged_signature(stores, change.base.signature, codecs)
-        change.agree(signature)
-        old = change.base.about()
-        about = {name: value for store in reversed(stores) for name, value in store.attrs.items()} | old
-        if others := {
-            repr(store.attrs["fps"]) for store in stores if store.attrs.get("fps") not in (None, about.get("fps"))
-        }:
-            warnings.warn(f"{folder.path} says {about['fps']} fps, but gets steps at {min(others)} too", stacklevel=2)
-        if about.keys() != old.keys():
-            change.text(ABOUT, attrs_to_json(about, "the store"))
-        for store in stores:
-            theirs = payload_arrays(store.signature)
-            recode = {
-                array
-                for array, field in payload_arrays(signature).items()
-                if array in theirs and _needs_recoding(theirs[array], field, array.partition("/")[2] in codecs)
-            }
-            for position in _positions(store):
-                draft = labelled_copy(store._snapshot, position, signature, recode)
-                if _claim_key(change, draft):
-                    ids.append(change.add(draft))
-    return ids
-
-
-def rehearse_merge(stores: list[Store], path: Path, *, codecs: Mapping[str, str]) -> list[int]:
-    """Return the ids that `merge` would, or raise as it would for the signatures. Writes nothing."""
+    job = _Merge(_stores(sources), flatten(codecs or {}), mix_fps)
     folder = Folder(path)
-    base = Snapshot(folder, Commit({}, {})) if is_vacant(folder) else Snapshot.latest(folder)
-    change, count = Change(Transaction(base), Catalog()), 0
-    signature = merged_signature(stores, base.signature, codecs)
-    for store in stores:
-        for position in _positions(store):
-            count += _claim_key(change, labelled_copy(store._snapshot, position, signature))
+    if is_vacant(folder):
+        job.plan(folder, {}, {})  # A refusal should leave no empty store behind.
+    with Committer(folder).changing() as change:
+        signature, about = job.plan(folder, change.base.signature, change.base.about())
+        change.agree(signature)
+        change.set_about(about)
+        return [change.add(draft) for draft in job.new_drafts(change, signature, about)]
+
+
+def rehearse_merge(stores: list[Store], path: PathLike, *, codecs: Mapping[str, str], mix_fps: bool) -> list[int]:
+    """Return the ids that `merge` would, or raise as it would for fields and rates. Writes nothing."""
+    folder = Folder(path)
+    base = Snapshot(folder, Commit(signature={}, arrays={})) if is_vacant(folder) else Snapshot.latest(folder)
+    job = _Merge(stores, codecs, mix_fps)
+    signature, about = job.plan(folder, base.signature, base.about() if base.commit.arrays else {})
+    change = Change(Transaction(base), Catalog())
+    count = sum(1 for _ in job.new_drafts(change, signature, about))
     return list(range(base.commit.next_id, base.commit.next_id + count))
 
 
-def _positions(store: Store) -> Iterable[int]:
-    return range(len(store)) if store._chosen is None else store._chosen.tolist()
+def append_copies(store: Store, path: PathLike) -> None:
+    """Append episodes to a store with the same fields, as if they had been written there."""
+    with Committer(Folder(path)).changing() as change:
+        for draft in copies(selection_of(store), change.base.signature):
+            change.add(draft)
 
 
-def _needs_recoding(source: Field, target: Field, asked: bool) -> bool:
-    return source.codec != target.codec or (asked and target.quality not in (None, source.quality))
+def _stores(sources: Source | Iterable[Source]) -> list[Store]:
+    is_many = isinstance(sources, Iterable) and not isinstance(sources, Store | Episode | str)
+    stores = []
+    for source in sources if is_many and isinstance(sources, Iterable) else [sources]:
+        if not isinstance(source, Store | str | os.PathLike):
+            raise UsageError(f"merge takes paths, stores and views such as store.filter(ids=[3]), got {source!r:.60}")
+        stores.append(source if isinstance(source, Store) else open(source))
+    if not stores:
+        raise UsageError("merge needs at least one source")
+    return stores
 
 
-def _claim_key(change: Change, draft: Draft) -> bool:
-    """Say whether the episode is new to the store, and give it a key that is free."""
-    if draft.key is not None and change.digest(draft.key) not in (None, draft.digest):
-        draft.key = f"{draft.key}~{draft.digest:x}"
-    return draft.key is None or change.claim(draft.key, draft.digest or 0)
+@dataclasses.dataclass(frozen=True)
+class _Merge:
+    stores: list[Store]
+    codecs: Mapping[str, str]
+    mix_fps: bool
+
+    def plan(self, target: Folder, stored: Signature, about: Attrs) -> tuple[Signature, Attrs]:
+        """Return the signature and the attrs of the result, or raise if a source does not fit."""
+        signature = self._signature(stored)
+        about = dict(about)
+        for store in self.stores:
+            self._check_fields(store, signature)
+            about = store.attrs | about
+        if not self.mix_fps and not has_own_times(signature):
+            self._check_rates(target, rate_of(about))
+        return signature, about
+
+    def _signature(self, stored: Signature) -> Signature:
+        signature = dict(stored or next((store.signature for store in self.stores if store.signature), {}))
+        for name, codec in self.codecs.items():
+            field = with_codec(name, lookup(signature, name), codec)
+            if stored and field != stored[name]:
+                raise SignatureError(
+                    f"{name!r} is {stored[name]!r} in the target; to re-encode, merge into a new store"
+                )
+            signature[name] = field
+        return signature
+
+    def _check_fields(self, store: Store, signature: Signature) -> None:
+        theirs = store.signature
+        for name in theirs.keys() & signature.keys():
+            theirs[name] = self._as_recoded(name, theirs[name], signature[name])
+        found = differences(signature, theirs) if theirs else []
+        if found:
+            raise SignatureError(
+                f"{store.path} cannot be merged with the others: {'; '.join(found[:5])}; add, drop or rename fields "
+                "or set their kind so that they agree, or name a codec for a field that differs in that"
+            )
+
+    def _as_recoded(self, name: str, field: Field, target: Field) -> Field:
+        """Return a source's field under the target's codec, if it can take that and nothing is lost unasked."""
+        if is_lossy(target) and field.codec != target.codec and name not in self.codecs:
+            return field
+        with contextlib.suppress(SignatureError):
+            return with_codec(name, field, f"{target.codec}:{target.quality}" if target.quality else target.codec)
+        return field
+
+    def _check_rates(self, target: Folder, rate: float | None) -> None:
+        for store in self.stores:
+            about = store.attrs
+            episodes = selection_of(store)
+            for row in set(episodes.column("attrs").tolist()):
+                theirs = rate_of(about, episodes.snapshot.attrs(row))
+                check_rate(rate, theirs, store=target.path, source=store.path)
+                rate = rate or theirs
+
+    def new_drafts(self, change: Change, signature: Signature, about: Attrs) -> Iterator[Draft]:
+        """Yield the episodes that the target lacks, each with a key that is free."""
+        for store in self.stores:
+            episodes = selection_of(store)
+            own_attrs = _differing(store.attrs, about)
+            drafts = copies(episodes, signature, self._recoded_arrays(store.signature, signature))
+            for first_id, draft in zip(table.first_ids(episodes.records).tolist(), drafts):
+                draft.origin = table.merged_origin(first_id)
+                draft.if_stored = "suffix"
+                if own_attrs:
+                    draft.attrs = attrs_to_json(own_attrs | json.loads(draft.attrs or "{}"), store.path)
+                if not settle_key(change, draft):
+                    continue
+                if draft.key is not None and draft.digest is not None:
+                    change.claim(draft.key, draft.digest)
+                yield draft
+
+    def _recoded_arrays(self, theirs: Signature, signature: Signature) -> set[str]:
+        arrays = set()
+        for name, field in theirs.items():
+            target = signature[name]
+            other_quality = name in self.codecs and target.quality not in (None, field.quality)
+            if field.codec != target.codec or other_quality:
+                arrays.add(array_of(name, field))
+        return arrays
+
+
+def _differing(attrs: Attrs, about: Attrs) -> Attrs:
+    """Return a source's store attrs that the result's do not state. They are compared as JSON, where NaN is NaN."""
+    own = {
+        name: value
+        for name, value in attrs.items()
+        if json.dumps(value, sort_keys=True) != json.dumps(about[name], sort_keys=True) and value != about[name]
+    }
+    theirs = rate_of(attrs)
+    ours = rate_of(about)
+    if theirs and ours and same_rate(theirs, ours):
+        own.pop("fps", None)
+    return own

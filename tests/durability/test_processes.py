@@ -13,7 +13,7 @@ import pytest
 
 import episodestore as es
 from episodestore.io.folder import Folder
-from episodestore.upkeep.verify import Survey
+from episodestore.upkeep.damage import DamageScan
 from tests.durability import stores
 from tests.durability.disk import Disk, Fault, restore
 from tests.durability.stores import build, contents, episode, output, python
@@ -119,7 +119,7 @@ def test_files_are_unmapped_by_no_python_code_in_which_ctrl_c_would_be_ignored(p
 
 
 def test_verify_does_not_take_a_compaction_for_damage(path, monkeypatch):
-    writer, read_tasks = es.Writer(build(path, (7, 7, 7))), Survey._read_tasks
+    writer, read_tasks = es.Writer(build(path, (7, 7, 7))), DamageScan._read_tasks
     writer.delete(0)
 
     def compact_first(survey, last):
@@ -127,7 +127,7 @@ def test_verify_does_not_take_a_compaction_for_damage(path, monkeypatch):
         writer.compact()
         read_tasks(survey, last)
 
-    monkeypatch.setattr(Survey, "_read_tasks", compact_first)
+    monkeypatch.setattr(DamageScan, "_read_tasks", compact_first)
     assert es.verify(path) == []
 
 

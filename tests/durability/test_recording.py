@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.writing.crash_log import Spool
+from episodestore.writing.crash_log import CrashLog
 from tests.durability.disk import Disk, Fault
 from tests.durability.stores import SIGNATURE, build, contents, flip, output
 
@@ -52,7 +52,7 @@ def test_add_neither_syncs_nor_takes_the_stores_lock(path):
 
 
 def test_encoding_is_off_the_callers_thread_and_a_slow_encoder_makes_add_wait_not_drop(path, monkeypatch):
-    go, add, threads = threading.Event(), Spool.add, set()
+    go, add, threads = threading.Event(), CrashLog.add, set()
 
     def slow_add(spool, parts):
         threads.add(threading.current_thread())
@@ -64,7 +64,7 @@ def test_encoding_is_off_the_callers_thread_and_a_slow_encoder_makes_add_wait_no
             frame[:] = step
             recording.add({"obs": frame})
 
-    monkeypatch.setattr(Spool, "add", slow_add)
+    monkeypatch.setattr(CrashLog, "add", slow_add)
     frame = np.zeros((256, 256), np.uint8)
     with es.Writer(path, CAMERA) as writer, writer.episode() as recording:
         (caller := threading.Thread(target=record)).start()

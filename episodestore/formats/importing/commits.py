@@ -22,7 +22,7 @@ class Committer:
     def commit(self, drafts: list[Draft]) -> list[int | None]:
         """Append the drafts and return their ids, with None for one whose key is stored."""
         with changing(self._folder, self._catalog) as change:
-            return [change.add(draft) if change.digest(str(draft.key)) is None else None for draft in drafts]
+            return [change.add(draft) if not change.digests(str(draft.key)) else None for draft in drafts]
 
 
 class Group:

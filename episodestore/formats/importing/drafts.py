@@ -13,7 +13,7 @@ from episodestore.formats.importing.jobs import reading
 from episodestore.formats.importing.source import Episode, Lazy
 from episodestore.io import threads
 from episodestore.storage.conform import attrs_to_json, conform_steps, count_steps, label
-from episodestore.storage.draft import Draft, Part, encode, ending_of, single_parts
+from episodestore.storage.draft import Draft, Part, encode, ending_of, final_parts, value_parts
 
 _BLOCK_BYTES = 8 << 20
 #: Steps that come one by one are each a Python object, however small their values.
@@ -96,7 +96,7 @@ def _single_parts(episode: Episode, given: Signature, stored: Signature, place: 
         final = episode.final() if callable(episode.final) else episode.final
     for name, value in (episode.values | (final or {})).items():
         check_held(name, [value], given[name], stored[name])
-    yield from single_parts(stored, episode.values, "values", place)
+    yield from value_parts(stored, episode.values, place)
     if final is not None:
-        yield from single_parts(stored, final, "final", place)
+        yield from final_parts(stored, final, place)
     interrupts.check()
