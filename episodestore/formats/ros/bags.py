@@ -74,7 +74,7 @@ def _rosbag_entries(path: Path, topics: Collection[str] | None) -> Iterator[Entr
     highlevel = require("rosbags.highlevel", "ros")
     with highlevel.AnyReader([path], default_typestore=_standard_types()) as bag:
         connections = [link for link in bag.connections if topics is None or link.topic in topics]
-        decoders = {link.msgtype: functools.partial(_decode_rosbag, bag, link.msgtype) for link in connections}
+        decoders = {link.msgtype: _rosbag_decoder(bag, link.msgtype) for link in connections}
         if not connections:  # To rosbags, none means all.
             return
         for link, time, data in bag.messages(connections):
@@ -88,10 +88,16 @@ def _standard_types() -> Any:
     return typesys.get_typestore(typesys.Stores.LATEST)
 
 
-def _decode_rosbag(bag: Any, type_name: str, data: bytes) -> Message:
-    if type_name not in bag.typestore.fielddefs:
-        raise FormatError(f"the bag does not define its type, {type_name}")
-    return from_rosbags(bag.deserialize(data, type_name))
+def _rosbag_decoder(bag: Any, type_name: str) -> Decoder:
+    types = bag.typestore  # The bag forgets them on closing, and an entry may be decoded later.
+    deserialize = types.deserialize_cdr if bag.is2 else types.deserialize_ros1
+
+    def decode(data: bytes) -> Message:
+        if type_name not in types.fielddefs:
+            raise FormatError(f"the bag does not define its type, {type_name}")
+        return from_rosbags(deserialize(data, type_name))
+
+    return decode
 
 
 def _mcap_entries(path: Path, topics: Collection[str] | None) -> Iterator[Entry]:
@@ -103,9 +109,8 @@ def _mcap_entries(path: Path, topics: Collection[str] | None) -> Iterator[Entry]
             if channel.id not in decoders:
                 form = schema.encoding if schema else ""
                 definition = schema.data if schema else b""
-                decoders[channel.id] = _on_use(
-                    functools.partial(decoder, channel.message_encoding, type_name, form, definition)
-                )
+                make = functools.partial(decoder, channel.message_encoding, type_name, form, definition)
+                decoders[channel.id] = _on_use(make)
             decode = decoders[channel.id]
             yield Entry(topic=channel.topic, type=type_name, time=record.log_time, data=record.data, decoder=decode)
 

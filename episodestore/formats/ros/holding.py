@@ -106,12 +106,19 @@ def _large_rows(path: Path, topic: Topic, leaf: str, ticks: Array) -> Iterator[R
 def _at_ticks(path: Path, topics: Sequence[Topic], ticks: Array) -> Iterator[dict[str, _Latest]]:
     """Yield the topics' latest values once for each tick. It is one object, which changes."""
     latest = {topic.name: _Latest(topic) for topic in topics}
+    uniform = {topic.name for topic in topics if topic.is_uniform}
     entries = bags.entries(path, list(latest))
     waiting = next(entries, None)
     for tick in ticks.tolist():
+        newest = {}
         while waiting and waiting.time <= tick:
-            latest[waiting.topic].hear(waiting)
+            if waiting.topic in uniform:
+                newest[waiting.topic] = waiting
+            else:
+                latest[waiting.topic].hear(waiting)
             waiting = next(entries, None)
+        for name, entry in newest.items():
+            latest[name].hear(entry)
         yield latest
 
 

@@ -11,7 +11,7 @@ from episodestore.errors import FormatError
 from episodestore.formats.ros.messages import Message
 from episodestore.formats.ros.pictures import PICTURE_TYPES, Picture, picture
 
-_AXES = (("x", "y", "z"), ("x", "y", "z", "w"))
+_AXES = {frozenset(axes): axes for axes in ("xyz", "xyzw")}
 #: Seconds and nanoseconds, as ROS, Foxglove's JSON and protobuf name them.
 _TIMES = (("sec", "nanosec"), ("sec", "nsec"), ("seconds", "nanos"))
 #: By PointField's numbers, which start at 1.
@@ -113,7 +113,7 @@ def _plain_leaves(message: Message, prefix: str) -> Leaves:
     if message.type.endswith("MultiArray") and "layout" in members and len(message["layout"]["dim"]) < 2:
         del members["layout"]
     time = _nanoseconds(message)
-    axes = next((axes for axes in _AXES if members.keys() == set(axes)), None)
+    axes = _AXES.get(frozenset(members))
     if time is not None:
         yield prefix, time
     elif axes and all(isinstance(value, float) for value in members.values()):

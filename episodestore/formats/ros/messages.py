@@ -33,7 +33,8 @@ Decoder = Callable[[bytes], Message]
 def from_rosbags(decoded: Any) -> Message:
     """Return the message for an object that the rosbags library decoded."""
     # Constants belong to the class. Capitals do not tell them: ROS 1's CameraInfo has the members K and D.
-    members = {name: _ros_member(value) for name, value in vars(decoded).items() if not hasattr(type(decoded), name)}
+    constants = vars(type(decoded))
+    members = {name: _ros_member(value) for name, value in vars(decoded).items() if name not in constants}
     return Message(decoded.__msgtype__, members)
 
 
@@ -70,9 +71,9 @@ def decoder(encoding: str, type_name: str, schema_encoding: str, schema: bytes) 
         return _protobuf_decoder(type_name, schema)
     if (encoding, schema_encoding) in (("ros1", "ros1msg"), ("cdr", "ros2msg")):
         return _ros_decoder(encoding, type_name, schema.decode())
+    described_as = f"a schema in {schema_encoding!r}" if schema_encoding else "no schema"
     raise FormatError(
-        f"its messages are encoded as {encoding!r}, with a schema in {schema_encoding or 'no'!r} form; "
-        "ros1, cdr, json and protobuf can be read"
+        f"its messages are encoded as {encoding!r}, with {described_as}; ros1, cdr, json and protobuf can be read"
     )
 
 

@@ -60,6 +60,7 @@ class Topic:
         self.has_lost_data = False
         #: The times of the first message, and of each that brought a new leaf or joint.
         self.arrivals: list[int] = []
+        self._leaf_sets: set[frozenset[str]] = set()
         self._times = array.array("q")
         self._stamps = array.array("q")
         self._times_by_parts: dict[frozenset[str], array.array[int]] = {}
@@ -86,6 +87,7 @@ class Topic:
                 is_news = True
         if is_news:
             self.arrivals.append(entry.time)
+        self._leaf_sets.add(frozenset(heard.leaves))
         self._times.append(entry.time)
         self._stamps.append(heard.stamp or 0)
         if heard.stamp is not None:
@@ -113,6 +115,12 @@ class Topic:
                 continue
             if field is not None:
                 self.fields[leaf] = field
+
+    @functools.cached_property
+    def is_uniform(self) -> bool:
+        """Whether each message has every value, so that it makes those before it needless."""
+        is_sound = not self.damaged and not self.unread
+        return is_sound and len(self._leaf_sets) == 1 and len(self._times_by_parts) <= 1 and len(self.arrivals) == 1
 
     @property
     def exclusion(self) -> str:
