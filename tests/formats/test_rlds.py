@@ -182,6 +182,12 @@ def test_integers_of_every_width_are_read_packed_or_not():
             assert parsed.items(Feature("n", "tensor", (-1,), dtype="int64")).tolist() == sent
 
 
+def test_floats_are_read_packed_or_not():
+    for data in field(1, np.array([1.5, -2])), field(1, 1.5) + field(1, -2.0):
+        parsed = Example(field(1, field(1, field(1, b"x") + field(2, field(2, data)))))
+        assert parsed.items(Feature("x", "tensor", (-1,), dtype="float32")).tolist() == [1.5, -2]
+
+
 def test_damage_behind_a_valid_checksum_raises_only_format_errors(tmp_path):
     write(tmp_path, STEPS, [[values()]], METADATA)
     (shard,) = tmp_path.glob("*.tfrecord-*")

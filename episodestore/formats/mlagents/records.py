@@ -14,6 +14,7 @@ _MOST_SIZE_BYTES = 10
 
 # From ML-Agents' .proto files, where each type's name ends in "Proto". Members named "old" are deprecated there.
 _SCHEMA = Schema(
+    "demo",
     {
         "DemonstrationMeta": [
             Member("version", 1, "int32"),
@@ -55,7 +56,7 @@ _SCHEMA = Schema(
             Member("name", 8, "bytes"),
         ],
         "FloatData": [Member("data", 1, "float", repeated=True)],
-    }
+    },
 )
 
 

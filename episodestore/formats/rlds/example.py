@@ -14,21 +14,23 @@ from episodestore.formats.containers import image_files, protobuf
 from episodestore.formats.containers.protobuf import Member, Schema
 from episodestore.formats.rlds.features import UNKNOWN, Feature
 
-# From TensorFlow's example.proto and feature.proto. Lists of numbers stay bytes until they are wanted.
+# From TensorFlow's example.proto and feature.proto. Packed numbers look like bytes from outside,
+# so their lists are declared as bytes, and stay so until they are wanted.
 _SCHEMA = Schema(
+    "tfrecord",
     {
         "Example": [Member("features", 1, "Features")],
         "Features": [Member("entries", 1, "Entry", repeated=True)],
         "Entry": [Member("key", 1, "bytes"), Member("value", 2, "Feature")],
         "Feature": [
             Member("bytes_list", 1, "BytesList"),
-            Member("float_list", 2, "bytes"),
-            Member("int64_list", 3, "bytes"),
+            Member("float_list", 2, "BytesList"),
+            Member("int64_list", 3, "BytesList"),
         ],
         "BytesList": [Member("value", 1, "bytes", repeated=True)],
         "FloatList": [Member("value", 1, "float", repeated=True)],
         "Int64List": [Member("value", 1, "int64", repeated=True)],
-    }
+    },
 )
 _BLOCK_BYTES = 1 << 16
 
@@ -103,18 +105,23 @@ class Example:
             return np.array([blob.decode(errors="backslashreplace") for blob in self._blobs(key)], object)
         if np.dtype(dtype).kind == "f":
             # An Example has only float32, so a float64 tensor was narrowed when it was written.
-            values = _SCHEMA.parse("FloatList", self._list(key).float_list).value
-            return protobuf.floats(values).astype(dtype, copy=False)
+            return _floats(self._list(key).float_list, key).astype(dtype)
         blocks = (_SCHEMA.parse("Int64List", block).value for block in _in_blocks(self._list(key).int64_list))
         return np.concatenate([protobuf.integers(block).astype(dtype) for block in blocks])
 
 
-def _in_blocks(int64_list: bytes) -> Iterator[bytes]:
-    """Cut a serialized Int64List into short ones: parsed whole, an episode's pixels would take 16 bytes each."""
-    # Packed numbers and bytes look alike from outside.
-    runs = _SCHEMA.parse("BytesList", int64_list).value if len(int64_list) > _BLOCK_BYTES else ()
-    if not runs:
-        yield int64_list
+def _floats(float_list: protobuf.Message, key: str) -> Array:
+    if not float_list.value:  # They are not packed.
+        return protobuf.floats(_SCHEMA.parse("FloatList", float_list.SerializeToString()).value)
+    packed = np.frombuffer(b"".join(float_list.value), np.uint8)
+    return _shaped(packed, (UNKNOWN, 4), key).view("<f4").ravel()
+
+
+def _in_blocks(int64_list: protobuf.Message) -> Iterator[bytes]:
+    """Cut a list of integers into short Int64Lists: parsed whole, an episode's pixels would take 16 bytes each."""
+    runs = list(int64_list.value)
+    if not any(runs):  # They are not packed.
+        yield int64_list.SerializeToString()
     for run in runs:
         start = 0
         while start < len(run):
