@@ -26,8 +26,9 @@ from episodestore.replay.pool import Pool
 from episodestore.replay.priorities import Priorities, fraction, numbers, plain
 from episodestore.replay.steps import Checker
 from episodestore.replay.tray import decoded
+from episodestore.sampling.limits import check_batch
 from episodestore.sampling.plan import Batch
-from episodestore.sampling.samples import Transform, apply
+from episodestore.sampling.transforms import Transform, apply
 from episodestore.sampling.transitions import Rule
 from episodestore.sampling.weights import Weights
 from episodestore.storage import held_back, table
@@ -101,6 +102,7 @@ class ReplayBuffer:
             action=action,
             reward=reward,
         )
+        self._sample_bytes = draws.sample_bytes(rule)
         self._demos = None if demos is None else Demos(demos, demo_share, rule)
         if self._demos and stored and not mix_fps:
             self._demos.check_rate(rate_of(Snapshot.latest(folder).about()), folder.path)
@@ -264,7 +266,7 @@ class ReplayBuffer:
             batch = draws.labelled(pool, lambda: draws.draw(pool, count - theirs, self._rng, weights), beta)
             if demos:
                 batch = demos.mix(batch, theirs, pool.task, self._rng)
-        return apply(self._transform, batch)
+        return apply(self._transform, batch, pool.rule.entries)
 
     def update_priorities(self, batch: Mapping[str, Any], errors: ArrayLike) -> None:
         """Set the priority of each sample to |error|, by "sample/episode_id" and "sample/step".
@@ -287,7 +289,9 @@ class ReplayBuffer:
             pool.priorities.update(pool.roster.at(pool.roster.find(ids), steps), values)
 
     def _batch_size(self, batch_size: int) -> int:
-        return whole_number(batch_size, "batch_size", 1)
+        count = whole_number(batch_size, "batch_size", 1)
+        check_batch(count, self._sample_bytes, "batch_size")
+        return count
 
     def _usable(self) -> Pool:
         if self._pid != os.getpid():

@@ -7,8 +7,10 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, StaleSnapshotError
+from episodestore.fields.field import row_bytes
 from episodestore.replay.pool import Pool
 from episodestore.sampling.plan import Batch, Places, Rows
+from episodestore.sampling.transitions import Rule
 from episodestore.sampling.weights import Weights, drawing
 
 
@@ -18,6 +20,21 @@ class _Episodes:
 
     episodes: dict[str, Array]
     tasks: list[str]
+
+
+def sample_bytes(rule: Rule) -> int:
+    """Return about how much memory it takes to read one transition, with the numbers of its rows."""
+    total = 128
+    for name in rule.fields:
+        field = rule.signature[name]
+        if name in rule.actions and rule.horizon:
+            rows = rule.horizon
+        elif field.observation:
+            rows = 2 * (rule.frame_stack or 1)
+        else:
+            rows = 1
+        total += rows * (32 + row_bytes(field))
+    return total
 
 
 def enough(pool: Pool, count: int) -> int:

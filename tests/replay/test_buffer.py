@@ -300,6 +300,30 @@ def test_a_tensor_that_the_env_changes_in_place_keeps_each_steps_values(path):
     assert episode.final["obs"].tolist() == [3, 3] and episode["goal"].tolist() == [0, 0]
 
 
+def test_an_absurd_size_works_or_is_refused_by_name(path):
+    with es.ReplayBuffer(path, SIGNATURE, capacity=10**12, n_step=10**9, gamma=1, prioritized=True) as buffer:
+        play(buffer, 0, 2)
+        assert set(buffer.sample(50)["reward"].tolist()) == {2, 3}
+        with pytest.raises(ValueError, match="batch_size: a batch of 100,000,000,000 samples"):
+            buffer.sample(10**11)
+
+
+def test_the_reward_of_a_lerobot_signature_is_found(path):
+    signature = {"observation.state": SIGNATURE["obs"], "action": SIGNATURE["action"]}
+    with es.ReplayBuffer(path, signature | {"next.reward": es.Field((1,), "float32")}) as buffer:
+        buffer.add({"observation.state": [0, 0], "action": 0, "next.reward": [7]})
+        buffer.end(terminated=True)
+        assert buffer.sample(2)["reward"].tolist() == [7, 7]
+
+
+def test_a_normalizer_keeps_the_padding_of_a_chunk_zero(path):
+    with es.ReplayBuffer(path, SIGNATURE | {"action": es.Field((), "float32")}) as buffer:
+        play(buffer, 1, 3)
+    normalizer = es.Normalizer({"action": es.open(path).stats("action")})
+    batch = es.ReplayBuffer(path, action_horizon=3, pad="zero", transform=normalizer).sample(50)
+    assert set(batch["action"][~batch["mask/action"]].tolist()) == {0} and 1 < batch["action"].max() < 2
+
+
 def test_weights_give_each_task_or_episode_its_share(path):
     buffer = es.ReplayBuffer(path, SIGNATURE)
     play(buffer, 0, 50, task="a")
@@ -351,6 +375,9 @@ def test_a_refused_step_leaves_the_episode_as_it_was(path, change, message):
         {"capacity": 0},
         {"prioritized": {"alfa": 1}},
         {"n_step": 0},
+        {"frame_stack": 10**9},
+        {"action_horizon": 10**9},
+        {"adopt": "no"},
         {"commit_within": -1},
         {"seed": None},
         {"demos": "no such store"},
