@@ -40,7 +40,7 @@ class EnvEpisodes:
 
     def __init__(self, to: Target, fields: Signature, rate: float | None, mix_fps: bool) -> None:
         self._owned = not isinstance(to, Writer | ReplayBuffer)
-        self._to = to if isinstance(to, Writer | ReplayBuffer) else Writer(to)
+        self._to = to if isinstance(to, Writer | ReplayBuffer) else Writer(to, mix_fps=mix_fps)
         self._open: dict[int, _Episode] = {}
         self._attrs: dict[str, Json] = {}
         stored = self._to.signature
