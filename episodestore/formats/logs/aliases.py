@@ -76,8 +76,9 @@ def _is_shorthand(names: Sequence[str]) -> bool:
     has_action = "action" in letters or "action" in families
     has_reward = "r" in names or "reward" in map(role_of, names)
     has_nothing_else = all(_LETTER.fullmatch(name) or role_of(name) or family_of(name) for name in names)
+    has_short_names = "action" in letters or "r" in names
     has_next = any(name.startswith("next") for name in names)
-    return has_state and has_action and (has_reward or has_next or has_nothing_else)
+    return has_short_names and has_state and has_action and (has_reward or has_next or has_nothing_else)
 
 
 def _spelled_out(meant: dict[str, str], settled: list[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """One cell of a log: the number, truth value or list that its text stands for."""
 
+import functools
 import json
 import re
 import unicodedata
@@ -24,6 +25,7 @@ _TRUTHS = dict.fromkeys([*_TRUE.split(), "doğru", "истина", "да", "是"
 _TRUTHS |= dict.fromkeys([*_FALSE.split(), "yanliş", "yanlış", "ложь", "нет", "否"], False)  # noqa: RUF001
 
 _LONGEST_NUMBER = 400
+_LONGEST_REMEMBERED = 5
 _INTEGER = re.compile(r"([-+]?\d+)|([-+]?\d{16,20})\.0*", re.ASCII)
 _HEX = re.compile(r"0x[\da-f]{1,16}")
 _PLAIN = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII)
@@ -68,6 +70,12 @@ def parse(cell: Cell, decimal: str = ".") -> Value:
     if not isinstance(cell, str):
         given: Value = cell
         return given
+    if len(cell) <= _LONGEST_REMEMBERED:
+        return _parse_short(cell, decimal)
+    return _parse_text(cell, decimal)
+
+
+def _parse_text(cell: str, decimal: str) -> Value:
     text = _plain(cell)
     if text in _MISSING or text in _TRUTHS:
         return _TRUTHS.get(text)
@@ -76,6 +84,10 @@ def parse(cell: Cell, decimal: str = ".") -> Value:
         return number
     printed = _printed(text)
     return cell if printed is None else printed
+
+
+# Flags, counters and discrete actions have few values, over and over.
+_parse_short = functools.lru_cache(4096)(_parse_text)
 
 
 def written_number(cell: str) -> Number:
@@ -157,7 +169,7 @@ def _printed(text: str) -> Value:
     text = text.replace("np.true_", "true").replace("np.false_", "false")
     if text in ("true", "false"):
         return text == "true"
-    if _CALL.search(text):
+    if "(" in text and _CALL.search(text):
         text = _without_calls(_KEYWORD.sub("", text))
     elif not text.startswith(("[", "(")) or _LONE_IN_BRACKETS.fullmatch(text):
         return None

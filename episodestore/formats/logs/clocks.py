@@ -4,6 +4,9 @@ import datetime
 import math
 import re
 
+import numpy as np
+
+from episodestore.aliases import Array
 from episodestore.formats.logs.cells import Value
 
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?([.,]\d+)?\s*([ap]m)?$", re.IGNORECASE)
@@ -23,6 +26,11 @@ def tick(value: Value, *, day_first: bool) -> float:
     except ValueError:
         return _day(value, day_first) * _DAY + _time_of_day(value)
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+
+
+def past_midnight(ticks: Array) -> Array:
+    """Return times of day, which have no date, so that they go on growing after midnight."""
+    return np.unwrap(ticks, period=_DAY) if (ticks < _DAY).all() else ticks
 
 
 def _day(text: str, day_first: bool) -> float:

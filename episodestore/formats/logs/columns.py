@@ -24,7 +24,8 @@ _KINDS = {type(None): "missing", bool: "bool", int: "int", float: "float", str: 
 _EXACT_IN_FLOAT = 2**53
 _FLAG_LETTERS = {"t": True, "y": True, "x": True, "✓": True, "f": False, "n": False}
 # A number with an unknown unit, or numbers in a dict.
-_NUMERIC_TEXT = re.compile(r"[-+~<>]?[.,]?\d|\{.{0,200}?:.{0,20}\d", re.DOTALL)
+_NUMERIC_TEXT = re.compile(r"[-+~<>]?[.,]?\d{1,20}([.,]\d+)?(?![\d.])\D{1,16}$|\{.{0,200}?:.{0,20}\d", re.DOTALL)
+_MOST_KNOWN_CELLS = 256
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 1 << 18
 
@@ -40,6 +41,7 @@ class Column:
         self.units: dict[str, str] = {}
         self.marks = Marks()
         self._words: set[str] = set()
+        self._known_kinds: dict[str, str] = {}  # Cells that show nothing new when they come again.
         self._least = 0
         self._most = 0
         self._is_plain = False
@@ -84,9 +86,15 @@ class Column:
         if self._is_plain and type(cell) is str and SURE_FLOAT.fullmatch(cell):
             self.counts["float"] += 1  # Most cells of most logs, and they can show nothing new.
             return
+        if type(cell) is str and cell in self._known_kinds:
+            self.counts[self._known_kinds[cell]] += 1
+            return
         value = parse(cell)
         kind = _KINDS[type(value)]
         self._count(kind, line, cell)
+        is_simple = type(cell) is str and (kind in ("bool", "missing") or (kind == "int" and cell.isdecimal()))
+        if is_simple and len(self._known_kinds) < _MOST_KNOWN_CELLS:
+            self._known_kinds[cell] = kind
         if isinstance(value, np.ndarray):
             self._see_list(line, value)
         elif isinstance(value, str):
@@ -166,6 +174,8 @@ class Column:
         fits_64_bits = self._most < 2**64 if self._least == 0 else self._least >= -(2**63) and self._most < 2**63
         if not fits_64_bits and not counts["float"] and not counts["list"]:
             return True
+        if self.units and "" not in self.units and words > numbers / 4:
+            return True  # Codes such as 3a and 4b, some of which look like a number with a unit.
         return words > numbers + counts["lost"]
 
     def _is_rounded(self) -> bool:

@@ -14,10 +14,13 @@ class Marks:
     def __init__(self) -> None:
         self.proven: dict[str, str] = {}
         self.doubtful: dict[str, str] = {}
+        self.spaced: str | None = None  # A number such as 100 200.
         self.has_both_marks = False  # In one number, such as 1.234,5.
 
     def see(self, digits: str, place: str) -> None:
         if "," not in digits and "." not in digits:
+            if " " in digits and self.spaced is None:
+                self.spaced = place
             return
         last = "," if digits.rfind(",") > digits.rfind(".") else "."
         if EITHER_MARK.fullmatch(digits):
@@ -46,6 +49,8 @@ def combined(all_marks: Iterable[Marks]) -> Marks:
 
 def decimal_mark(column: Marks, file: Marks, given: str | None, separator: str | None) -> str:
     """Return the mark under which a column is read: by its own numbers, the user's word, or the file's numbers."""
+    if given is None and separator in (",", None):
+        _check_not_lists(column, file)
     mark = column.decimal() or given or file.decimal()
     if mark or not column.doubtful:
         return mark or "."
@@ -60,3 +65,15 @@ def decimal_mark(column: Marks, file: Marks, given: str | None, separator: str |
         f"{column.doubtful[odd]}, where {odd!r} may mark decimals or thousands; "
         "give the decimal mark with --set decimal=. or --set decimal=,"
     )
+
+
+def _check_not_lists(column: Marks, file: Marks) -> None:
+    """Raise for cells such as 1,2 or 100 200, in a file whose other numbers are written with a point."""
+    if "." not in file.proven or column.has_both_marks or "." in column.proven:
+        return
+    place = column.proven.get(",") or column.spaced
+    if place:
+        raise FormatError(
+            f"{place}, which may be one number or a list; give --set decimal=, if it is one number, "
+            "or write the list in square brackets"
+        )

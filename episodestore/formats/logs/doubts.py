@@ -1,4 +1,4 @@
-"""Signs in a log's runs that they are not what they seem: an unused episode column, totals, or a time limit."""
+"""Signs in a log's runs that they are not what they seem: an unused episode column, or a row of totals."""
 
 import array
 import collections
@@ -13,9 +13,6 @@ from episodestore.formats.logs.order import Order
 from episodestore.formats.logs.plan import Plan
 from episodestore.formats.logs.runs import Run, Values
 
-#: Time limits are round numbers, such as 200 or 1,000.
-_ROUND_LIMIT = 50
-
 
 class Doubts:
     """Looks at each run in turn, and raises with the argument for each reading."""
@@ -26,8 +23,6 @@ class Doubts:
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._rows = 0
         self._last: Run | None = None
-        self._longest = 0
-        self._done_lengths: collections.Counter[int] = collections.Counter()
 
     def see(self, run: Run) -> None:
         for name in self._suspects:
@@ -39,9 +34,6 @@ class Doubts:
                     self._sums[name] += float(np.nansum(values, dtype=np.float64))
         if self._last is None or run.last_line > self._last.last_line:
             self._last = run
-        self._longest = max(self._longest, len(run))
-        if self._plan.has_lone_done and 1 in run.values[self._plan.roles["done"]][-2:]:
-            self._done_lengths[len(run)] += 1
 
     def _check_unused(self, name: str, run: Run) -> None:
         values = run.values[name]
@@ -71,16 +63,6 @@ class Doubts:
             raise FormatError(
                 f"line {self._last.last_line} holds the sums of the lines above it; "
                 "remove it, or write Total in its first cell"
-            )
-
-    def check_time_limit(self, extra_rows: int) -> None:
-        """Raise if `done` seems to be set by a time limit. A run has `extra_rows` more rows than steps."""
-        steps = self._longest - extra_rows
-        count = self._done_lengths[self._longest]
-        if count >= 3 and steps and steps % _ROUND_LIMIT == 0:
-            raise FormatError(
-                f"{count:,} episodes are done after exactly {steps:,} steps and none is longer, so that may be a time "
-                f"limit; give --set max_steps={steps} if it is, or --set max_steps=none if they truly end there"
             )
 
 

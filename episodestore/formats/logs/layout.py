@@ -8,12 +8,13 @@ import re
 import statistics
 from typing import NamedTuple
 
-from episodestore.formats.logs.cells import is_value
+from episodestore.errors import FormatError
+from episodestore.formats.logs.cells import is_value, written_number
 from episodestore.formats.logs.names import column_name, is_family_name, role_of
 
 _SEPARATORS = "\t;,|"
 _IDENTIFIER = re.compile(r"[^\W\d][\w.\[\]]+")
-_INNERMOST_LIST = re.compile(r"(?<![\w])\[[^\[\]]*\]|\([-\d][^()]*\)")
+_INNERMOST_LIST = re.compile(r"\[(?<!\w\[)[^\[\]]*\]|\([-\d][^()]*\)")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#NV|#{3,}")
 _LONGEST_SAMPLE_LINE = 1 << 16
 
@@ -47,6 +48,8 @@ def find_separator(lines: list[str]) -> str:
 def _without_lists(line: str) -> str:
     """Return the line with a number for each list, whose own commas and spaces separate no cells."""
     for _ in range(4):
+        if "]" not in line and ")" not in line:
+            break
         line = _INNERMOST_LIST.sub("0", line)
     return line
 
@@ -70,28 +73,45 @@ def _is_spaced(lines: list[str]) -> bool:
     return all(map(is_value, words[:100])) or all(len(line.split()) == len(words) for line in lines[-20:])
 
 
-def find_layout(rows: list[list[str]]) -> Layout | None:
-    """Return the layout of a file that starts with these rows, or None if none of them is a step."""
-    steps = [index for index, cells in enumerate(rows) if has_values(cells) and not is_comment(cells)]
+def find_layout(rows: list[list[str]], has_header: bool | None) -> Layout | None:
+    """Return the layout of a file that starts with these rows, or None if none of them is a step.
+
+    `has_header` is the user's word on whether a first row of numbers names the columns.
+    """
+    valued = [index for index, cells in enumerate(rows) if has_values(cells)]
+    if len(valued) > 1 and _has_names_like_quantities(rows[valued[0]], rows[valued[1]]):
+        del valued[0]
+    steps = [index for index in valued if not is_comment(rows[index])]
     if not steps:
         return None
     filled = [sum(map(bool, cells)) for cells in rows]
     usual = statistics.median_high(filled[index] for index in steps)
     first_full = next(index for index in steps if filled[index] >= usual or _counts_up(rows[index]))
-    wordy = [index for index in range(first_full) if not has_values(rows[index])]
+    wordy = [index for index in range(first_full) if index not in valued]
     # pandas gives its index no name.
     candidates = [index for index in wordy if filled[index] + (0 if rows[index][0] else 1) > usual / 2]
-    if not candidates and first_full < steps[-1] and _is_numbered_header(rows[first_full], rows[first_full + 1]):
+    if candidates:
+        header = max(candidates, key=lambda index: _likeness_to_header(rows[index]))
+        return _below_names(rows, header, wordy, first_step=next(index for index in steps if index > header))
+    below = [rows[index] for index in steps if index > first_full]
+    if below and (_is_numbered_header(rows[first_full], below) if has_header is None else has_header):
         return Layout(labels=rows[first_full], header_rows=(first_full,), first_step=first_full + 1)
-    if not candidates:
-        first = next(index for index in steps if index == first_full or len(_values(rows[index])) == filled[index])
-        return Layout(labels=[], header_rows=(), first_step=first)
-    header = max(candidates, key=lambda index: _likeness_to_header(rows[index]))
-    first = next(index for index in steps if index > header)
-    if first - 2 in wordy and first - 1 in wordy and _names_groups(rows[first - 2], rows[first - 1]):
-        labels = _joined(rows[first - 2], rows[first - 1])
-        return Layout(labels=labels, header_rows=(first - 2, first - 1), first_step=first)
-    return Layout(labels=rows[header], header_rows=(header,), first_step=first)
+    first = next(index for index in steps if index == first_full or len(_values(rows[index])) == filled[index])
+    return Layout(labels=[], header_rows=(), first_step=first)
+
+
+def _below_names(rows: list[list[str]], header: int, wordy: list[int], first_step: int) -> Layout:
+    upper = first_step - 2
+    lower = first_step - 1
+    if upper in wordy and lower in wordy and _names_groups(rows[upper], rows[lower]):
+        return Layout(labels=_joined(rows[upper], rows[lower]), header_rows=(upper, lower), first_step=first_step)
+    return Layout(labels=rows[header], header_rows=(header,), first_step=first_step)
+
+
+def _has_names_like_quantities(cells: list[str], below: list[str]) -> bool:
+    """Say whether a row's only numbers are such as 5s or 50%, above plain ones."""
+    has_only_quantities = all(written_number(cell).unit for cell in _values(cells))
+    return has_only_quantities and not any(written_number(cell).unit for cell in _values(below))
 
 
 def has_values(cells: list[str]) -> bool:
@@ -122,18 +142,24 @@ def _counts_up(cells: list[str]) -> bool:
     return numbers == expected and numbers == _values(cells)
 
 
-def _is_numbered_header(cells: list[str], below: list[str]) -> bool:
+def _is_numbered_header(cells: list[str], below: list[list[str]]) -> bool:
     """Say whether a row such as 0,1,2 names the columns, as pandas does for those that have no name."""
     if not _counts_up(cells):
         return False
     numbers = _values(cells)
-    values_below = _values(below)
-    if len(values_below) > len(numbers):
+    if len(_values(below[0])) > len(numbers):
         return True
-    fractions = [cell for cell in values_below if not cell.lstrip("-").isdecimal()]
-    if numbers[0] == "1":
-        return len(fractions) == len(numbers) > 2
-    return bool(fractions)
+    are_whole = [cell.lstrip("-").isdecimal() for row in below for cell in _values(row)]
+    if numbers[0] == "0" and not any(are_whole):
+        return True
+    if len(numbers) == 2 or (numbers[0] == "1" and any(are_whole)):
+        return False
+    if numbers[0] == "0" and not all(are_whole):
+        return True
+    raise FormatError(
+        f"the first row, {', '.join(cells[:4])}, may number the columns or be a step; "
+        "give --set header=yes or --set header=no"
+    )
 
 
 def _names_groups(upper: list[str], lower: list[str]) -> bool:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from episodestore.formats.logs.text import BLANK
 
 _NUMBER = r"_?(id|idx|index|no\.?|nr|num|number|count|counter|name|uuid|key|#)"
-_EPISODE = r"[eé]pisodes?|epis[oó]dio|eps(?=_id)|ep|traj|trajectory|demo|demonstration|trial|rollout"
+_EPISODE = r"[eé]pisode|epis[oó]dio|eps(?=_id)|ep|traj|trajectory|demo|demonstration|trial|rollout"
 _OF_EPISODE = r"(ep|episode|traj)_?"
 _ROLES = {
-    "episode": rf"((n|num|i)_)?({_EPISODE})({_NUMBER})?",
-    "env": rf"(env|environment)({_NUMBER})?|(worker|agent|actor|robot)_?(id|idx|index)",
+    "episode": rf"(i_)?({_EPISODE})({_NUMBER})?",
+    "env": r"env|(env|environment|worker|agent|actor|robot)_?(id|idx|index)",
     "step": rf"({_OF_EPISODE})?(time_?)?step({_NUMBER}|_in_episode)?|frame(_?(idx|index|no|num|number))?",
     "time": r"t|time_?(stamp)?(_[(\[]?\w{1,3}[)\]]?)?|stamp|date_?(time)?",
     "index": r"index|column 1|unnamed:_0(\.\d)?",

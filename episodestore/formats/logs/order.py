@@ -15,7 +15,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.logs.clocks import tick
+from episodestore.formats.logs.clocks import past_midnight, tick
 from episodestore.formats.logs.plan import Plan
 from episodestore.formats.logs.rows import Note
 from episodestore.formats.logs.settings import Settings
@@ -131,6 +131,9 @@ class _Scan:
         self.lines = np.asarray(lines)
         self.ended = np.frombuffer(ended, bool)
         self.ticks = {clock: np.asarray(values) for clock, values in ticks.items()}
+        for clock, clock_ticks in self.ticks.items():
+            if plan.columns[clock.name].dtype == "str":
+                self.ticks[clock] = past_midnight(clock_ticks)
 
     def _place(self, index: int, label: Label, *, is_current: bool) -> None:
         track = self.tracks.setdefault(label, array.array("q"))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.formats.logs.plan import Plan
 from episodestore.formats.logs.runs import Run, blanks
@@ -49,6 +50,7 @@ class Edges:
         self._blank_reward_first = 0
         self._blank_reward_on_steps = 0
         self._written_reward_on_bare = 0
+        self._bare_unseen = 0  # Bare rows that have no observation either.
         self._example_line = 0
 
     def see(self, run: Run) -> None:
@@ -66,15 +68,23 @@ class Edges:
         self._bare_edge_pairs += int(bare[:2].all() or bare[-2:].all())
         if not self._example_line and (bare[0] or bare[-1]):
             self._example_line = run.first_line if bare[0] else run.last_line
+        if bare.any() and self._plan.observation_columns:
+            unseen = blanks(run.values[name] for name in self._plan.observation_columns)
+            self._bare_unseen += int((unseen & bare).sum())
+        self._see_rewards(run, bare)
+
+    def _see_rewards(self, run: Run, bare: Array) -> None:
         rewards = [run.values[name] for name in self._plan.groups.get("reward", ())]
-        if rewards:
-            blank = blanks(rewards)
-            rewarded = ~blank & np.asarray(rewards[0] if not self._plan.fields["reward"].shape else 1).astype(bool)
-            self._rewarded_first += int(rewarded[0])
-            self._rewarded_bare += int((rewarded & bare).sum())
-            self._blank_reward_first += int(blank[0])
-            self._blank_reward_on_steps += int((blank & ~bare)[1:].sum())
-            self._written_reward_on_bare += int((~blank & bare).sum())
+        if not rewards:
+            return
+        blank = blanks(rewards)
+        is_zero = np.zeros_like(blank) if self._plan.fields["reward"].shape else np.equal(rewards[0], 0)
+        rewarded = ~blank & ~is_zero
+        self._rewarded_first += int(rewarded[0])
+        self._rewarded_bare += int((rewarded & bare).sum())
+        self._blank_reward_first += int(blank[0])
+        self._blank_reward_on_steps += int((blank & ~bare)[1:].sum())
+        self._written_reward_on_bare += int((~blank & bare).sum())
 
     def pairing(self, given: str | None) -> Pairing:
         """Return the pairing that the runs show, or raise if they allow several."""
@@ -104,6 +114,10 @@ class Edges:
 
     def _by_bare_end(self) -> str:
         place = f"line {self._example_line} has no action"
+        if self._bare_unseen:
+            raise self._question(
+                f"{place}, and some such rows have no observation either; remove those that are no steps"
+            )
         if self._bare_first and self._bare_last:
             raise self._question(f"{place}, and both first and last rows lack one")
         if self._bare_first:

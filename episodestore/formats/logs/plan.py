@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
-from episodestore.fields.roles import action_names
+from episodestore.fields.roles import action_names, named_like_observation
 from episodestore.formats.logs.aliases import meanings
 from episodestore.formats.logs.columns import Column, Survey, Use
 from episodestore.formats.logs.decimals import combined, decimal_mark
@@ -68,6 +68,9 @@ class Plan:
         self.following: dict[str, list[str]] = {}
         self._make_fields()
         actions = action_names(self.fields)
+        self.observation_columns = [
+            name for field, names in self.groups.items() if named_like_observation(field) for name in names
+        ]
         self.action_columns = [name for field in actions for name in self.groups[field]]
 
     @property
@@ -122,7 +125,9 @@ class Plan:
 
     def _find_roles(self) -> dict[str, str]:
         roles: dict[str, str] = {}
-        for name, column in self.columns.items():
+        # An episode's number goes before its name.
+        for name in sorted(self.columns, key=lambda name: name.endswith(("name", "uuid", "key"))):
+            column = self.columns[name]
             role = self.role(name)
             # TorchRL has each flag twice, and the one under `next` is the step's.
             if role and not column.is_empty and (role not in roles or name.startswith("next")):
@@ -225,7 +230,7 @@ class Plan:
         later = {
             field.removeprefix("next/"): members.pop(field) for field in list(members) if field.startswith("next/")
         }
-        observations = [field for field in members if field.split("/")[0] == "obs"]
+        observations = [field for field in members if named_like_observation(field)]
         is_whole = bool(observations) and all(field in later for field in observations)
         following = {field: later.pop(field) for field in observations} if is_whole else {}
         for field, names in later.items():

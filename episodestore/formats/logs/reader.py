@@ -81,8 +81,6 @@ class Logs(Source):
 
         doubts.check_totals()
         pairing = edges.pairing(settings.pairing)
-        if settings.max_steps is None and self.options.ending is None:
-            doubts.check_time_limit(extra_rows=0 if pairing.kind == "same" else 1)
         _make_actions_whole(plan, pairing, edges)
         self.fields.update(plan.fields)
         if len(rates) == 1 and None not in rates:

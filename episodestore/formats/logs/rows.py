@@ -10,7 +10,7 @@ from episodestore.aliases import Json
 from episodestore.errors import FormatError
 from episodestore.fields.signature import flatten
 from episodestore.formats.logs.layout import find_separator
-from episodestore.formats.logs.names import column_name
+from episodestore.formats.logs.names import column_name, family_of
 from episodestore.formats.logs.settings import Settings
 from episodestore.formats.logs.table import NEW_EPISODE, Break, Row, Table, check_unique
 from episodestore.formats.logs.text import BLANK, TextFile
@@ -19,6 +19,7 @@ from episodestore.formats.logs.text import BLANK, TextFile
 Note = Callable[[Literal["skipped", "converted", "guessed", "warning"], str], None]
 
 _MOST_NOTED_LINES = 20
+_JUDGED_OBJECTS = 16
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 1 << 18
 
@@ -40,12 +41,12 @@ class Rows:
         if path.suffix.lower() in (".jsonl", ".ndjson") or sample[0].lstrip(BLANK).startswith("{"):
             return
         self.separator = settings.separator or find_separator(sample)
-        self._table = Table(self._lines, self.separator, self._skip)
+        self._table = Table(self._lines, self.separator, settings.has_header, self._skip)
         if not self._table.has_header:
             note("guessed", "there is no header, so the columns are obs; add one to name them")
 
     def __iter__(self) -> Iterator[Row]:
-        return self._objects() if self._table is None else iter(self._table)
+        return self._steps(self._objects()) if self._table is None else iter(self._table)
 
     def _sample(self) -> list[str]:
         sample = []
@@ -67,6 +68,25 @@ class Rows:
         else:
             self._note("skipped", f"line {line}, which is not a step: {text[:60]!r}")
 
+    def _steps(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Leave out a first or last object that shares no key with the others: a run's settings, or its summary."""
+        start = list(itertools.islice(rows, _JUDGED_OBJECTS))
+        keys = {name for row in start[1:] for name in row.cells}
+        if len(start) > 2 and _is_about_the_run(start[0], keys):
+            self._skip(start[0].line, json.dumps(start[0].cells))
+            del start[0]
+        keys = set()
+        last = None
+        for row in itertools.chain(start, rows):
+            if last is not None:
+                keys.update(last.cells)
+                yield last
+            last = row
+        if last is not None and len(start) > 2 and _is_about_the_run(last, keys):
+            self._skip(last.line, json.dumps(last.cells))
+        elif last is not None:
+            yield last
+
     def _objects(self) -> Iterator[Row]:
         after: Break | None = None
         for number, line in enumerate(self._lines, 1):
@@ -80,6 +100,10 @@ class Rows:
                 if cells:
                     yield Row(line=number, cells=cells, after=after)
                     after = None
+
+
+def _is_about_the_run(row: Row, keys_of_others: set[str]) -> bool:
+    return keys_of_others.isdisjoint(row.cells) and not any(map(family_of, row.cells))
 
 
 def _object_cells(number: int, text: str) -> dict[str, Json]:

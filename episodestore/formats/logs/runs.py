@@ -39,7 +39,7 @@ class Run:
 def is_blank(value: Value) -> bool:
     if isinstance(value, np.ndarray):
         return bool(np.all(value != value))
-    return value != value or value in ("", "None", "none", "null", "nan")
+    return value != value or value in ("", "None", "nan")
 
 
 def blanks(columns: Iterable[Sequence[Value]]) -> Array:
@@ -146,7 +146,10 @@ def _no_values(column: Column) -> Values:
 
 def _is_set(value: Value, name: str, line: int) -> bool:
     if isinstance(value, np.ndarray) or (value not in (0, 1) and value == value):
-        raise FormatError(f"line {line}: {name!r} must be 0, 1, true or false, got {value!r}")
+        raise FormatError(
+            f"line {line}: {name!r} must be 0, 1, true or false, got {value!r}; "
+            f"if it is no flag, give --set columns={name}:{name}_value"
+        )
     return value == 1
 
 

@@ -11,16 +11,18 @@ from episodestore.wording import listing
 HELP = {
     "encoding": "the text's encoding, such as gbk or cp1251, if it is neither Unicode nor Windows-1252",
     "separator": "the character between cells, if it is guessed wrongly",
+    "header": "yes or no: whether a first row of numbers, such as 0,1,2, names the columns",
     "decimal": "the decimal mark, . or , where the file does not show it",
     "columns": "OLD:NEW,... reads a column, or a group of numbered columns, under another name",
     "text": "NAME,... keeps these columns as text",
     "order": "file keeps the rows as they are, and a column's name sorts each episode's rows by it",
     "repeats": "cut or join, where an episode's number or the header comes again",
     "pairing": "same, next, next-reward or final: which row has the action and reward of an observation",
-    "max_steps": "the time limit, so that a lone done at exactly this many steps is a timeout; or none",
+    "max_steps": "the time limit, so that a lone done at exactly this many steps is a timeout",
 }
 _CHOICES = {
     "decimal": (".", ","),
+    "header": ("yes", "no"),
     "repeats": ("cut", "join"),
     "pairing": ("same", "next", "next-reward", "final"),
 }
@@ -28,10 +30,11 @@ _CHOICES = {
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """What the user has settled. None leaves it to the file. A `max_steps` of 0 says that there is no limit."""
+    """What the user has settled. None leaves it to the file."""
 
     encoding: str | None
     separator: str | None
+    has_header: bool | None
     decimal: str | None
     columns: Mapping[str, str]
     text: frozenset[str]
@@ -49,6 +52,7 @@ def parse_settings(given: Mapping[str, str]) -> Settings:
     return Settings(
         encoding=_encoding(given.get("encoding")),
         separator=_separator(given.get("separator")),
+        has_header=given["header"] == "yes" if "header" in given else None,
         decimal=given.get("decimal"),
         columns=dict(_renaming(pair) for pair in _names(given.get("columns", ""))),
         text=frozenset(_names(given.get("text", ""))),
@@ -89,8 +93,6 @@ def _separator(text: str | None) -> str | None:
 def _max_steps(text: str | None) -> int | None:
     if text is None:
         return None
-    if text.lower() == "none":
-        return 0
     if not text.isdecimal():
-        raise UsageError(f"--set max_steps is a whole number, or none, got {text!r}")
+        raise UsageError(f"--set max_steps is a whole number, got {text!r}")
     return int(text)

@@ -17,6 +17,7 @@ MAX_COLUMNS = 1 << 16
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 18
 _OPENS_LIST = re.compile(r"([\w.]+\()?[\[(][\[(\s']*([-+.\d]|np\.|array|tensor|nan|inf|True|False)")
+_SPACED_COMMENT = re.compile(r"^# +")  # As NumPy starts a header. Where spaces part cells, the mark is no cell.
 _TOTAL = re.compile(r"(.{1,40} )?(sub)?(totals?|totale|totaal|summe|gesamt|gesamtergebnis|ergebnis|合计|合計|итого):?")
 _STATISTIC = re.compile(r"(sum|mean|average|avg|median|min|max|std|stdev|count|mittelwert|moyenne|somme|suma)[.:]?")
 #: A comment that may announce an episode.
@@ -43,12 +44,14 @@ class _Record(NamedTuple):
 class Table:
     """The rows of a CSV file, which can be read many times. `skip` is told of each line that is not a step."""
 
-    def __init__(self, lines: Iterable[str], separator: str, skip: Callable[[int, str], None]) -> None:
+    def __init__(
+        self, lines: Iterable[str], separator: str, has_header: bool | None, skip: Callable[[int, str], None]
+    ) -> None:
         self._lines = lines
         self._separator = separator
         self._skip = skip
         start = _first_records(self._records())
-        layout = find_layout([record.cells for record in start])
+        layout = find_layout([record.cells for record in start], has_header)
         if layout is None:
             raise FormatError(f"the file has no steps: no row has numbers when cut at {separator!r}")
         self._layout = layout
@@ -126,9 +129,9 @@ class Table:
 
     def _is_total(self, cells: list[str]) -> bool:
         """Say whether a word such as Total or Mean starts the row, where a step has a number or has more cells."""
-        index = next(index for index, cell in enumerate(cells) if cell)
+        index = 0 if cells[0] else next(index for index, cell in enumerate(cells) if cell)
         word = cells[index].lower()
-        if len(word) > 60 or not (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word)):
+        if word[-1].isdigit() or len(word) > 60 or not (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word)):
             return False
         usual = self._first_step[index] if index < len(self._first_step) else ""
         if is_value(usual):
@@ -165,7 +168,7 @@ class _Feed:
         for line in self._lines:
             self.has_brackets = "[" in line or "(" in line
             self.is_unfinished = not line.endswith("\n")
-            yield line.strip() + "\n" if self._strip else line
+            yield _SPACED_COMMENT.sub("#", line.strip()) + "\n" if self._strip else line
         self.is_used_up = True
 
 

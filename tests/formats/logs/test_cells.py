@@ -90,6 +90,12 @@ def test_words_that_include_a_truth_value_are_text(tmp_path):
     assert column(read(tmp_path, "obs,mode\n1,on\n2,off\n3,idle\n"), "mode") == [["on", "off", "idle"]]
 
 
+def test_codes_and_file_names_are_text(tmp_path):
+    found = read(tmp_path, "obs_x,code,obs_file\n1,3a,0001.png\n2,4b,0002.png\n")
+    assert column(found, "code") == [["3a", "4b"]]
+    assert column(found, "obs/file") == [["0001.png", "0002.png"]]
+
+
 def test_a_text_cell_may_start_like_a_comment_or_a_total(tmp_path):
     found = read(tmp_path, "note,obs\nfine,1\n#2 slipped,2\nmax,3\n")
     assert column(found, "obs") == [[1, 2, 3]]
@@ -112,6 +118,10 @@ def test_a_text_cell_may_start_like_a_comment_or_a_total(tmp_path):
         ("obs,,action\n1,2,3\n", "column 2 has no name"),
         (f"obs_0,obs_1\n0.5,{2**60 + 1}\n", "too large for a float"),
         ("episode,x\n1.74681E+18,1\n1.74681E+18,2\n", "has lost digits"),
+        ('x,y\n0.5,"1,2"\n', "one number or a list"),
+        ("x,y\n0.5,100 200\n", "one number or a list"),
+        ("0,1,2\n5,3,8\n", "--set header=yes"),
+        ("time,obs,action\n0,,\n1,2,3\n", "no observation either"),
         ("x;y\n1.234;17\n", "--set decimal"),
         ("x,y\n1,2\n3,5\n4,7\n8,14\n", "line 5 holds the sums"),
         ("x,y,z\n1,2,3\n4,5", "remove the cut line"),
@@ -120,6 +130,24 @@ def test_a_text_cell_may_start_like_a_comment_or_a_total(tmp_path):
 )
 def test_numbers_that_are_lost_or_in_doubt_are_refused(tmp_path, text, cause):
     refused(tmp_path, text, cause)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "expected"),
+    [
+        ("0,1,2\n5,3,8\n", {"header": "yes"}, [[5, 3, 8]]),
+        ("0,1,2\n5,3,8\n", {"header": "no"}, [[0, 1, 2], [5, 3, 8]]),
+        ("0,1\n0.5,2\n", {}, [[0, 1], [0.5, 2]]),
+        ("obs_0,obs_1,obs_2\n0,1,2\n0.5,1.5,2.5\n", {}, [[0, 1, 2], [0.5, 1.5, 2.5]]),
+        (",obs\n0,1.5\n1,2.5\n", {}, [1.5, 2.5]),
+        ("# obs_0 obs_1\n1.5 2\n3 4\n", {}, [[1.5, 2], [3, 4]]),
+        ("obs,5s,10s\n1,2,3\n", {}, [1]),
+        ('{"seed": 3}\n{"obs": 1}\n{"obs": 2}\n{"obs": 3}\n{"mean": 2}\n', {}, [1, 2, 3]),
+    ],
+)
+def test_the_steps_are_told_from_what_stands_around_them(tmp_path, text, settings, expected):
+    found = read(tmp_path, text, settings=settings)
+    assert column(found, "obs") == [expected]
 
 
 def test_a_column_can_be_kept_as_text(tmp_path):

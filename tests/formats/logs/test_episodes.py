@@ -79,6 +79,7 @@ def test_letters_and_numbers_that_mean_something_else_are_observations(tmp_path,
         ("x,episode,step 1,0,0 2,0,1 3,1,0 4,0,2", [[3], [1, 2, 4]]),
         ("x,episode,done 1,0,1 2,1,0 3,0,1 4,1,1", [[1], [3], [2], [4]]),
         ("x,next_x 1,2 2,3 7,8", [[1, 2, 3], [7, 8]]),
+        ("x,time 1,23:59:59 2,00:00:00 3,00:00:01", [[1, 2, 3]]),
         ("x,seq 1,0 2,1 3,2", [[1, 2, 3]]),
         ("x,reset,done 1,1,0 2,0,1 3,1,0", [[1, 2], [3]]),
     ],
@@ -189,11 +190,9 @@ def test_next_values_that_make_no_final_observation_are_kept(tmp_path):
     assert set(episode.steps) == {"obs/x", "obs/y", "action", "next_x", "next_action"}
 
 
-def test_done_at_a_round_limit_is_asked_about(tmp_path):
-    text = "obs,done\n1,1\n" + ("1,0\n" * 49 + "1,1\n") * 3
-    refused(tmp_path, text, "--set max_steps=50")
-    for limit, ending in ("50", "truncated"), ("none", "terminated"):
-        assert [e.ending for e in read(tmp_path, text, **answers(max_steps=limit))] == ["terminated", *[ending] * 3]
+def test_done_at_the_time_limit_is_a_timeout(tmp_path):
+    found = read(tmp_path, lines("obs,done 1,1 2,0 3,1"), **answers(max_steps="2"))
+    assert [episode.ending for episode in found] == ["terminated", "truncated"]
 
 
 def test_a_timeout_in_a_printed_info_is_no_true_end(tmp_path):
