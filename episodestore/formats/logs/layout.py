@@ -13,6 +13,7 @@ from episodestore.formats.logs.cells import is_value, written_number
 from episodestore.formats.logs.names import column_name, is_family_name, role_of
 
 _SEPARATORS = "\t;,|"
+_OTHER_SEPARATOR = re.compile(r"[\t;|]")
 _IDENTIFIER = re.compile(r"[^\W\d][\w.\[\]]+")
 _INNERMOST_LIST = re.compile(r"\[(?<!\w\[)[^\[\]]*\]|\([-\d][^()]*\)")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#NV|#{3,}")
@@ -62,7 +63,8 @@ def _score(lines: list[str], separator: str) -> _Score:
     width = statistics.mode(len(cells) for cells in reversed(rows))
     upper_half = rows[: len(rows) // 2 + 1]
     has_header = any(len(cells) == width > 1 and not has_values(cells) for cells in upper_half)
-    values = sum(len(_values(cells[:100])) for cells in rows[-20:])
+    last_cells = [cell for cells in rows[-20:] for cell in cells[:100]]
+    values = sum(is_value(cell) for cell in last_cells if not _OTHER_SEPARATOR.search(cell))
     return _Score(makes_table=width > 1 and values > 0, has_header=has_header, values=values)
 
 
