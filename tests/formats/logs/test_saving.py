@@ -93,6 +93,8 @@ def test_the_way_it_was_saved_makes_no_difference(tmp_path, way):
     [
         ("1 2.5\n3   4\n", [[1, 2.5], [3, 4]]),
         ("1,5;2\n3;4\n", [[1.5, 2], [3, 4]]),
+        ("1,5;2,5\n3,5;4,5\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("1,5\t2,5\n3,5\t4,5\n", [[1.5, 2.5], [3.5, 4.5]]),
         ("obs_10,obs_2\n1,2\n", [[2, 1]]),
         ("obs_0;obs_1\n1.234,5;1,234\n", [[1234.5, 1.234]]),
         ('obs_0,obs_1\n"1,234.5",1.234\n', [[1234.5, 1.234]]),
@@ -245,6 +247,18 @@ def test_another_alphabet_is_never_read_as_western_text(tmp_path, encoding):
     with pytest.raises(FormatError, match="--set encoding="):
         read(tmp_path, saved)
     assert read(tmp_path, saved, settings={"encoding": encoding})[0].task == task
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_few_accents_are_read_in_any_usual_encoding(tmp_path, encoding):
+    for task in ("µm", "€5", "±5°", "é è à ç", "señal", "größe"):
+        assert read(tmp_path, f"obs,task\n1,{task}\n".encode(encoding))[0].task == task
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_a_first_accent_far_into_the_file_is_read(tmp_path, encoding):
+    text = "episode,obs,task\n" + f"0,1,{'a' * 1000}\n" * 300 + "1,2,café\n"
+    assert read(tmp_path, text.encode(encoding))[1].task == "café"
 
 
 def test_a_real_joint_log_keeps_its_sums(shared, path):
