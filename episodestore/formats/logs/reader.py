@@ -21,7 +21,7 @@ from episodestore.formats.logs.episodes import EpisodeMaker
 from episodestore.formats.logs.order import find_order
 from episodestore.formats.logs.pairing import Edges, Pairing
 from episodestore.formats.logs.plan import Plan
-from episodestore.formats.logs.rows import Rows
+from episodestore.formats.logs.rows import LogReader
 from episodestore.formats.logs.runs import Cutter, Run
 from episodestore.formats.logs.settings import HELP, parse_settings
 
@@ -63,7 +63,7 @@ class Logs(Source):
     @functools.cached_property
     def _parsed(self) -> _Parsed:
         settings = parse_settings(self.options.settings)
-        rows = Rows(self.path, settings, self.note)
+        rows = LogReader(self.path, settings, self.note)
         plan = Plan(survey(rows), rows.separator, settings, self.options.split_on, self.note)
         order = find_order(rows, plan, settings, self.note)
         doubts = Doubts(plan, order)

@@ -24,7 +24,7 @@ _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 1 << 18
 
 
-class Rows:
+class LogReader:
     """A log's rows, which can be read many times. Column names are in lower case."""
 
     def __init__(self, path: Path, settings: Settings, note: Note) -> None:
