@@ -57,7 +57,7 @@ class Normalizer:
         self._rules: dict[str, _Rule] = {}
         for key, found in stats.items():
             center, scale = _fit(found, modes[key], quantiles)
-            self._rules[key] = _Rule(center=center, scale=scale, pad=pads[key], names=None)
+            self._rules[key] = _Rule(center=center, scale=scale, pad=pads[key], names=found.names)
 
     def __repr__(self) -> str:
         return f"<Normalizer of {listing(self._rules)}>"

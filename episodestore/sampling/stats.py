@@ -23,7 +23,16 @@ def sample_stats(samples: Samples, key: str) -> Stats:
         raise NoSamplesError(f"there are no samples, so there are no statistics: {samples.explain()}")
     # Quantiles are read later, when the samples may have another transform: often one made from these.
     blocks = functools.partial(_real_values, samples, samples.transform, key)
-    return Stats(blocks, repr(key))
+    return Stats(blocks, repr(key), _names(samples, key))
+
+
+def _names(samples: Samples, key: str) -> tuple[str, ...] | None:
+    """Return the names of a key's dimensions, unless the transform computes it."""
+    entry = samples._entries.get(key)
+    if samples.transform is not None:
+        _, passed_on = _read(samples, samples.transform, np.zeros(1, np.int64), key)
+        entry = samples._entries.get(passed_on.get(key, ""))
+    return None if entry is None or is_picture(entry.field) else entry.names
 
 
 def _real_values(samples: Samples, transform: Transform | None, key: str) -> Iterator[Array]:

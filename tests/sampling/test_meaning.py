@@ -48,7 +48,7 @@ def test_a_window_keeps_its_mask_and_statistics_by_name(arm):
     assert mixture[3]["action"].tolist() == [[1, 0, 3]] * 2
     assert mixture[3]["mask/action"].tolist() == [[True, False, True], [False] * 3]
     stats = mixture.stats("action")
-    assert stats.mean.tolist() == [1, 2, 3]
+    assert (stats.mean.tolist(), stats.names) == ([1, 2, 3], ("a", "b", "c"))
 
 
 def test_two_readings_ask_for_align(arm):
@@ -63,6 +63,15 @@ def test_sources_that_are_normalised_apart_still_line_up(arm):
     second = arm("ca")
     second.transform = es.Normalizer({"action": second.store.stats("action")})
     assert es.Mixture([arm("abc"), second])[2]["mask/action"].tolist() == [True, False, True]
+
+
+def test_statistics_in_another_order_are_refused_also_from_a_file(arm, tmp_path):
+    es.Normalizer({"action": arm("abc").store.stats("action")}).save(tmp_path / "saved.json")
+    normalizer = es.Normalizer.load(tmp_path / "saved.json")
+    with pytest.raises(ValueError, match=r"'a', 'b', 'c'.*'b', 'a', 'c'"):
+        arm("bac", transform=normalizer)[0]
+    reordered = arm("bac", transform=lambda batch: normalizer({"action": batch["action"][:, [1, 0, 2]]}))
+    assert reordered[0]["action"].tolist() == [0, 0, 0]
 
 
 def test_like_windows_at_different_rates_are_refused_unless_they_cover_one_time(arm):
