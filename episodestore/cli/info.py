@@ -8,10 +8,12 @@ from episodestore.cli import render
 from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
 from episodestore.cli.render import Cell, Styled
 from episodestore.fields.field import describe
+from episodestore.inspect.mending import editable
 from episodestore.inspect.summary import summarize
 from episodestore.opening import open as open_store
 from episodestore.store.store import Store
 from episodestore.wording import counted
+from episodestore.writing.crash_log import waiting
 
 _MOST = 10
 
@@ -33,6 +35,7 @@ def info(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
     """
     store = select(open_store(path), chosen)
     summary = summarize(store, None if everything or as_json else _MOST)
+    summary["unfinished"] = _unfinished(store)
     if as_json:
         return emit_json(summary)
     of_all = f" of {len(store._snapshot.records):,}" if chosen else ""
@@ -43,6 +46,8 @@ def info(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
     render.line(", ".join([*facts, render.size(summary["bytes"]) + " in the whole store" * bool(chosen)]))
     if summary["removed_steps"]:
         render.line(Styled("Removed steps still take room; `episodestore compact` frees it.", "dim"))
+    if summary["unfinished"]["recordings"]:
+        _print_unfinished(path, **summary["unfinished"])
     if store.signature:
         _fields(store, summary)
     if len(store):
@@ -52,6 +57,20 @@ def info(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
         shown = attrs if everything else attrs[:_MOST]
         render.table(None, [(Styled(name, "name"), render.brief(value)) for name, value in shown], indent=2)
         render.more(len(attrs) - len(shown), "--all lists them")
+
+
+def _unfinished(store: Store) -> dict[str, int]:
+    """Count the recordings that were interrupted, and wait for `repair`. None is ever published to a bucket."""
+    folder = store._snapshot.folder
+    logs = [] if folder.remote else waiting(folder)
+    return {"recordings": len(logs), "steps": sum(log.steps for log in logs)}
+
+
+def _print_unfinished(path: str, recordings: int, steps: int) -> None:
+    size = f"{counted(recordings, 'unfinished recording')}, {counted(steps, 'step')}"
+    render.line(Styled(f"Waiting, and not part of the store: {size}.", "warning"))
+    render.line(f"  To recover: episodestore repair {editable(path)}")
+    render.line(f"  To drop:    episodestore repair {editable(path)} --discard")
 
 
 def _pace(seconds: float, min_fps: float, max_fps: float) -> str:

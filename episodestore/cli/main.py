@@ -27,6 +27,7 @@ _MODULES = {
     "delete": "edit",
     "trim": "edit",
     "relabel": "edit",
+    "set-attrs": "edit",
     "field": "field",
     "merge": "rewrite",
     "compact": "rewrite",

@@ -24,6 +24,7 @@ LINES = [
     "delete s.zarr --ids 0",
     "trim s.zarr --ids 0 --start 1",
     "relabel s.zarr --ids 0 --set a=1",
+    "set-attrs s.zarr fps=null",
     "field drop s.zarr reward",
     "merge s.zarr new.zarr",
     "compact s.zarr",
@@ -33,7 +34,7 @@ LINES = [
 def documented():
     """Return each command's keys, and all the names in its row."""
     rows = re.findall(r"^\| (`.*?) \| (.*?) \|(.*)\|$", (DOCS / "cli.md").read_text().split("## JSON")[1], re.MULTILINE)
-    names = re.compile(r"`(\w+)`").findall
+    names = re.compile(r"`(\w[\w-]*)`").findall
     return {command: (names(keys), names(keys + more)) for commands, keys, more in rows for command in names(commands)}
 
 
