@@ -39,7 +39,7 @@ FLAGS = [(0, 0), (0, 0), (1, 0), (0, 0), (1, 1), (0, 0), (0, 0)]
 def test_steps_are_unitys_experiences_without_those_that_span_two_episodes(shared, path, name):
     file = shared / EXAMPLES / f"Expert{name}.demo"
     peer = json.loads((shared / "reference/mlagents.json").read_text())["demos"]["files"][file.name]
-    store, _ = imported(file, path)
+    store, _ = imported(file, path, settings={"action": "same"})
     false = peer["experiences_that_start_at_a_done_record"]
     true = [i for i in range(peer["num_experiences"]) if i not in false]
     assert store.num_steps == len(true)
@@ -58,14 +58,27 @@ def test_steps_are_unitys_experiences_without_those_that_span_two_episodes(share
         assert rows["reward"][step] == seen["reward"]
 
 
-def test_the_next_records_action_is_the_one_that_moved_the_agent(shared):
+def test_a_steps_action_is_the_one_that_moved_the_agent(shared):
     moves = set()
-    for episode in episodes(MLAgents, shared / EXAMPLES / "ExpertGridWorld.demo", settings={"action": "next"}):
+    for episode in episodes(MLAgents, shared / EXAMPLES / "ExpertGridWorld.demo"):
         blue = (np.argwhere(frame[..., 2] > frame[..., :2].max(2) + 0.2) for frame in episode.steps["obs"])
         places = np.array([pixels.mean(0) for pixels in blue])
         for action, move in zip(episode.steps["action"], np.diff(places, axis=0)):
             moves.add((int(action[0]), *np.sign(np.trunc(move / 4)).tolist()))
     assert len(moves) == len({action for action, *_ in moves}) == 4
+
+
+def test_a_converted_demos_action_is_the_one_that_tilted_the_agent(shared, path):
+    store, _ = imported(shared / EXAMPLES / "Expert3DBall.demo", path)
+    tilts = np.diff([*store[0]["obs"], store[0].final["obs"]], axis=0)[:, 0]
+    assert np.corrcoef(tilts, store[0]["action"][:, 0])[0, 1] > 0.99
+    assert total(store, "action") == pytest.approx(-2.79575750895, rel=1e-9)
+
+
+def test_a_grey_camera_is_not_depth(tmp_path, path):
+    camera = sensor("Camera", [16, 16, 1], pngs=[np.ones((16, 16, 3), "uint8")])
+    store, _ = imported(demo(tmp_path / "toy.demo", FLAGS[:2], camera=camera), path)
+    assert store.signature["obs/Camera"].kind == "image"
 
 
 @pytest.mark.parametrize("closed", [True, False])
@@ -75,7 +88,7 @@ def test_new_style_actions_masks_and_endings(tmp_path, path, closed):
     assert [episode.final["obs/Vector"].item() for episode in store] == [2, 4, 6]
     assert [episode["reward"].tolist() for episode in store] == [[1, 2], [4], [6]]
     assert [(e.terminated, e.truncated) for e in store] == [(True, False), (False, True), (False, False)]
-    assert store[0]["action/continuous"].tolist() == [[0.5], [1.5]] and store[1]["action/discrete"] == 3
+    assert store[0]["action/continuous"].tolist() == [[1.5], [2.5]] and store[1]["action/discrete"] == 4
     assert store[1]["action_mask"][0].tolist() == [i != 3 for i in range(9)]
     np.testing.assert_array_equal(store[0]["obs/Camera"][1], PIXELS[..., :3])
     assert store.signature["obs/Camera"].codec == "png" and ("never closed" in notes) != closed

@@ -26,8 +26,8 @@ class Member(NamedTuple):
 class Schema:
     """Some message types, with only the members that we read.
 
-    They have a package of their own and stay out of the default descriptor pool, so they cannot
-    clash with TensorFlow's or ML-Agents' messages.
+    They have a package of their own and stay out of the default descriptor pool, so they cannot clash with
+    TensorFlow's or ML-Agents' messages.
     """
 
     def __init__(self, name: str, messages: Mapping[str, Sequence[Member]]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
+from episodestore.formats.containers.picture_kinds import with_kind
 from episodestore.formats.importing.source import Episode, Lazy, Source, Unit, fingerprint, head
 from episodestore.formats.mlagents import records, sensors
 from episodestore.formats.mlagents.actions import MASK, ActionSpec
@@ -21,7 +22,9 @@ _HEADER_START = b"\x08\x01\x12"
 
 
 class MLAgents(Source):
-    settings: ClassVar = {"action": "the record that has an observation's action: same (as in Unity's trainer) or next"}
+    settings: ClassVar = {
+        "action": "the record that has an observation's action: next (as Unity records it) or same (as it trains)",
+    }
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -54,13 +57,22 @@ class MLAgents(Source):
             raise demo.damage
 
     def _action_lag(self, demo: records.Contents) -> int:
-        """Return how many records after an observation the action that was taken from it comes."""
-        pairing = self.options.settings.get("action", "same")
-        if pairing not in ("same", "next"):
+        """Return how many records after an observation the action that was taken from it comes.
+
+        Unity records with each observation the action that led to it. In the demos that it converted from older
+        releases it moved every action a record back, which left the last record with none.
+        """
+        pairing = self.options.settings.get("action")
+        if pairing not in (None, "same", "next"):
             raise UsageError(f"--set action is same or next, got {pairing!r}")
-        if pairing == "same":
-            self.note("guessed", "actions are paired as Unity's trainer does, a step late; see --set action=next")
-        return 1 if pairing == "next" else 0
+        if pairing:
+            return 1 if pairing == "next" else 0
+        if demo.episodes:
+            (last,) = records_at(self.path, demo.episodes[-1][-1:])
+            if not last.action.ListFields():
+                return 0
+        self.note("converted", "a step has the action taken from its observation; Unity's trainer is --set action=same")
+        return 1
 
     def _add_numbers(self, episode: Episode, offsets: list[int], spec: ActionSpec, lag: int) -> None:
         """Add the rewards, actions and masks. A record's reward is for the step before it."""
@@ -88,7 +100,8 @@ class MLAgents(Source):
         first, last = (record.info for record in records_at(self.path, [offsets[0], offsets[-1]]))
         final = {}
         for index, name in enumerate(sensors.field_names(first)):
-            self.fields[name], final[name] = sensors.observation(last, index)
+            field, final[name] = sensors.observation(last, index)
+            self.fields[name] = with_kind(field, name, "image" if sensors.is_camera(last, index) else None)
             episode.steps[name] = Lazy(len(offsets) - 1, functools.partial(self._observations, offsets[:-1], index))
         episode.final = final
         if last.done:

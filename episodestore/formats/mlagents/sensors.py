@@ -39,6 +39,11 @@ def observation(info: Message, index: int) -> tuple[Field, Array | bytes]:
     return Field(shape, "float32", codec="zstd" if len(shape) == 3 else None), values.reshape(shape)
 
 
+def is_camera(info: Message, index: int) -> bool:
+    """Say whether a sensor is what Unity calls visual. A grey one would otherwise be taken for depth."""
+    return len(info.observations[index].shape) == 3
+
+
 def _picture(data: bytes, shape: tuple[int, ...], mapping: list[int]) -> tuple[Field, Array | bytes]:
     """Return a camera's field and value, channels last.
 
