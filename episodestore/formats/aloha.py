@@ -12,7 +12,7 @@ from episodestore.formats.containers.borders import Borders
 from episodestore.formats.containers.columns import breaks, digest, next_pairs
 from episodestore.formats.containers.hdf5 import Hdf5, contents, is_group
 from episodestore.formats.containers.questions import choice, question, setting
-from episodestore.formats.containers.unwritten import MAX_FILLED_ROWS
+from episodestore.formats.containers.unwritten import MAX_FILLED_ROWS, without_blank_end
 from episodestore.formats.importing.source import Episode, Lazy, Options, Unit
 
 _COLORS = {
@@ -22,7 +22,11 @@ _COLORS = {
 
 
 class Aloha(Hdf5):
-    settings: ClassVar = {**Hdf5.settings, "colors": "how JPEG cameras were encoded: 'opencv' or 'rgb'"}
+    settings: ClassVar = {
+        **Hdf5.settings,
+        "colors": "how JPEG cameras were encoded: 'opencv' or 'rgb'",
+        "padding": "'blank' leaves out the rows of zeros at an episode's end; or 'none'",
+    }
 
     @staticmethod
     def fits(file: Any) -> bool:
@@ -40,6 +44,8 @@ class Aloha(Hdf5):
         # These say where each JPEG's padding starts, and that ALOHA's recorder or a copy of it wrote the file.
         lengths = columns.pop("compress_len", None)
         used_opencv = lengths is not None or bool(attrs.get("compress"))
+        choice(self.options, "padding", ("blank", "none"))
+        columns = without_blank_end(self.options, columns, self.length(columns))
         episode = self.assemble(columns, attrs, None)
         self.report_rate(episode.attrs)
         colors = choice(self.options, "colors", tuple(_COLORS))

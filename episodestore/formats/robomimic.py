@@ -22,7 +22,7 @@ _ENDINGS: dict[str, Ending] = {"terminated": "terminated", "truncated": "truncat
 
 
 class Robomimic(Hdf5):
-    settings: ClassVar = {**Hdf5.settings, "padding": "'num_samples' leaves out a demo's rows past that; or 'none'"}
+    settings: ClassVar = {**Hdf5.settings, "padding": "the rows to leave out: past 'num_samples', 'blank' or 'none'"}
 
     @staticmethod
     def fits(file: Any) -> bool:
@@ -81,11 +81,13 @@ class Robomimic(Hdf5):
 
     def _without_padding(self, columns: dict[str, Any], counted: object) -> dict[str, Any]:
         """Return a demo's columns. robomimic's own loader reads only its first `num_samples` rows."""
-        answer = choice(self.options, "padding", ("num_samples", "none"))
-        if not columns or not isinstance(counted, int) or answer == "none":
+        answer = choice(self.options, "padding", ("num_samples", "blank", "none"))
+        if not columns or answer == "none":
             return columns
         rows = self.length(columns)
-        if counted < rows and answer is None:
+        if not isinstance(counted, int) or counted >= rows or answer == "blank":
+            return unwritten.without_blank_end(self.options, columns, rows)
+        if answer is None:
             readings = [
                 setting("the rows after those are padding", "padding", "num_samples"),
                 setting("every row is a step", "padding", "none"),

@@ -235,6 +235,18 @@ def test_axes_that_nothing_tells_apart_are_asked_about(tmp_path, path, container
     assert [lengths(store) for store in stores.values()] == [[20] * 3, [3] * 20, [3]]
 
 
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"actions": NOISE[:, 1:, 0]},
+        {"observations": NOISE[:, 1:, 0]},
+        {"rewards": NOISE[:, 1:, 0], "terminated": [1, 0, 1]},
+    ],
+)
+def test_arrays_with_one_value_a_step_or_an_episode_do_not_hide_the_two_axes(tmp_path, path, arrays):
+    assert lengths(answers(saved(tmp_path, **STACKED | arrays), path, "which is time")["episode_axis=0"]) == [20] * 3
+
+
 def test_chunks_of_actions_with_one_reward_and_flag_a_row_are_steps(tmp_path, path):
     assert lengths(imported(saved(tmp_path, **STACKED, rewards=np.ones(3), dones=[0, 1, 1]), path)[0]) == [2, 1]
 
@@ -290,6 +302,12 @@ def test_a_billion_rows_that_were_never_written_are_refused(tmp_path, path, stor
 def test_the_written_rows_of_a_larger_table_can_be_imported(tmp_path, path, count, storage):
     stores = answers(declared(tmp_path / "a.h5", count, 10, **storage), path, "written")
     assert np.array_equal(rows(stores["rows=10"], "action"), ACTIONS[:10])
+
+
+@pytest.mark.parametrize("names", [("action", "observations/qpos"), ("data/demo_0/actions", "data/demo_0/obs/qpos")])
+def test_rows_of_zeros_at_the_end_of_an_episode_are_asked_about(tmp_path, path, names):
+    source = write_hdf5(tmp_path / "a.h5", dict.fromkeys(names, np.pad(ACTIONS, [(0, 8), (0, 0)])))
+    assert [lengths(store) for store in answers(source, path, "last 8 of its 20 rows").values()] == [[12], [20]]
 
 
 def test_a_zarr_buffer_gives_only_the_rows_that_were_written(tmp_path, path):

@@ -9,10 +9,11 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.formats.containers import columnar, mark_names, marks, pairing, unwritten
-from episodestore.formats.containers.borders import Borders, Mark, limited
+from episodestore.formats.containers.borders import Borders, limited
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Buffered, Span, count, digest, ending, plain, standard, under
 from episodestore.formats.containers.questions import whole_number
+from episodestore.formats.containers.row_marks import Mark
 from episodestore.formats.containers.stacks import unstack
 from episodestore.formats.importing.source import Ending, Episode, Unit
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from episodestore.errors import FormatError
-from episodestore.formats.containers.borders import Mark
 from episodestore.formats.containers.columns import count
 from episodestore.formats.containers.questions import choice, question, setting
+from episodestore.formats.containers.row_marks import Mark
 from episodestore.formats.importing.source import Options
 
 SETTINGS = {"pairing": "where an observation's action and reward are: 'same' row, 'next' row, or 'next_reward'"}

@@ -45,17 +45,17 @@ def may_be_stacked(columns: Mapping[str, Any]) -> bool:
         return True
     has_flat_flags = any(marks.one_value_a_row(column) and count(column) == grid[0] for column in flags)
     has_flat_rewards = any(marks.one_value_a_row(column) for column in rewards)
-    if has_flat_flags and (has_flat_rewards or not _lengths(columns, grid)):
+    if (has_flat_flags and has_flat_rewards) or _lists_rows(columns, grid[0]):
         return False
-    if _lists_rows(columns, grid[0]):
-        return False
-    if any(_spans(column, grid) for column in rewards):
+    if len(actions[0].shape) > 2:
         return True
-    if not observations:
-        return len(actions[0].shape) > 2
-    if min(len(column.shape) for column in observations) < 3:
+    # One number a step looks like a flat table's vector of actions.
+    most_axes = max((len(column.shape) for column in observations), default=0)
+    if any(_spans(column, grid) for column in rewards):
+        return most_axes > 2 or not has_flat_flags
+    if has_flat_flags or has_flat_rewards:
         return False
-    return len(actions[0].shape) > 2 or (actions[0].dtype.kind in "iu" and not has_flat_rewards)
+    return most_axes == 3 or (most_axes > 3 and actions[0].dtype.kind in "iu")
 
 
 def _is_flag(name: str) -> bool:

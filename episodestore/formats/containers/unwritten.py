@@ -63,11 +63,31 @@ def rows_before_blanks(columns: Mapping[str, Any], rows: int) -> int:
     return bisect.bisect_left(range(rows), True, key=is_blank_from)
 
 
+def _has_readings(columns: Mapping[str, Any]) -> bool:
+    """Say whether an observation is measured. Whole numbers, such as a grid's cell and a move, may well be 0."""
+    return any(under(name, "obs") and column.dtype.kind == "f" for name, column in columns.items())
+
+
+def without_blank_end(options: Options, columns: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    """Return one episode's columns. Raises if it ends in blank rows, unless the user has said what they are."""
+    answer = options.settings.get("padding")
+    filled = rows if answer == "none" or not _has_readings(columns) else rows_before_blanks(columns, rows)
+    if filled == 0 and rows > MAX_FILLED_ROWS:
+        raise FormatError(f"it declares {rows:,} rows, but they hold nothing; get the file again")
+    if answer == "blank":
+        return cut_to(columns, rows, filled)
+    if filled and rows - filled > 1:
+        readings = [setting("they are padding", "padding", "blank")]
+        if rows - filled <= MAX_FILLED_ROWS:
+            readings.append(setting("every row is a step", "padding", "none"))
+        raise question(options, f"the last {rows - filled:,} of its {rows:,} rows hold only zeros or NaN", readings)
+    return dict(columns)
+
+
 def check_filled(options: Options, columns: Mapping[str, Any], rows: int) -> None:
     """Raise if a table ends in blank rows, as a buffer does that was saved before it was full."""
-    has_readings = any(under(name, "obs") and column.dtype.kind == "f" for name, column in columns.items())
-    if not has_readings and rows <= MAX_FILLED_ROWS:
-        return  # Whole numbers, such as a grid's cell and a move, may well be 0.
+    if not _has_readings(columns) and rows <= MAX_FILLED_ROWS:
+        return
     filled = rows_before_blanks(columns, rows)
     if filled == 0 and rows > MAX_FILLED_ROWS:
         raise FormatError(f"it declares {rows:,} rows, but they hold nothing; get the file again")
