@@ -54,7 +54,8 @@ def keep_only(change: Change, kept: Array, lowest_id: int) -> None:
     # A record that comes after one that is kept is out of retiring's reach.
     lingering = base.commit.arrays[TABLE].start + base.places >= arrays.arrays[TABLE].start
     for position in np.flatnonzero(lingering & ~kept & (records[:, table.ID] >= arrays.first_id)).tolist():
-        change.put([*records[position, : table.DELETED].tolist(), 1], base.checksums(position))
+        record = table.Record(*records[position, : table.CHECK].tolist())
+        change.put(record._replace(deleted=1), base.checksums(position))
 
 
 def others_hold_too_much(snapshot: Snapshot, run: Run) -> bool:

@@ -84,6 +84,5 @@ def adopt(change: Change, run: Run) -> None:
     """Mark every unmarked episode as this run's."""
     base = change.base
     for position, mark in zip(np.flatnonzero(unmarked(base.records)).tolist(), run.marks()):
-        record = base.records[position].copy()
-        record[table.ORIGIN] = mark
-        change.put(record.tolist(), base.checksums(position))
+        record = table.Record(*base.records[position, : table.CHECK].tolist())
+        change.put(record._replace(origin=mark), base.checksums(position))

@@ -62,6 +62,16 @@ def test_a_demo_that_is_written_during_a_run_stays_too(path):
     assert names(path) == [1, 4, 5]
 
 
+def test_a_merged_copy_of_a_buffers_episode_is_not_evicted(path, tmp_path):
+    with es.ReplayBuffer(tmp_path / "played", SIGNATURE, capacity=20) as buffer:
+        play(buffer, 0, 10)
+    es.merge([buffer.path], path)
+    with es.ReplayBuffer(path, capacity=20) as buffer:
+        for name in range(1, 4):
+            play(buffer, name, 10)
+    assert names(path) == [0, 2, 3]
+
+
 def test_a_reopened_buffer_goes_on_from_its_run_after_any_edit(path):
     with es.Writer(path, SIGNATURE) as writer:
         write_demo(writer, 0)
