@@ -141,6 +141,7 @@ def test_numbers_that_are_lost_or_in_doubt_are_refused(tmp_path, text, cause):
         ("obs_0,obs_1,obs_2\n0,1,2\n0.5,1.5,2.5\n", {}, [[0, 1, 2], [0.5, 1.5, 2.5]]),
         (",obs\n0,1.5\n1,2.5\n", {}, [1.5, 2.5]),
         ("# obs_0 obs_1\n1.5 2\n3 4\n", {}, [[1.5, 2], [3, 4]]),
+        ("obs_0,obs_1,,\n1,2,,\n", {}, [[1, 2]]),
         ("obs,5s,10s\n1,2,3\n", {}, [1]),
         ('{"seed": 3}\n{"obs": 1}\n{"obs": 2}\n{"obs": 3}\n{"mean": 2}\n', {}, [1, 2, 3]),
     ],
