@@ -30,14 +30,6 @@ class Report:
     failed: list[Failure] = dataclasses.field(default_factory=list)
     notes: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
 
-    def add(self, other: "Report") -> None:
-        """Take in the counts, failures and notes of a later part of the same run."""
-        self.episodes += other.episodes
-        self.steps += other.steps
-        self.existing += other.existing
-        self.failed += other.failed
-        self.notes.update(other.notes)
-
     def to_json(self) -> dict[str, Any]:
         notes = [{"kind": kind, "text": text, "count": n} for (kind, text), n in self.notes.items()]
         return vars(self) | {"failed": [failure._asdict() for failure in self.failed], "notes": notes}

@@ -83,7 +83,7 @@ def test_a_glob_makes_only_colour_cameras_lossy(tmp_path):
     [
         (np.float32([0.5, 1]), np.int64([0, 1]), True),
         (np.float32([0.5, 1]), np.float64([0.25, np.nan]), True),
-        (np.int32([0, 1]), np.float64([2, 3]), True),
+        (np.int32([0, 1]), np.float64([-2, -7]), True),
         (np.int32([0, 1]), np.float64([2, 0.5]), False),
         (np.uint8([0, 1]), np.int8([0, -1]), False),
         (np.float64([0, 1]), np.int64([0, 2**60 + 1]), False),

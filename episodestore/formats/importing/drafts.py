@@ -32,6 +32,7 @@ def draft_of(episode: Episode, given: Signature, stored: Signature, *, key: str,
         task=label(episode.task or "", f"{place}: the task"),
         key=label(key, "a key"),
         attrs=attrs_to_json(attrs, place),
+        if_stored="skip",
     )
 
 

@@ -1,17 +1,18 @@
 """Reading units of work into one store."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sized
 from pathlib import Path
 from typing import Any
 
+from episodestore.edits.copying import copies
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.rates import check_rate, has_own_times, rate_of
 from episodestore.fields.signature import Signature
 from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.containers.columns import plain
 from episodestore.formats.importing import rerun
-from episodestore.formats.importing.commits import Committer, Group
 from episodestore.formats.importing.conform import conform, slip
 from episodestore.formats.importing.discovery import Dataset
 from episodestore.formats.importing.drafts import draft_of, step_bytes
@@ -24,7 +25,8 @@ from episodestore.formats.report import Failure, Report
 from episodestore.io.folder import Folder
 from episodestore.opening import open as open_store
 from episodestore.storage.draft import Draft
-from episodestore.store.store import Store
+from episodestore.store.store import Store, selection_of
+from episodestore.writing.committer import Committer, Group
 from episodestore.writing.writer import Writer
 
 #: An episode up to this size is held in memory, and shares a commit with others.
@@ -123,6 +125,14 @@ class Loader:
     def flush(self) -> None:
         """Commit the episodes that are held back, which share the cost of one commit."""
         self._group.flush()
+
+    def append(self, part: Store) -> None:
+        """Commit a worker's episodes, as if they had been read here."""
+        self.flush()
+        drafts = [dataclasses.replace(draft, if_stored="skip") for draft in copies(selection_of(part), self.signature)]
+        for draft in drafts:
+            self.known.add(str(draft.key), None)
+        self._commit(drafts)
 
     def close(self) -> None:
         """Commit the episodes that were read whole, whatever has happened since, and release the source."""

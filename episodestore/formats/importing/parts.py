@@ -29,7 +29,6 @@ from episodestore.formats.report import Report
 from episodestore.io import threads
 from episodestore.io.scratch import scratch
 from episodestore.opening import open as open_store
-from episodestore.writing.merge import merge
 
 _MOST_JOBS = 256
 
@@ -89,21 +88,18 @@ def join_part(loader: Loader, jobs: Sequence[Job], part: Written) -> None:
     A worker knows neither the store's episodes nor the other parts. Where that matters, its jobs are done again here.
     """
     new = open_store(part.path)
-    keys = [str(episode.key) for episode in new]
     other_rate = loader.rate and part.rate and not same_rate(loader.rate, part.rate) and not loader.mixes_rates
-    if other_rate or any(key in loader.known.ids for key in keys):
+    if other_rate or any(episode.key in loader.known.ids for episode in new):
         for job in jobs:
             loader.run(job)
     else:
-        loader.flush()
         interrupts.check()
-        ids = merge(new, loader.path) if keys else []
-        whole = len(ids) == len(keys)  # Unless another process has stored some meanwhile.
-        for position, key in enumerate(keys):
-            loader.known.add(key, None, ids[position] if whole else None)
+        loader.append(new)
         loader.rate = loader.rate or part.rate
         loader.options.asked.update(part.asked)
-        loader.report.add(part.report)
+        loader.report.existing += part.report.existing
+        loader.report.failed += part.report.failed
+        loader.report.notes.update(part.report.notes)
     shutil.rmtree(part.path)
 
 
