@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from episodestore.cli.common import emit_json, json_option, parse_pairs, plain, select, selection
+from episodestore.errors import FormatError
 from episodestore.formats import SOURCES, TARGETS
 from episodestore.formats.exporting.driver import export_dataset
 from episodestore.formats.importing.conform import ENDINGS
@@ -16,6 +17,9 @@ from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.report import Report
 from episodestore.opening import open as open_store
 from episodestore.wording import counted
+
+#: A refusal gives each command that would settle it on an indented line.
+_INDENTED = "\n  "
 
 
 def _names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -71,8 +75,13 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
       episodestore import /shared/droid /shared/droid.zarr --codec video --ray
       episodestore import antmaze.hdf5 maze.zarr --split-on timeouts --exclude infos
     """
-    with _progress("Importing") as progress:
-        report = import_dataset(sources, store, progress=progress, **options)
+    try:
+        with _progress("Importing") as progress:
+            report = import_dataset(sources, store, progress=progress, **options)
+    except FormatError as error:
+        if _INDENTED not in str(error):
+            raise
+        raise click.ClickException(_in_lines(str(error))) from None
     _show(report, f"Imported {{}} from {', '.join(report.formats)} into", store, as_json)
 
 
@@ -116,4 +125,9 @@ def _show(report: Report, headline: str, path: str, as_json: bool) -> None:
     for (kind, text), count in sorted(report.notes.items()):
         lines.append(f"  {kind}: {text}" + (f" ({count:,} times)" if count > 1 else ""))
     lines += [f"  failed: {failure}" for failure in report.failed]
-    click.echo("\n".join(map(plain, lines)))
+    click.echo("\n".join(map(_in_lines, lines)))
+
+
+def _in_lines(text: str) -> str:
+    """Return text that is safe for a terminal, with its indented lines kept, so that a command can be pasted."""
+    return _INDENTED.join(map(plain, text.rstrip("\n").split(_INDENTED)))

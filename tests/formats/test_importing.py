@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -298,3 +299,11 @@ def test_repair_brings_back_no_part_of_an_episode_whose_import_was_killed(tmp_pa
     assert CliRunner().invoke(cli, ["repair", str(path)]).exit_code == 0
     assert lengths(es.open(path)) == [2]
     assert contents(imported(source, path)[0]) == contents(imported(source, tmp_path / "whole")[0])
+
+
+def test_a_refusal_prints_commands_that_can_be_pasted(tmp_path, path):
+    np.savez(tmp_path / "a b.npz", observations=np.ones((20, 3)), actions=np.ones(20), run=np.repeat([0, 1], 10))
+    refusal = CliRunner().invoke(cli, ["import", str(tmp_path / "a b.npz"), str(path)]).stderr
+    commands = [shlex.split(line) for line in refusal.splitlines() if line.startswith("    episodestore")]
+    assert CliRunner().invoke(cli, commands[0][1:]).exit_code == 0
+    assert lengths(es.open(path)) == [10, 10]

@@ -136,7 +136,9 @@ def _check_result(loader: Loader, sources: list[Path]) -> None:
         kept = f"{stored:,} episodes are stored, and a second run goes on from there; " if stored else ""
         odd = stored == 1 and MISFIT in report.failed[0].error
         remedy = "; if the stored one is the odd one, use it with a new store" if odd else ""
-        raise FormatError(f"{report.failed[0]} ({kept}--skip-bad goes on past it{remedy})")
+        failure = str(report.failed[0])
+        gap = "  " if failure.endswith("\n") else " "  # After a list of commands, this is a line of its own.
+        raise FormatError(f"{failure}{gap}({kept}--skip-bad goes on past it{remedy})")
     if not stored and report.failed:
         raise FormatError(str(report.failed[0]))
     if not stored:
