@@ -195,6 +195,11 @@ def whole_episode(
     """
     if if_stored not in ("compare", "skip"):
         raise UsageError(f"if_stored is 'compare' or 'skip', got {if_stored!r:.60}")
+    if not isinstance(steps, Mapping):
+        raise SignatureError(
+            f"{place}: expected a dict from field name to T values, got {type(steps).__name__}; "
+            "to give one step at a time, use writer.episode()"
+        )
     steps = flatten(steps)
     values = flatten({} if values is None else values)
     if signature:

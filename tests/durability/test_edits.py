@@ -119,8 +119,9 @@ def test_merging_does_not_mix_up_joints_or_rates_in_silence(path):
     with pytest.raises(es.SignatureError, match="order"):
         es.merge([path.with_name("a"), path.with_name("b")], path)
     assert not path.exists()
-    with pytest.warns(UserWarning, match="10 fps.*30"):
+    with pytest.raises(es.SignatureError, match=r"10 fps.*30 fps"):
         es.merge([path.with_name("a"), path.with_name("c")], path)
+    assert not path.exists()
 
 
 @pytest.mark.parametrize("start, stop", [(1, 6), (2, 5), (3, 7)])

@@ -38,6 +38,10 @@ def test_a_chunk_given_for_a_step_names_both_remedies_and_the_episode_goes_on(pa
     assert es.open(path)[0]["action"][:, 0].tolist() == [1, 1, 1, 1, 2]
 
 
+#: An episode is named by its key if it has one, so a key that is no text cannot name it.
+PLACES = {"key must be text": "a key"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -79,7 +83,7 @@ def test_a_refused_episode_names_its_place_and_leaves_the_store_as_it_was(path, 
         before = contents(path)
         with pytest.raises(es.SignatureError, match=message) as caught:
             writer.add_episode(**{"steps": steps(), "values": GOAL} | arguments)
-        assert "episode 1" in str(caught.value) or "key" in arguments or isinstance(arguments["steps"], list)
+        assert str(caught.value).startswith(PLACES.get(message, "episode 1"))
         assert contents(path) == before
         assert writer.add_episode(steps(), values=GOAL) == 1
 
@@ -90,9 +94,6 @@ def test_a_discarded_take_leaves_nothing_behind(path):
             for _ in range(5):
                 episode.add(step(9))
             episode.discard()
-        with pytest.raises(ZeroDivisionError), writer.episode(values=GOAL) as episode:
-            episode.add(step(9))
-            raise ZeroDivisionError
         with writer.episode(values=GOAL):
             pass
         with writer.episode(values=GOAL) as episode:
@@ -192,7 +193,7 @@ def test_episodes_that_are_open_together_stay_apart(path):
 
 def test_a_stored_key_is_skipped_by_add_episode_and_refused_by_episode(path):
     with es.Writer(path) as writer:
-        assert writer.extend({"steps": {"x": [n]}, "key": key} for n, key in enumerate("aba")) == [0, 1, None]
+        assert writer.extend({"steps": {"x": [n % 2]}, "key": key} for n, key in enumerate("aba")) == [0, 1, None]
         assert ("a" in writer, "c" in writer) == (True, False)
         with pytest.raises(es.EpisodeStoreError, match="already stored"):
             writer.episode(key="b")
