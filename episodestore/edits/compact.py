@@ -7,8 +7,8 @@ from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import Change, changing
 from episodestore.storage.commit import ABOUT, all_arrays
-from episodestore.storage.conform import attrs_to_json
 from episodestore.storage.draft import Draft
+from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import transaction

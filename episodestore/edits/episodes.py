@@ -13,8 +13,8 @@ from episodestore.fields.field import is_sequential
 from episodestore.storage import table
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, payload_arrays
-from episodestore.storage.conform import attrs_to_json, label
 from episodestore.storage.draft import digest_of
+from episodestore.storage.labels import attrs_to_json, label
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record

@@ -15,9 +15,10 @@ from episodestore.fields.signature import Signature, lookup, resolve
 from episodestore.storage import held_back, table
 from episodestore.storage.change import Change
 from episodestore.storage.commit import LEDGER, all_arrays, payload_arrays
-from episodestore.storage.conform import conform, conform_steps, count_steps, label
+from episodestore.storage.conform import conform, conform_steps, count_steps
 from episodestore.storage.draft import Part, digest_of, encode
 from episodestore.storage.extent import extent, rows_from_start
+from episodestore.storage.labels import label
 from episodestore.store.episode import Episode, record_of
 from episodestore.wording import listing
 

@@ -34,8 +34,8 @@ from episodestore.sampling.weights import Weights
 from episodestore.storage import held_back, table
 from episodestore.storage.change import changing
 from episodestore.storage.commit import COMMIT, payload_arrays, read_commit
-from episodestore.storage.conform import attrs_to_json, label
 from episodestore.storage.draft import ending_of, flatten_final
+from episodestore.storage.labels import attrs_to_json, label
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store
 from episodestore.writing.writer import Writer

@@ -16,9 +16,9 @@ from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.commit import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, payload_arrays
-from episodestore.storage.conform import attrs_to_json
 from episodestore.storage.draft import Draft, digest_of
 from episodestore.storage.extent import extent
+from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.table import Record
 from episodestore.storage.transaction import Transaction, transaction
 

@@ -1,32 +1,35 @@
 """Checking a caller's values against the signature, and inferring a signature from them."""
 
 import contextlib
-import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.codecs import codec_for
-from episodestore.codecs.text import MAX_TEXT_BYTES
 from episodestore.errors import SignatureError
-from episodestore.fields.field import MEDIA_CODECS, Field, describe, is_text, memory_dtype
+from episodestore.fields.field import Field, describe, is_mapped, is_media, is_text, memory_dtype
 from episodestore.fields.signature import Signature
+from episodestore.storage.labels import check_text
 from episodestore.storage.narrowing import Narrowing, check_steps
 from episodestore.wording import listing
 
-MAX_ATTRS_NESTING = 32
+#: Whatever a caller gave: an array, a tensor, a number, text, bytes, or lists of these.
+Given = Any
 _BYTES = (bytes, bytearray, memoryview)
 
 
 def check_names(given: Collection[str], wanted: Collection[str], signature: Signature, what: str) -> None:
     """Raise unless exactly the wanted fields are given in `what`, such as "episode 3: final"."""
-    if missing := [name for name in wanted if name not in given]:
+    missing = [name for name in wanted if name not in given]
+    if missing:
         unknown = [name for name in given if name not in signature]
         hint = f", and has {listing(unknown)}, unknown to the signature" if unknown else ""
         raise SignatureError(f"{what} lacks {listing(missing)}{hint}; give all of {listing(wanted)}")
-    for name in given if len(given) > len(wanted) else ():
+    if len(given) == len(wanted):
+        return
+    for name in given:
         if name not in signature:
             remedy = f"the fields are {listing(signature)}; leave it out, or use writer.add_field"
             raise SignatureError(f"{what} has the unknown field {name!r}; {remedy}")
@@ -37,14 +40,15 @@ def check_names(given: Collection[str], wanted: Collection[str], signature: Sign
             raise SignatureError(f"{what} has {name!r}, which is {kind}")
 
 
-def conform(name: str, field: Field, value: Any, place: str) -> Array | bytes:
+def conform(name: str, field: Field, value: Given, place: str) -> Array | bytes:
     """Return one value as a C-contiguous array of the field's dtype, or as bytes that are already encoded.
 
     The result may be the caller's own array. A ragged value keeps its own number of rows.
     """
     try:
-        if isinstance(value, _BYTES) and field.codec in MEDIA_CODECS:
-            codec_for(field).check(data := bytes(value))
+        if isinstance(value, _BYTES) and is_media(field):
+            data = bytes(value)
+            codec_for(field).check(data)
             return data
         array = _as_array(field, value)
         if field.ragged and array.shape == (0,):
@@ -57,9 +61,9 @@ def conform(name: str, field: Field, value: Any, place: str) -> Array | bytes:
         raise SignatureError(f"{place}: {name!r} must be {describe(field)}, {error}") from None
 
 
-def conform_steps(name: str, field: Field, values: Any, place: str) -> Array | list[Array | bytes]:
+def conform_steps(name: str, field: Field, values: Given, place: str) -> Array | list[Array | bytes]:
     """Return an episode's values of one field: as one array where they make one, else one by one."""
-    if not field.ragged and (field.codec == "raw" or isinstance(values, np.ndarray)):
+    if not field.ragged and (is_mapped(field) or isinstance(values, np.ndarray)):
         try:
             array = _as_array(field, values)
             stored = _cast(field, array) if array.shape[1:] == field.shape else None
@@ -77,7 +81,8 @@ def conform_steps(name: str, field: Field, values: Any, place: str) -> Array | l
     return steps
 
 
-def count_steps(steps: Mapping[str, Any], place: str) -> int:
+def count_steps(steps: Mapping[str, Given], place: str) -> int:
+    """Return the number of values that each field has, or raise if they differ or there are none."""
     lengths = {}
     for name, values in steps.items():
         if isinstance(values, (str, *_BYTES)) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
@@ -93,12 +98,13 @@ def count_steps(steps: Mapping[str, Any], place: str) -> int:
             f"{place}: every field must have the same length, but {found} steps; "
             "an observation after the last action goes in final="
         )
-    if not (length := max(lengths.values(), default=0)):
+    length = max(lengths.values(), default=0)
+    if not length:
         raise SignatureError(f"{place} is empty; an episode needs at least one step")
     return length
 
 
-def _as_array(field: Field, value: Any) -> Array:
+def _as_array(field: Field, value: Given) -> Array:
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
     if isinstance(value, _BYTES):
@@ -118,10 +124,13 @@ def _as_array(field: Field, value: Any) -> Array:
 def _unrounded(field: Field, exact: Array, floats: Array) -> Array:
     """NumPy rounds a list's large integers if it also holds a float, or both signed and unsigned ones."""
     numbers = [np.asarray(number).item() for number in exact.flat]
-    if not (rounded := [a for a, b in zip(numbers, floats.reshape(-1).tolist()) if isinstance(a, int) and a != b]):
+    pairs = zip(numbers, floats.reshape(-1).tolist())
+    rounded = [number for number, as_float in pairs if isinstance(number, int) and number != as_float]
+    if not rounded:
         return floats
     with contextlib.suppress(OverflowError, ValueError):
-        if field.dtype.kind in "iu" and (whole := list(map(int, numbers))) == numbers:
+        whole = list(map(int, numbers))
+        if field.dtype.kind in "iu" and whole == numbers:
             return np.array(whole, field.dtype).reshape(exact.shape)
     raise ValueError(f"got {rounded[0]} in a list that {field.dtype.name} cannot hold; give an array, or a wider dtype")
 
@@ -154,12 +163,11 @@ def _shape_remedy(field: Field, got: tuple[int, ...]) -> str:
 
 def _cast(field: Field, array: Array) -> Array:
     """Return the array in the field's dtype, or raise ValueError if a value would change its meaning."""
-    want, kind = field.dtype, array.dtype.kind
+    want = field.dtype
+    kind = array.dtype.kind
     if is_text(field):
         texts = array.astype(object)
         for text in texts.flat:
-            if not isinstance(text, str):
-                raise ValueError(f"got {text!r:.60}; convert it with str()")
             check_text(text)
         return texts
     if array.dtype == want or not array.size:
@@ -181,17 +189,7 @@ def _cast(field: Field, array: Array) -> Array:
     return cast
 
 
-def check_text(text: str) -> None:
-    """Raise ValueError unless the text can be stored."""
-    try:
-        size = len(text.encode())
-    except UnicodeEncodeError:
-        raise ValueError(f"got {text!r:.60}, which is not valid Unicode") from None
-    if size > MAX_TEXT_BYTES:
-        raise ValueError(f"got {size:,} bytes, over the limit of {MAX_TEXT_BYTES:,}; keep large data in a field")
-
-
-def pad(field: Field, values: list[Any]) -> tuple[Array, Array]:
+def pad(field: Field, values: Sequence[Array]) -> tuple[Array, Array]:
     """Return ragged values as zero-padded blocks, and their lengths."""
     blocks = np.full((len(values), *field.shape), "" if is_text(field) else 0, memory_dtype(field))
     for block, value in zip(blocks, values):
@@ -199,10 +197,11 @@ def pad(field: Field, values: list[Any]) -> tuple[Array, Array]:
     return blocks, np.array([len(value) for value in values], np.int32)
 
 
-def infer(steps: Mapping[str, Any], values: Mapping[str, Any], final: Collection[str], place: str) -> Signature:
+def infer(steps: Mapping[str, Given], values: Mapping[str, Given], final: Collection[str], place: str) -> Signature:
     """Return lossless fields for an episode, from each field's sequence of values."""
+    columns = [*steps.items(), *((name, [value]) for name, value in values.items())]
     fields = {}
-    for name, column in (*steps.items(), *((name, [value]) for name, value in values.items())):
+    for name, column in columns:
         try:
             first = np.asarray(column[0])
             dtype = first.dtype
@@ -210,44 +209,8 @@ def infer(steps: Mapping[str, Any], values: Mapping[str, Any], final: Collection
                 dtype = np.dtype(str)
             elif dtype.kind in "biuf" and not hasattr(column, "dtype"):
                 dtype = np.result_type(*{np.asarray(value).dtype for value in column})
-            observation = name in final or None
+            observation = True if name in final else None  # Else its name decides.
             fields[name] = Field(first.shape, dtype, per_episode=name in values, observation=observation)
         except (ValueError, TypeError, RuntimeError, LookupError) as error:
             raise SignatureError(f"{place}: cannot infer a field for {name!r} ({error}); give a signature") from None
     return fields
-
-
-def label(text: Any, what: str) -> str:
-    """Return a task or a key, checked."""
-    try:
-        if not isinstance(text, str):
-            raise ValueError(f"got {text!r:.60}; convert it with str()")
-        check_text(text)
-    except ValueError as error:
-        raise SignatureError(f"{what} must be text, {error}") from None
-    return str(text)
-
-
-def attrs_to_json(attrs: Mapping[str, Any] | None, place: str) -> str | None:
-    """Return attrs as JSON, or None if there are none. NumPy values become plain ones."""
-
-    def plain(value: Any, depth: int) -> Any:
-        if depth > MAX_ATTRS_NESTING:
-            raise ValueError(f"they nest more than {MAX_ATTRS_NESTING} levels deep")
-        if hasattr(value, "tolist"):  # Arrays, NumPy's scalars and tensors.
-            value = value.tolist()
-        if isinstance(value, Mapping):
-            if wrong := [key for key in value if not isinstance(key, str)]:
-                raise ValueError(f"the name {wrong[0]!r} is not a string")
-            return {key: plain(item, depth + 1) for key, item in value.items()}
-        return [plain(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value
-
-    if attrs is None:
-        return None
-    try:
-        if not isinstance(attrs, Mapping):
-            raise ValueError(f"got a {type(attrs).__name__}")
-        check_text(text := json.dumps(plain(attrs, 0), ensure_ascii=False))
-    except (ValueError, TypeError) as error:
-        raise SignatureError(f"{place}: attrs must be a dict of numbers, text, lists and dicts: {error}") from None
-    return text if attrs else None

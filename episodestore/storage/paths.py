@@ -41,8 +41,9 @@ def _clash(path: str, other: str) -> bool:
 
 
 def is_free(folder: Folder, path: str, taken: Collection[str]) -> bool:
-    second = path.split("/")[1].lower()
-    near = (other for other in taken if second in other.lower())
+    """Say whether an array can be put at this path, on a file system that ignores case too."""
+    below_group = path.split("/")[1].lower()
+    near = (other for other in taken if below_group in other.lower())  # A quick test that rules out most.
     return not any(_clash(path, other) for other in near) and not os.path.lexists(folder.locate(path))
 
 
@@ -77,14 +78,27 @@ def sweep(folder: Folder, commit: Commit) -> None:
 
 
 def _sweep_folder(path: str, names: list[str], folders: list[str], needed: range | None) -> None:
-    content = Folder(path).read(metadata.NAME, 1 << 20) if needed is None and metadata.NAME in names else b""
-    if content and content != metadata.GROUP and b'"episodestore_uid"' not in content:
+    """`needed` are the shards of the array that the commit has at this path, if it has one."""
+    if needed is None and metadata.NAME in names and _is_anothers(path):
         return
     for name in names:
-        shard = SHARD_NAME.fullmatch(name.removesuffix(".next").removesuffix(".held"))
-        if name == f"{metadata.NAME}.next" or (shard and (".next" in name or int(shard[1]) not in (needed or ()))):
+        if _is_leftover(name, needed or range(0)):
             files.unlink(os.path.join(path, name))
     if needed is None and not any(os.path.lexists(os.path.join(path, name)) for name in folders):
         for name in {metadata.NAME, ".DS_Store"}.intersection(names):
             files.unlink(os.path.join(path, name))
         files.remove_folder(path)
+
+
+def _is_anothers(path: str) -> bool:
+    """Say whether a folder's zarr.json was written by another program."""
+    content = Folder(path).read(metadata.NAME, 1 << 20)
+    return bool(content) and content != metadata.GROUP and b'"episodestore_uid"' not in content
+
+
+def _is_leftover(name: str, needed: range) -> bool:
+    """Say whether a file is a shard that is not needed, or one that was never put in its place."""
+    if name == f"{metadata.NAME}.next":
+        return True
+    shard = SHARD_NAME.fullmatch(name.removesuffix(".next").removesuffix(".held"))
+    return shard is not None and (".next" in name or int(shard[1]) not in needed)

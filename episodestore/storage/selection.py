@@ -10,7 +10,7 @@ import numpy as np
 from episodestore.aliases import Array, Json
 from episodestore.errors import NotFoundError
 from episodestore.storage import table
-from episodestore.storage.conform import attrs_to_json
+from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
 

@@ -10,7 +10,7 @@ from episodestore.arrays import metadata
 from episodestore.arrays.appender import Appender
 from episodestore.arrays.layout import MAX_SHARD_ROWS, Layout, plan
 from episodestore.errors import EpisodeStoreError, FormatError, UsageError
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, Kind, is_mapped
 from episodestore.fields.signature import Signature
 from episodestore.io import files
 from episodestore.io.folder import Folder
@@ -32,6 +32,7 @@ from episodestore.storage.commit import (
 )
 from episodestore.storage.snapshot import Snapshot
 
+#: The process, thread and real path of each store lock that is held.
 _held: set[tuple[int, int, str]] = set()
 
 
@@ -55,27 +56,36 @@ class Transaction:
 
     def __init__(self, base: Snapshot) -> None:
         paths.check_inside(base.folder, base.commit)
-        self.base, self.folder = base, base.folder
-        self.signature, self.arrays = base.signature, dict(base.commit.arrays)
-        self.first_id, self.next_id = base.commit.first_id, base.commit.next_id
+        self.base = base
+        self.folder = base.folder
+        #: These four become the new commit.
+        self.signature = base.signature
+        self.arrays = dict(base.commit.arrays)
+        self.first_id = base.commit.first_id
+        self.next_id = base.commit.next_id
         self._appenders: dict[str, Appender] = {}
         self._unsynced: set[str] = set()
+        #: The size that each file which is appended to had before.
         self._sizes: dict[str, int] = {}
         self._swept = False
 
     def appender(self, name: str) -> Appender:
+        """Return the one appender that this transaction has for an array."""
         if name not in self._appenders:
             layout = self.arrays[name]
-            if layout is self.base.commit.arrays.get(name) and layout.stop % layout.shard_rows and layout.shards:
+            is_committed = layout is self.base.commit.arrays.get(name)
+            if is_committed and layout.shards and layout.stop % layout.shard_rows:
                 self.base.array(name).file(layout.shards[-1])  # Appending would cover up damage there.
-                files.make_private(last := self.folder.locate(layout.shard_name(layout.shards[-1])))
+                last = self.folder.locate(layout.shard_name(layout.shards[-1]))
+                files.make_private(last)
                 self._sizes[last] = os.path.getsize(last)
             self._appenders[name] = Appender(self.folder, layout, self._unsynced)
         return self._appenders[name]
 
     def declare(self, signature: Signature) -> None:
         """Set the signature, with a new array for each that it needs and none for any other."""
-        self.signature, wanted = signature, all_arrays(signature)
+        self.signature = signature
+        wanted = all_arrays(signature)
         self.arrays = {name: layout for name, layout in self.arrays.items() if name in wanted}
         for name, field in wanted.items():
             if name not in self.arrays:
@@ -83,12 +93,8 @@ class Transaction:
 
     def create(self, name: str, field: Field, start: int = 0) -> None:
         """Put an empty array, whose first row will be `start`, in the place of any of this name."""
-        most = self.base.commit.shard_steps
-        if name.startswith("episodes/") or field.per_episode:
-            # These grow by episodes, so large shards would be mostly index and padding.
-            most = max(most >> 5, min(most, 16))
-            most = min(most, 64 if name == ABOUT else 2048 if field.codec != "raw" else 1 << 16)
-        layout = plan(field, paths.choose(self.folder, name, self._taken()), most, name in TEXTS)
+        most_rows = _most_shard_rows(name, field, self.base.commit.shard_steps)
+        layout = plan(field, paths.choose(self.folder, name, self._taken()), most_rows, name in TEXTS)
         self._make(layout)
         self.arrays[name] = dataclasses.replace(layout, start=start, stop=start - start % layout.shard_rows)
         self._appenders.pop(name, None)
@@ -98,7 +104,8 @@ class Transaction:
         """Give a committed array its usual path, if that is free, without copying its bytes."""
         old = self.arrays[name]
         if paths.is_free(self.folder, paths.home(name), self._taken()):
-            new = self.arrays[name] = dataclasses.replace(old, path=paths.home(name))
+            new = dataclasses.replace(old, path=paths.home(name))
+            self.arrays[name] = new
             self._make(new)
             for shard in old.shards:
                 target = self.folder.locate(new.shard_name(shard))
@@ -111,6 +118,7 @@ class Transaction:
         self.arrays[name] = dataclasses.replace(self.arrays[name], start=max(start, self.arrays[name].start))
 
     def _taken(self) -> set[str]:
+        """Return the paths that the base or this transaction uses."""
         if not self._swept:
             paths.sweep(self.folder, self.base.commit)  # A failed attempt may hold the paths that are wanted.
             self._swept = True
@@ -129,7 +137,7 @@ class Transaction:
         new = dataclasses.replace(
             old, signature=self.signature, arrays=self.arrays, first_id=self.first_id, next_id=self.next_id
         )
-        if new == old:
+        if new == old and _kinds(new) == _kinds(old):
             if not is_settled(self.folder):  # The caller will rely on what it found, such as a stored key.
                 files.sync(self.folder.locate(CONTROL))
                 tidy(self.folder, old, sweep=True)
@@ -138,8 +146,7 @@ class Transaction:
         for path in sorted(self._unsynced, reverse=True):
             files.sync(path)  # Rows must be durable before the commit points at them.
         write_commit(self.folder, new)
-        kept = {(layout.path, layout.shards.start) for layout in new.arrays.values()}
-        tidy(self.folder, new, sweep=any((a.path, a.shards.start) not in kept for a in old.arrays.values()))
+        tidy(self.folder, new, sweep=not _first_shards(old) <= _first_shards(new))
         return new
 
     def abort(self) -> None:
@@ -147,9 +154,29 @@ class Transaction:
         if self._unsynced:
             with contextlib.suppress(OSError, EpisodeStoreError):
                 current = read_commit(self.folder)
-                for path, size in self._sizes.items() if current == self.base.commit else ():
-                    files.shrink(path, size)
+                if current == self.base.commit:
+                    for path, size in self._sizes.items():
+                        files.shrink(path, size)
                 paths.sweep(self.folder, current)
+
+
+def _most_shard_rows(name: str, field: Field, shard_steps: int) -> int:
+    if not name.startswith("episodes/") and not field.per_episode:
+        return shard_steps
+    # These grow by episodes, so large shards would be mostly index and padding.
+    most = max(shard_steps // 32, min(shard_steps, 16))
+    if name == ABOUT:
+        return min(most, 64)
+    return min(most, 1 << 16 if is_mapped(field) else 2048)
+
+
+def _kinds(commit: Commit) -> list[Kind | None]:
+    """Fields that differ only in their kind are equal."""
+    return [field.kind for field in commit.signature.values()]
+
+
+def _first_shards(commit: Commit) -> set[tuple[str, int]]:
+    return {(layout.path, layout.shards.start) for layout in commit.arrays.values()}
 
 
 def tidy(folder: Folder, commit: Commit, *, sweep: bool) -> None:
@@ -195,12 +222,7 @@ def create_or_open(folder: Folder, shard_steps: int | None = None) -> Commit:
             files.make_folders(folder.locate(CONTROL))
     with lock(folder):
         if _is_unborn(folder):
-            files.make_folders(folder.path)
-            files.sync(folder.path)  # Without its control folder, what comes next would look like another's data.
-            files.put(folder.locate(f"{CONTROL}/{metadata.NAME}"), metadata.render(plan(Field((), "uint8"), "", 1)))
-            first = Transaction(Snapshot(folder, Commit({}, {}, shard_steps=shard_steps or MAX_SHARD_ROWS)))
-            first.declare({})
-            return first.commit()
+            return _first_commit(folder, shard_steps or MAX_SHARD_ROWS)
         snapshot = Snapshot(folder, read_commit(folder))
         paths.check_inside(folder, snapshot.commit)
         for name, layout in snapshot.commit.arrays.items():
@@ -209,6 +231,15 @@ def create_or_open(folder: Folder, shard_steps: int | None = None) -> Commit:
         files.sync(folder.locate(CONTROL))
         tidy(folder, snapshot.commit, sweep=True)
         return snapshot.commit
+
+
+def _first_commit(folder: Folder, shard_steps: int) -> Commit:
+    files.make_folders(folder.path)
+    files.sync(folder.path)  # Without its control folder, what comes next would look like another's data.
+    files.put(folder.locate(f"{CONTROL}/{metadata.NAME}"), metadata.render(plan(Field((), "uint8"), "", 1)))
+    first = Transaction(Snapshot(folder, Commit(signature={}, arrays={}, shard_steps=shard_steps)))
+    first.declare({})
+    return first.commit()
 
 
 def _is_unborn(folder: Folder) -> bool:

@@ -88,6 +88,7 @@ class Committer:
         earlier = change.id_from(draft.origin) if draft.origin in self._doubtful else None
         if earlier is not None:
             return earlier
+        change.agree(draft.signature)
         return change.add(draft) if settle_key(change, draft) else None
 
 
@@ -101,7 +102,6 @@ def settle_key(change: Change, draft: Draft) -> bool:
         return True
     if draft.if_stored == "skip":
         return False
-    change.agree(draft.signature)
     digest = content_digest(draft)
     if digest in change.digests(draft.key):
         return False

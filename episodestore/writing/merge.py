@@ -19,8 +19,8 @@ from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit, array_of
-from episodestore.storage.conform import attrs_to_json
 from episodestore.storage.draft import Draft
+from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import Transaction, is_vacant
 from episodestore.store.episode import Episode

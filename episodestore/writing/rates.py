@@ -5,7 +5,7 @@ import json
 from episodestore.aliases import Attrs
 from episodestore.fields.rates import check_rate, has_own_times, rate_of, same_rate
 from episodestore.storage.change import Change
-from episodestore.storage.conform import attrs_to_json
+from episodestore.storage.labels import attrs_to_json
 
 
 class WriterRate:

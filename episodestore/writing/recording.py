@@ -15,8 +15,9 @@ from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import as_stored
 from episodestore.fields.signature import Signature, flatten, resolve
 from episodestore.io import files
-from episodestore.storage.conform import attrs_to_json, check_names, conform, infer, label
+from episodestore.storage.conform import check_names, conform, infer
 from episodestore.storage.draft import Draft, Rereadable, ending_of, final_parts, flatten_final, value_parts
+from episodestore.storage.labels import attrs_to_json, label
 from episodestore.storage.narrowing import Narrowing
 from episodestore.wording import counted, shell_word
 from episodestore.writing.crash_log import CrashLog, Labels

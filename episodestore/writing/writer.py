@@ -20,8 +20,8 @@ from episodestore.fields.signature import Signature, flatten, resolve
 from episodestore.io.folder import Folder
 from episodestore.storage import held_back
 from episodestore.storage.change import Change
-from episodestore.storage.conform import attrs_to_json, label
 from episodestore.storage.draft import Draft, whole_episode
+from episodestore.storage.labels import attrs_to_json, label
 from episodestore.store.episode import Episode
 from episodestore.writing.committer import Committer, Group
 from episodestore.writing.crash_log import Labels

@@ -92,7 +92,9 @@ def test_merging_knows_content_by_its_fields_as_they_are_now(path):
 
 def test_a_stored_key_is_skipped_before_its_steps_are_encoded(path):
     writer = es.Writer(build(path, (3,), RICH))
-    assert writer.extend([episode(1, 2, RICH), {"key": "key 0", "steps": None}, episode(2, 2, RICH)]) == [1, None, 2]
+    assert writer.extend(
+        [episode(1, 2, RICH), {"key": "key 0", "steps": None}, episode(2, 2, RICH)], if_stored="skip"
+    ) == [1, None, 2]
 
 
 def test_discarding_what_was_committed_says_how_to_remove_it(path):

@@ -12,8 +12,9 @@ from episodestore.formats.importing.fit import check_held
 from episodestore.formats.importing.jobs import reading
 from episodestore.formats.importing.source import Episode, Lazy
 from episodestore.io import threads
-from episodestore.storage.conform import attrs_to_json, conform_steps, count_steps, label
+from episodestore.storage.conform import conform_steps, count_steps
 from episodestore.storage.draft import Draft, Part, encode, ending_of, final_parts, value_parts
+from episodestore.storage.labels import attrs_to_json, label
 
 _BLOCK_BYTES = 8 << 20
 #: Steps that come one by one are each a Python object, however small their values.
