@@ -20,7 +20,7 @@ lint: $(VENV)/dev
 bench: $(VENV)/bench
 	$(BIN)/python -m tools.bench $(ARGS)
 
-# LeRobot needs a Python of its own: 3.12 or later, with lerobot[dataset]==0.7.1 and FFmpeg. ARGS names more datasets.
+# LeRobot needs a Python of its own: 3.12 or later, with lerobot[dataset]==0.7.1, accelerate and FFmpeg. ARGS names more datasets.
 check-lerobot: $(VENV)/dev
 	$(if $(EPISODESTORE_LEROBOT_PYTHON),,$(error set EPISODESTORE_LEROBOT_PYTHON to a Python that has LeRobot))
 	$(BIN)/python -m tools.check_lerobot $(EPISODESTORE_LEROBOT_PYTHON) $(ARGS)

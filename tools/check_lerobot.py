@@ -1,13 +1,16 @@
-"""Check exports with their real consumer: LeRobot must open each, and take a training step of ACT on it.
+"""Check exports with their real consumer: `lerobot-train` must train a small ACT on each, as its report says to.
 
     python -m tools.check_lerobot LEROBOT_PYTHON [DATASET...]
 
-LEROBOT_PYTHON has lerobot[dataset]. The stores are the demo's, an ALOHA layout with depth, one with no camera,
-and an import of each DATASET.
+LEROBOT_PYTHON has lerobot[dataset] and accelerate. The stores are the demo's, an ALOHA layout with depth, one with
+no camera, one whose fields are in no group, and an import of each DATASET.
 """
 
 import argparse
+import math
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -19,9 +22,15 @@ import numpy as np
 import episodestore as es
 from episodestore.demo.task import record
 
-_TRAINER = Path(__file__).with_name("lerobot_step.py")
 _STEPS = 12
 _USUAL_FPS = 20
+#: These make the run small and local. None of them bears on which features the policy reads.
+_SMALL_RUN = """
+    --policy.type=act --policy.device=cpu --policy.push_to_hub=false --policy.pretrained_backbone_weights=null
+    --policy.chunk_size=4 --policy.n_action_steps=4 --policy.dim_model=32 --policy.n_heads=2
+    --policy.dim_feedforward=64 --policy.n_encoder_layers=1 --policy.n_vae_encoder_layers=1
+    --steps=2 --batch_size=2 --num_workers=0 --log_freq=1 --save_checkpoint=false
+"""
 
 
 def record_aloha(folder: Path) -> Path:
@@ -45,13 +54,45 @@ def record_without_camera(path: Path) -> None:
         writer.add_episode({name: rng.normal(size=(_STEPS, size)) for name, size in sizes.items()})
 
 
+def record_ungrouped(path: Path) -> None:
+    rng = np.random.default_rng(0)
+    steps = {name: rng.normal(size=(_STEPS, 7)) for name in ("qpos", "actions")}
+    with es.Writer(path) as writer:
+        writer.add_episode(steps | {"wrist": rng.integers(0, 256, (_STEPS, 48, 64, 3), np.uint8)})
+
+
 def make_stores(folder: Path, datasets: list[Path]) -> list[Path]:
     for _ in record(str(folder / "demo.zarr"), 3):
         pass
     record_without_camera(folder / "no_camera.zarr")
+    record_ungrouped(folder / "ungrouped.zarr")
     for dataset in (record_aloha(folder / "aloha"), *datasets):
         es.import_dataset(dataset, folder / f"{dataset.stem}.zarr")
     return sorted(folder.glob("*.zarr"))
+
+
+def export(path: Path, dest: Path) -> list[str]:
+    """Export a store, and return the flags that the report says to give to lerobot-train."""
+    store = es.open(path)
+    fps = None if "fps" in store.attrs else _USUAL_FPS
+    report = es.export_dataset(store, dest, format="lerobot", fps=fps)
+    advice = [text.partition("give lerobot-train ")[2] for _, text in report.notes]
+    return shlex.split(" ".join(advice))
+
+
+def trains(python: str, root: Path, flags: list[str]) -> bool:
+    """Run lerobot-train offline, print how it went, and say whether its losses and gradients were finite."""
+    places = [f"--dataset.repo_id=local/{root.name}", f"--dataset.root={root}", f"--output_dir={root}.run"]
+    command = [python, "-m", "lerobot.scripts.lerobot_train", *places, *_SMALL_RUN.split(), *flags]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": f"{root}.hf"}
+    run = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True, check=False)
+    log = run.stdout + run.stderr
+    figures = re.findall(r" (?:loss|grdn):(\S+)", log)
+    if run.returncode or not figures or not all(0 < float(figure) < math.inf for figure in figures):
+        print(f"{root.name}: failed\n{log[-3000:]}")
+        return False
+    print(f"{root.name}: trained with {shlex.join(flags) or 'no further flag'}; first loss {figures[0]}", flush=True)
+    return True
 
 
 def main() -> int:
@@ -59,16 +100,13 @@ def main() -> int:
     parser.add_argument("python")
     parser.add_argument("datasets", nargs="*", type=Path)
     arguments = parser.parse_args()
+    results = []
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        exports = []
-        for path in make_stores(folder, arguments.datasets):
-            store = es.open(path)
-            dest = folder / "exports" / path.stem
-            es.export_dataset(store, dest, format="lerobot", fps=None if "fps" in store.attrs else _USUAL_FPS)
-            exports.append(dest)
-        offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(folder / "hf")}
-        return subprocess.run([arguments.python, _TRAINER, *exports], env=os.environ | offline, check=False).returncode
+        for path in make_stores(Path(temporary), arguments.datasets):
+            root = path.with_name("exports") / path.stem
+            flags = export(path, root)
+            results.append(trains(arguments.python, root, flags))
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -291,6 +292,31 @@ def test_an_ending_wins_over_a_stale_flag(path, tmp_path):
     (episode,), _ = round_trip(written(path, {"next.done": [False, False]}, terminated=True), tmp_path)
     assert episode.terminated
     assert episode["source.next.done"].tolist() == [False, False]
+
+
+def advised_inputs(store, tmp_path):
+    """Return the inputs that the report's flag for lerobot-train names, as a shell would pass them."""
+    notes = export_dataset(store, tmp_path / "set", format="lerobot").notes
+    flags = [text.partition("lerobot-train ")[2] for _, text in notes if "lerobot-train" in text]
+    if not flags:
+        return None
+    (flag,) = shlex.split(flags[0])
+    return json.loads(flag.removeprefix("--policy.input_features="))
+
+
+@pytest.mark.parametrize(
+    ("has_colour", "eye"),
+    [
+        (True, {"observation.images.top": {"type": "VISUAL", "shape": [3, 32, 40]}}),
+        (False, {"observation.environment_state": {"type": "ENV", "shape": [2]}}),
+    ],
+)
+def test_the_report_gives_the_flag_that_trains_without_depth(path, tmp_path, has_colour, eye):
+    steps = {"obs/qpos": np.ones((2, 2)), "action": np.ones((2, 2)), "obs/depth": np.ones((2, 32, 40), np.uint16)}
+    if has_colour:
+        steps["obs/top"] = pictures(2, (32, 40, 3))
+    state = {"observation.state": {"type": "STATE", "shape": [2]}}
+    assert advised_inputs(written(path, steps), tmp_path) == eye | state
 
 
 READ = """

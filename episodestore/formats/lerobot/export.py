@@ -21,6 +21,7 @@ from episodestore.formats.exporting.target import Target, blocks
 from episodestore.formats.lerobot import cameras, names, vectors
 from episodestore.formats.lerobot.meta import ATTRS_PATH, MODALITY_PATH, PATHS, json_rate
 from episodestore.formats.lerobot.pictures import find_cameras
+from episodestore.formats.lerobot.policy import training_advice
 from episodestore.formats.lerobot.tasks import TASKS_ATTR, TaskTable, own_texts
 from episodestore.store.store import Store
 from episodestore.wording import listing
@@ -63,7 +64,8 @@ class _Export:
         self.arrow, self.parquet = require("pyarrow", "arrow"), require("pyarrow.parquet", "arrow")
         self.signature = self.store.signature
         self.cameras = find_cameras(target, fps)
-        self.vectors = vectors.choose(self.signature, target.state, has_camera=bool(self.cameras))
+        has_camera = any(camera.shape.channels == 3 for camera in self.cameras.values())
+        self.vectors = vectors.choose(self.signature, target.state, has_camera)
         self.keys = names.feature_keys(target, fps, self.cameras, self.vectors)
         for name, camera in self.cameras.items():
             camera.key = self.keys[name]
@@ -158,6 +160,9 @@ class _Export:
             **PATHS["v3"],
             "features": {one.key: one.feature() for one in self.cameras.values()} | self.features,
         }
+        advice = training_advice(info["features"])
+        if advice:
+            self.target.note("warning", advice)
         self._write_attrs()
         stats = {one.key: one.stats() for one in self.cameras.values()} | self._stats(self.store)
         for file, content in ("info.json", info), ("stats.json", stats):

@@ -67,7 +67,6 @@ def _scale_to_bytes(store: Store, name: str) -> int | None:
 def _depth(target: Target, name: str) -> Images:
     store = target.store
     dtype = store.signature[name].dtype
-    target.note("warning", f"{name}: a depth camera, which ACT does not take; leave it out of its input_features")
     in_range = (pictures.min() >= 0 and pictures.max() < 1 << 16 for pictures in _all_pictures(store, name))
     if np.can_cast(dtype, np.uint16) or (dtype.kind != "f" and all(in_range)):
         return Images(target, name, 1, np.dtype(np.uint16))
