@@ -319,6 +319,24 @@ def test_the_report_gives_the_flag_that_trains_without_depth(path, tmp_path, has
     assert advised_inputs(written(path, steps), tmp_path) == eye | state
 
 
+@pytest.mark.parametrize(
+    ("names", "joined"),
+    [("qpos states qvel base_action", [0, 2]), ("next_state state object_pos", [1]), ("joint_target joint_pos", [1])],
+)
+def test_fields_in_no_group_reach_the_policy(path, tmp_path, names, joined):
+    steps = {name: [[number, number]] for number, name in enumerate(names.split())}
+    store = written(path, steps | {"wrist": pictures(1, (8, 8, 3))})
+    back, notes = round_trip(store, tmp_path)
+    assert back[0]["observation.state"][0].tolist() == np.repeat(joined, 2).tolist()
+    assert np.array_equal(back[0]["observation.images.wrist"], store[0]["wrist"])
+    assert "lerobot-train" not in notes
+
+
+def test_a_picture_of_the_next_step_is_no_input(path, tmp_path):
+    store = written(path, dict.fromkeys(("obs/top", "next_obs/top"), pictures(1, (8, 8, 3))))
+    assert list(advised_inputs(store, tmp_path)) == ["observation.images.top"]
+
+
 READ = """
 import pickle
 from lerobot.datasets.lerobot_dataset import LeRobotDataset

@@ -24,9 +24,13 @@ def _key(name: str, is_camera: bool) -> str:
     """Return the name that LeRobot's policies look for. It allows no slash."""
     if name == "reward":
         return "next.reward"
-    if name.startswith("observation.") or not named_like_observation(name):
-        return name.replace("/", ".")
-    parts = name.replace("/", ".").split(".")[1:]
+    parts = name.replace("/", ".").split(".")
+    if name.startswith("observation."):
+        return ".".join(parts)
+    if named_like_observation(name):
+        parts = parts[1:]
+    elif not is_camera or name.startswith(("next", "info", "action")):
+        return ".".join(parts)
     if is_camera:
         parts = ["image"] if not parts else parts if parts[0] == "images" else ["images", *parts]
     return ".".join(["observation", *(parts or ["state"])])

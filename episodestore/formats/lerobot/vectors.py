@@ -26,6 +26,8 @@ _ROBOT = re.compile(
 _QUANTITY = re.compile(r"(state|pos|position|pose|vel|velocity|quat|rot|orientation|angle|left|right|q|dq|x|y|z)s?")
 #: Words that mark what only a simulator knows, whatever else the name says.
 _PRIVILEGED = re.compile(r"(object|obj|cube|block|goal|to|env|environment|sim|task|privileged|critic|gt|truth)s?")
+#: Words that mark a command or an outcome. In the state, it would give a policy the answer.
+_NO_READING = re.compile(r"(act|action|command|commanded|cmd|ctrl|control|target|desired|leader|next|reward)s?")
 _BOOKKEEPING = re.compile(r"time|stamp|timestamp|age|camera|param|intrinsics?|extrinsics?|mask")
 
 
@@ -50,8 +52,21 @@ def _state(signature: Signature, globs: tuple[str, ...]) -> list[str]:
     named = [name for name in signature if _is_the_state(name)]
     if named:
         return named
-    sensed = [name for name in observed_vectors(signature) if not any(map(_PRIVILEGED.fullmatch, _words(name)))]
+    candidates = observed_vectors(signature) or _ungrouped_state(signature)
+    sensed = [name for name in candidates if not any(map(_PRIVILEGED.fullmatch, _words(name)))]
     return [name for name in sensed if _is_the_robots(name)] or sensed
+
+
+def _ungrouped_state(signature: Signature) -> list[str]:
+    """Return the fields in no group that are named for the robot's own state, such as "qpos" or "state"."""
+    found = []
+    for name, field in signature.items():
+        words = _words(name)
+        is_robots = name == "state" or any(map(_ROBOT.fullmatch, words))
+        is_reading = not any(map(_NO_READING.fullmatch, words))
+        if is_robots and is_reading and _is_plain_vector(name, field) and not re.search("[/.]", name):
+            found.append(name)
+    return found
 
 
 def _environment(signature: Signature, state: list[str], chosen: bool) -> list[str]:
@@ -78,11 +93,12 @@ def observed_vectors(signature: Signature) -> list[str]:
     return [
         name
         for name, field in signature.items()
-        if (field.observation or named_like_observation(name))
-        and _can_join(field)
-        and len(field.shape) <= 1
-        and not any(map(_BOOKKEEPING.fullmatch, _words(name)))
+        if (field.observation or named_like_observation(name)) and _is_plain_vector(name, field)
     ]
+
+
+def _is_plain_vector(name: str, field: Field) -> bool:
+    return _can_join(field) and len(field.shape) <= 1 and not any(map(_BOOKKEEPING.fullmatch, _words(name)))
 
 
 def _can_join(field: Field) -> bool:
