@@ -29,7 +29,7 @@ _SMALL_RUN = """
     --policy.type=act --policy.device=cpu --policy.push_to_hub=false --policy.pretrained_backbone_weights=null
     --policy.chunk_size=4 --policy.n_action_steps=4 --policy.dim_model=32 --policy.n_heads=2
     --policy.dim_feedforward=64 --policy.n_encoder_layers=1 --policy.n_vae_encoder_layers=1
-    --steps=2 --batch_size=2 --num_workers=0 --log_freq=1 --save_checkpoint=false
+    --steps=2 --batch_size=2 --num_workers=0 --log_freq=1 --save_checkpoint=false --trackio.enable=false
 """
 
 
