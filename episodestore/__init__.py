@@ -14,12 +14,12 @@ from episodestore.formats.importing.driver import import_dataset
 from episodestore.opening import open
 from episodestore.replay.buffer import ReplayBuffer
 from episodestore.replay.recovery import repair
-from episodestore.sampling.mixture import Mixture
 from episodestore.sampling.normalizer import Normalizer
 from episodestore.sampling.sampler import Sampler
-from episodestore.sampling.sequences import Sequences
-from episodestore.sampling.transitions import Transitions
-from episodestore.sampling.windows import Windows
+from episodestore.sampling.samples.mixture import Mixture
+from episodestore.sampling.samples.sequences import Sequences
+from episodestore.sampling.samples.transitions import Transitions
+from episodestore.sampling.samples.windows import Windows
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
 from episodestore.upkeep.publish import publish

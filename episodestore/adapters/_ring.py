@@ -24,7 +24,7 @@ from episodestore.fields.signature import Signature, resolve
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.sampling.limits import check_batch
-from episodestore.sampling.transitions import Rule
+from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.storage.commit import read_commit
 from episodestore.storage.conform import check_names
 from episodestore.storage.snapshot import Snapshot
@@ -58,7 +58,7 @@ class Ring:
 
     def __init__(self, fields: Signature, capacity: int, gap: int, prune: bool, **options: Any) -> None:
         options["fields"] = list(fields)
-        Rule(fields, **options)
+        TransitionSpec(fields, **options)
         self.fields, self.capacity = fields, whole_number(capacity, "replay_capacity", 1 + gap)
         self.scratch, self._gap, self._prune, self._owner = Scratch(), gap, prune, os.getpid()
         self._ledger, self._view = os.path.join(self.scratch.path, "ledger"), View(self.capacity, options)

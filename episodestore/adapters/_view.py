@@ -16,7 +16,8 @@ from episodestore.io.folder import Folder
 from episodestore.replay.priorities import plain
 from episodestore.sampling.index import Index
 from episodestore.sampling.plan import Batch
-from episodestore.sampling.transitions import Transitions
+from episodestore.sampling.samples.base import reader_of
+from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.weights import drawing
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store
@@ -128,7 +129,7 @@ class View:
         """Return a store's transitions, and the index among them at which each of its episodes starts."""
         if source not in self.opened:
             samples = Transitions(Store(Snapshot.latest(Folder(self.paths[source]))), **self.options)
-            self.opened[source] = samples, (counts := samples._counts()).cumsum() - counts
+            self.opened[source] = samples, (counts := reader_of(samples).episode_counts()).cumsum() - counts
         return self.opened[source]
 
     def transitions(self, episodes: Array, steps: Array) -> Batch:

@@ -20,7 +20,7 @@ from episodestore.errors import NoSamplesError
 from episodestore.fields.field import row_bytes
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.sampling.limits import check_batch, steps_in_sample
-from episodestore.sampling.sequences import Sequences
+from episodestore.sampling.samples.sequences import Sequences
 from episodestore.store import store as stores
 from episodestore.wording import listing
 from episodestore.writing.writer import Writer

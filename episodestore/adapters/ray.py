@@ -22,7 +22,8 @@ from episodestore.errors import NoSamplesError, UsageError
 from episodestore.fields.field import row_bytes
 from episodestore.formats.importing.cluster import connect
 from episodestore.io import threads
-from episodestore.sampling.samples import Samples, chosen_fields
+from episodestore.sampling.choices import chosen_fields
+from episodestore.sampling.samples.base import Samples
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
 

@@ -20,10 +20,11 @@ from episodestore.cli.render import Styled
 from episodestore.errors import UsageError
 from episodestore.fields.roles import reward_name
 from episodestore.opening import open as open_store
+from episodestore.sampling.choices import PADS
 from episodestore.sampling.limits import MOST_STEPS
-from episodestore.sampling.samples import StoreSamples
-from episodestore.sampling.transitions import Transitions
-from episodestore.sampling.windows import PADS, Windows
+from episodestore.sampling.samples.base import StoreSamples, reader_of
+from episodestore.sampling.samples.transitions import Transitions
+from episodestore.sampling.samples.windows import Windows
 from episodestore.store.store import Store
 
 
@@ -91,7 +92,7 @@ def samples(
     store = select(open_store(path), chosen)
     found = _build(store, windows, pad=pad, **given)
     report = {"kind": type(found).__name__.lower(), "episodes": len(store), "steps": store.num_steps}
-    report |= {"valid": len(found), "left_out": found._left_out}
+    report |= {"valid": len(found), "left_out": reader_of(found).left_out}
     if as_json:
         return emit_json(report | ({"runs": _runs(found)} if listed else {}))
     first, *reasons = found.explain().split("\n")
@@ -127,8 +128,8 @@ def _build(store: Store, windows: dict[str, list[int]], **options: Any) -> Store
 
 def _runs(found: StoreSamples) -> list[dict[str, int]]:
     """Return each stretch of consecutive valid steps."""
-    counts = found._index.counts
+    counts = reader_of(found).index.counts
     indices = (np.cumsum(counts) - counts)[counts > 0]
-    at = found._locate(indices)
+    at = reader_of(found).locate(indices)
     columns = (column.tolist() for column in (indices, at["id"], at["step"], counts[counts > 0]))
     return [dict(zip(("index", "id", "step", "count"), run)) for run in zip(*columns)]

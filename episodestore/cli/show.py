@@ -19,7 +19,7 @@ from episodestore.inspect.series import changes, curves, sole_value
 from episodestore.inspect.sheets import contact_sheet, write_clip
 from episodestore.inspect.summary import episode_row
 from episodestore.opening import open as open_store
-from episodestore.sampling.samples import chosen_fields
+from episodestore.sampling.choices import chosen_fields
 from episodestore.store.episode import Episode
 from episodestore.wording import counted
 

@@ -8,7 +8,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.demo.task import AXIS, BLOCK_COLOURS, TASKS, TIME_LIMIT, Table
 from episodestore.sampling.sampler import Sampler
-from episodestore.sampling.windows import Windows
+from episodestore.sampling.samples.windows import Windows
 from episodestore.store.store import Store
 
 CHUNK, EXECUTED = 8, 2

@@ -29,7 +29,7 @@ from episodestore.replay.tray import decoded
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.transforms import Transform, apply
-from episodestore.sampling.transitions import Rule
+from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.weights import Weights
 from episodestore.storage import held_back, table
 from episodestore.storage.change import changing
@@ -91,7 +91,7 @@ class ReplayBuffer:
         self._folder = folder = Folder(path)
         stored = _stored_fields(folder, signature)
         declared = stored or resolve(signature or {})
-        rule = Rule(
+        rule = TransitionSpec(
             declared,
             n_step=n_step,
             gamma=gamma,

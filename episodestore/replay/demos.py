@@ -11,12 +11,14 @@ from episodestore.fields import rates
 from episodestore.fields.compare import differences
 from episodestore.fields.signature import lookup
 from episodestore.sampling.plan import Batch
-from episodestore.sampling.transitions import Rule, Transitions
+from episodestore.sampling.samples.base import reader_of
+from episodestore.sampling.samples.transitions import Transitions
+from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.store import store as stores
 
 
 class Demos:
-    def __init__(self, store: stores.Store | str | os.PathLike[str], share: float, rule: Rule) -> None:
+    def __init__(self, store: stores.Store | str | os.PathLike[str], share: float, rule: TransitionSpec) -> None:
         store = store if isinstance(store, stores.Store) else opening.open(store)
         self.share, self.tasks = share, store.tasks
         self._settings = rule.settings
@@ -41,7 +43,7 @@ class Demos:
             rates.check_rate(rate, rates.rate_of(attrs, episode.attrs), store=path, source="demos=")
 
     def _draw(self, count: int, rng: np.random.Generator) -> Batch:
-        return self._samples._read(rng.integers(len(self._samples), size=count))
+        return reader_of(self._samples).read(rng.integers(len(self._samples), size=count))
 
     def mix(self, live: Batch, count: int, position_of: Callable[[str], int], rng: np.random.Generator) -> Batch:
         """Return the live samples and `count` of the demos', in random order. `position_of` numbers a task."""

@@ -9,8 +9,8 @@ from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, StaleSnapshotError
 from episodestore.fields.field import row_bytes
 from episodestore.replay.pool import Pool
-from episodestore.sampling.plan import Batch, Places, Rows
-from episodestore.sampling.transitions import Rule
+from episodestore.sampling.plan import Anchors, Batch, RowSource
+from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.weights import Weights, drawing
 
 
@@ -22,7 +22,7 @@ class _Episodes:
     tasks: list[str]
 
 
-def sample_bytes(rule: Rule) -> int:
+def sample_bytes(rule: TransitionSpec) -> int:
     """Return about how much memory it takes to read one transition, with the numbers of its rows."""
     total = 128
     for name in rule.fields:
@@ -51,7 +51,7 @@ def enough(pool: Pool, count: int) -> int:
     return valid
 
 
-def draw(pool: Pool, count: int, rng: np.random.Generator, weights: Weights = None) -> Places:
+def draw(pool: Pool, count: int, rng: np.random.Generator, weights: Weights = None) -> Anchors:
     valid = enough(pool, count)
     if pool.priorities and count:
         return pool.priorities.draw(pool.roster, count, rng)
@@ -62,16 +62,16 @@ def draw(pool: Pool, count: int, rng: np.random.Generator, weights: Weights = No
     return pool.roster.at_indices((rng.random(count) * valid).astype(np.int64))
 
 
-def read(pool: Pool, choose: Callable[[], Places], rewards: Rows | None = None) -> tuple[Batch, Places]:
+def read(pool: Pool, choose: Callable[[], Anchors], rewards: RowSource | None = None) -> tuple[Batch, Anchors]:
     """Return the transitions at the places that `choose` gives, and those places."""
     try:
-        return pool.rule.plan(at := choose(), rewards or pool.tray).carry_out(pool.tray), at
+        return pool.rule.plan(at := choose(), rewards or pool.tray).read(pool.tray), at
     except StaleSnapshotError:  # Someone else has compacted the store, or evicted from it.
         pool.reload(always=True)
-        return pool.rule.plan(at := choose(), rewards or pool.tray).carry_out(pool.tray), at
+        return pool.rule.plan(at := choose(), rewards or pool.tray).read(pool.tray), at
 
 
-def labelled(pool: Pool, choose: Callable[[], Places], beta: float | None = None) -> Batch:
+def labelled(pool: Pool, choose: Callable[[], Anchors], beta: float | None = None) -> Batch:
     """Return the transitions along with the keys that say where they are from."""
     batch, at = read(pool, choose)
     batch["sample/index"], batch["sample/episode_id"] = pool.roster.indices(at), at["id"]

@@ -17,7 +17,7 @@ from episodestore.replay.journal import Entry, Journal
 from episodestore.replay.priorities import Priorities
 from episodestore.replay.roster import Roster, columns_of
 from episodestore.replay.tray import TRAY, Tray
-from episodestore.sampling.transitions import Rule
+from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.storage import table
 from episodestore.storage.commit import payload_arrays
 from episodestore.storage.draft import Draft, to_rows
@@ -58,7 +58,7 @@ class Pool:
     """
 
     def __init__(
-        self, snapshot: Snapshot, journal: Journal, rule: Rule, capacity: float, priorities: Priorities | None
+        self, snapshot: Snapshot, journal: Journal, rule: TransitionSpec, capacity: float, priorities: Priorities | None
     ) -> None:
         self._marks = journal.run.marks()
         self.journal, self.rule, self.capacity, self.priorities = journal, rule, capacity, priorities

@@ -8,7 +8,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.replay.roster import Roster
-from episodestore.sampling.plan import Places
+from episodestore.sampling.plan import Anchors
 
 _SHIFT, _WIDTH, _TOP = 4, 16, 8192
 # Products with these give a row's running sums and its sum, several times faster than cumsum and sum do.
@@ -112,20 +112,20 @@ class Priorities:
         values[leaves] = np.where(np.repeat(before["count"] == counts, counts), known, self._largest)
         self.tree = Tree(values, size * 9 // 8)
 
-    def draw(self, roster: Roster, count: int, rng: np.random.Generator) -> Places:
+    def draw(self, roster: Roster, count: int, rng: np.random.Generator) -> Anchors:
         leaves = self.tree.draw(count, rng)
         firsts = roster.columns["leaf"][: roster.size]
         entries = firsts.searchsorted(leaves, "right") - 1
         order = rng.permutation(count)  # A part of a batch must be a fair draw too.
         return roster.at(entries.take(order), (leaves - firsts.take(entries)).take(order))
 
-    def weights(self, at: Places, beta: float | None) -> Array:
+    def weights(self, at: Anchors, beta: float | None) -> Array:
         """Return importance weights, scaled so that the largest in the whole buffer is 1."""
         ratios = self.tree.least() / self.tree.leaves.take(at["leaf"] + at["step"])
         weights: Array = (ratios ** (self.beta if beta is None else fraction(beta, "beta"))).astype(np.float32)
         return weights
 
-    def update(self, at: Places, errors: Array) -> None:
+    def update(self, at: Anchors, errors: Array) -> None:
         """Set the priorities of those of these steps that are still there."""
         sizes = np.abs(errors)
         if not (largest := sizes.max(initial=0)) < 1e100:

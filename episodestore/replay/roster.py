@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.sampling.plan import Places
-from episodestore.sampling.samples import Located
+from episodestore.sampling.index import Located
+from episodestore.sampling.plan import Anchors
 from episodestore.storage import table
 
 _NUMBERS = {"id": table.ID, "start": table.START, "length": table.LENGTH, "slot": table.SLOT, "task": table.TASK}
@@ -91,16 +91,16 @@ class Roster:
             self._stale, self._end = size, ends.item(size - 1)
         return self._end - self._first
 
-    def at_indices(self, indices: Array) -> Places:
+    def at_indices(self, indices: Array) -> Anchors:
         """Locate indices below `len(self)`, which must have been asked since the last change."""
         numbers = indices + self._first
         entries = self.columns["end"][: self.size].searchsorted(numbers, "right")
         return self.at(entries, numbers - self.columns["first"].take(entries))
 
-    def at(self, entries: Array, steps: Array) -> Places:
+    def at(self, entries: Array, steps: Array) -> Anchors:
         return Located(self.columns, entries, steps)
 
-    def indices(self, at: Places) -> Array:
+    def indices(self, at: Anchors) -> Array:
         indices: Array = at["first"] + at["step"] - self._first
         return indices
 

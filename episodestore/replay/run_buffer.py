@@ -11,7 +11,7 @@ from episodestore.replay import draws, runs, unclosed
 from episodestore.replay.buffer import ReplayBuffer
 from episodestore.replay.runs import Run
 from episodestore.replay.tray import Tray
-from episodestore.sampling.plan import Batch, Places, Rows
+from episodestore.sampling.plan import Anchors, Batch, RowSource
 
 
 class RunBuffer(ReplayBuffer):
@@ -43,13 +43,13 @@ class RunBuffer(ReplayBuffer):
         """Add a step with the observation that follows it, so that it can be drawn at once."""
         self._add(step, env, final=final)
 
-    def sample_globally(self, batch_size: int, rewards: Rows | None) -> Batch:
+    def sample_globally(self, batch_size: int, rewards: RowSource | None) -> Batch:
         """Draw from NumPy's global generator, with no keys that say where from, reading rewards through `rewards`."""
         with self._lock:
             pool = self._usable()
             count = self._batch_size(batch_size)
 
-            def choose() -> Places:
+            def choose() -> Anchors:
                 indices = np.random.randint(0, draws.enough(pool, count), count)
                 return pool.roster.at_indices(indices)
 

@@ -31,3 +31,14 @@ class Index:
             runs[behind] = self._ends.searchsorted(indices[behind], "right")
         scaled = indices if self._stride == 1 else indices * self._stride
         return runs, scaled - self._origins.take(runs, mode="clip")
+
+
+class Located(dict[str, Array]):
+    """Looks up each column for the samples when it is first asked for."""
+
+    def __init__(self, columns: dict[str, Array], runs: Array, steps: Array) -> None:
+        self._columns, self._runs, self["step"] = columns, runs, steps
+
+    def __missing__(self, name: str) -> Array:
+        values = self[name] = self._columns[name].take(self._runs, mode="clip")
+        return values

@@ -15,12 +15,12 @@ from episodestore.storage.snapshot import Snapshot
 Batch = dict[str, Array]
 #: For each sample: its `step`, and its episode's `start`, `length`, `slot`, and the bools `final`,
 #: `terminated` and `truncated`.
-Places = Mapping[str, Array]
+Anchors = Mapping[str, Array]
 
 _THREADED_ROWS = 16_384
 
 
-class Rows(Protocol):
+class RowSource(Protocol):
     """Where rows come from: a snapshot, or anything else that numbers them the same way."""
 
     signature: Signature
@@ -52,7 +52,7 @@ class Plan:
     def start(self, source: Snapshot) -> Callable[[], Batch]:
         """Return the function that gives the batch. Until then, other threads read the raw keys of a large one."""
         if sum(read.rows.size for read in self.reads.values()) < _THREADED_ROWS:
-            return lambda: self.carry_out(source)
+            return lambda: self.read(source)
         gathered: Batch = {}
         keys = [key for key, read in self.reads.items() if is_mapped(source.signature[read.field])]
         job = threads.Job(lambda key: gathered.update(self._gather(source, key)), keys)
@@ -60,11 +60,11 @@ class Plan:
 
         def finish() -> Batch:
             job.finish()
-            return self.carry_out(source, gathered)
+            return self.read(source, gathered)
 
         return finish
 
-    def carry_out(self, source: Rows, gathered: Batch | None = None) -> Batch:
+    def read(self, source: RowSource, gathered: Batch | None = None) -> Batch:
         batch, gathered = {}, gathered or {}
         for key, read in self.reads.items():
             field = source.signature[read.field]
@@ -81,7 +81,7 @@ class Plan:
                 batch[f"mask/{key}"] = real.copy()
         return batch | self.known
 
-    def _gather(self, source: Rows, key: str) -> Batch:
+    def _gather(self, source: RowSource, key: str) -> Batch:
         """Read this key, along with the others of its field if they may share the decoding of a frame."""
         read = self.reads[key]
         name = read.field
@@ -95,7 +95,7 @@ class Plan:
         return {other: part.reshape(rows[other].shape + part.shape[1:]) for other, part in zip(rows, parts)}
 
 
-def window(at: Places, offsets: Array, observation: bool) -> tuple[Array, Array, Array | None]:
+def window(at: Anchors, offsets: Array, observation: bool) -> tuple[Array, Array, Array | None]:
     """Return a `Read`'s rows, real and broken for these offsets from each anchor, held inside its episode."""
     start, step, last = at["start"], at["step"], at["length"] - 1
     if observation:

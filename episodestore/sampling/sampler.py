@@ -17,7 +17,7 @@ from episodestore.errors import NoSamplesError, UsageError
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.order import Order
 from episodestore.sampling.plan import Batch
-from episodestore.sampling.samples import Samples
+from episodestore.sampling.samples.base import Samples
 from episodestore.sampling.weights import Weights
 
 _ORDERS = ("shuffle", "sequential", "random")

@@ -7,7 +7,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.hashing import GOLDEN, below, mix
-from episodestore.sampling.samples import StoreSamples
+from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.weights import Draw, Weights, shares
 from episodestore.wording import listing
 

@@ -12,7 +12,7 @@ from episodestore.fields.roles import is_picture, picture_shape
 from episodestore.sampling.alignment import with_axes
 from episodestore.sampling.entries import Entry, fitted, mask_of
 from episodestore.sampling.plan import Batch
-from episodestore.sampling.samples import Samples, StoreSamples
+from episodestore.sampling.samples.base import Samples, StoreSamples
 from episodestore.sampling.transforms import Transform, transformed
 from episodestore.stats.moments import BLOCK_BYTES, Stats
 from episodestore.wording import listing

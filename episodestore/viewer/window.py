@@ -11,7 +11,8 @@ from episodestore.fields.field import row_bytes
 from episodestore.fields.roles import action_names, is_picture
 from episodestore.fields.signature import Signature, lookup
 from episodestore.inspect.series import label
-from episodestore.sampling.windows import Windows
+from episodestore.sampling.samples.base import reader_of
+from episodestore.sampling.samples.windows import Windows
 from episodestore.storage import table
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
@@ -66,7 +67,7 @@ def sample(episode: Episode, step: int, text: str, pad: str, frames: Frames) -> 
     try:
         offsets = _offsets(signature, text)
         windows = Windows(Store(episode._snapshot, np.array([position])), offsets, pad=pad)
-        first = int(windows._locate(np.zeros(1, np.int64))["step"][0]) if len(windows) else 0
+        first = int(reader_of(windows).locate(np.zeros(1, np.int64))["step"][0]) if len(windows) else 0
         if not 0 <= step - first < len(windows):
             reason = "The final observation is no anchor" if step == len(episode) else "This step gives no sample"
             return {"note": f"{reason}.\n{windows.explain()}"}

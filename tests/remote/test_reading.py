@@ -16,6 +16,7 @@ from click.testing import CliRunner
 import episodestore as es
 from episodestore.cli.main import cli
 from episodestore.io.remote import bucket
+from episodestore.sampling.samples.base import reader_of
 from tests.remote.stores import EVERYTHING, FRAMES, content, plain, write
 
 JPEG, RAW = "steps/obs/jpeg/c.0", "steps/obs/raw/c.0.0.0.0"
@@ -251,7 +252,7 @@ def test_dataloader_workers_give_the_same_batches(site, local, start):
     offsets = {"obs/jpeg": range(-1, 1), "obs/raw": 0, "action": range(4)}
     samples = es.Windows(site.open(), offsets)
     first = plain(samples[:8])
-    samples._prefetch(np.arange(80))  # The parent has a client and requests of its own under way.
+    reader_of(samples).prefetch(np.arange(80))  # The parent has a client and requests of its own under way.
     settings = {"num_workers": 2 if start == "fork" else 1, "multiprocessing_context": start, "timeout": 120}
     batches = loader(es.Sampler(samples, 16, seed=3), **settings)
     assert [plain(batch) for batch in batches] == epoch(es.Windows(local, offsets))

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import episodestore as es
+from episodestore.sampling.samples.base import reader_of
 
 SIGNATURE = {
     "obs/state": es.Field((2,), "float32"),
@@ -175,7 +176,7 @@ def test_windows_equal_a_slow_loop(drawn, entries, skip_first, skip_last, anchor
             anchors=anchors,
         )
         check(samples, expected)
-        assert len(samples) + sum(left.steps for left in samples._left_out) == store.num_steps
+        assert len(samples) + sum(left.steps for left in reader_of(samples).left_out) == store.num_steps
 
 
 @settings(max_examples=120)

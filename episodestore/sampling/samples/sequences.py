@@ -6,10 +6,11 @@ import numpy as np
 
 from episodestore.arguments import whole_number
 from episodestore.errors import UsageError
+from episodestore.sampling.choices import chosen_fields
 from episodestore.sampling.index import Index
 from episodestore.sampling.limits import steps_in_sample
-from episodestore.sampling.plan import Places, Plan, Read, window
-from episodestore.sampling.samples import StoreSamples, chosen_fields
+from episodestore.sampling.plan import Anchors, Plan, Read, window
+from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.transforms import Transform
 from episodestore.store.store import Store
 
@@ -44,7 +45,7 @@ class Sequences(StoreSamples):
         self._note(f"a block starts only every {stride} steps", self._stop, counts)
         self._set_index(Index(np.arange(len(store)), self._first, counts, stride))
 
-    def _plan(self, at: Places) -> Plan:
+    def _plan(self, at: Anchors) -> Plan:
         offsets = np.arange(self._length)
         rows, real, broken = window(at, offsets, False)
         following = window(at, offsets + 1, True)

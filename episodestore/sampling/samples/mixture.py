@@ -20,7 +20,7 @@ from episodestore.sampling.alignment import ALIGNS, Offer, check_rates, line_up,
 from episodestore.sampling.entries import Entry, Padding, fitted, mask_of
 from episodestore.sampling.normalizer import Normalizer
 from episodestore.sampling.plan import Batch
-from episodestore.sampling.samples import Samples, StoreSamples
+from episodestore.sampling.samples.base import Samples, StoreSamples
 from episodestore.sampling.source_shares import draw_shares, weights_by_source
 from episodestore.sampling.transforms import Transform, transformed
 from episodestore.sampling.weights import Draw, Weights, drawing, shares

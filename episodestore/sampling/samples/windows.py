@@ -11,15 +11,14 @@ from episodestore.arguments import integers, whole_number
 from episodestore.errors import UsageError
 from episodestore.fields.field import describe
 from episodestore.fields.signature import flatten, lookup
+from episodestore.sampling.choices import PADS
 from episodestore.sampling.index import Index
 from episodestore.sampling.limits import MOST_STEPS
-from episodestore.sampling.plan import Places, Plan, Read, window
-from episodestore.sampling.samples import StoreSamples
+from episodestore.sampling.plan import Anchors, Plan, Read, window
+from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.transforms import Transform
 from episodestore.store.store import Store
 from episodestore.wording import listing
-
-PADS = ("edge", "zero", "drop")
 
 
 class Windows(StoreSamples):
@@ -99,7 +98,7 @@ class Windows(StoreSamples):
         self._note(f"the anchors field {name!r} is False", before, after)
         return Index(episodes, firsts, counts)
 
-    def _plan(self, at: Places) -> Plan:
+    def _plan(self, at: Anchors) -> Plan:
         reads, windows = {}, {}
         for key, (name, steps) in self._offsets.items():
             field = self._signature[name]

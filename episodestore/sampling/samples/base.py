@@ -5,7 +5,7 @@ import functools
 import hashlib
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,11 +15,11 @@ from episodestore.arguments import integers
 from episodestore.arrays import buffers
 from episodestore.errors import NoSamplesError, OutOfRangeError, UsageError
 from episodestore.fields.field import is_mapped, row_bytes
-from episodestore.fields.signature import Signature, lookup
+from episodestore.fields.signature import Signature
 from episodestore.sampling.entries import Entry, planned_entries
-from episodestore.sampling.index import Index
+from episodestore.sampling.index import Index, Located
 from episodestore.sampling.limits import check_batch
-from episodestore.sampling.plan import Batch, Places, Plan
+from episodestore.sampling.plan import Anchors, Batch, Plan
 from episodestore.sampling.transforms import Transform as Transform
 from episodestore.sampling.transforms import apply as apply
 from episodestore.sampling.weights import Draw, Weights, drawing
@@ -155,17 +155,6 @@ class LeftOut:
     episodes: list[int]
 
 
-class Located(dict[str, Array]):
-    """Looks up each column for the samples when it is first asked for."""
-
-    def __init__(self, columns: dict[str, Array], runs: Array, steps: Array) -> None:
-        self._columns, self._runs, self["step"] = columns, runs, steps
-
-    def __missing__(self, name: str) -> Array:
-        values = self[name] = self._columns[name].take(self._runs, mode="clip")
-        return values
-
-
 class StoreSamples(Samples):
     """Samples that are anchored at steps of one store. A subclass narrows the anchors, then plans batches."""
 
@@ -222,7 +211,7 @@ class StoreSamples(Samples):
         return "\n".join(lines)
 
     @abstractmethod
-    def _plan(self, at: Places) -> Plan: ...
+    def _plan(self, at: Anchors) -> Plan: ...
 
     def _plan_of_one(self) -> Plan:
         return self._plan(self._locate(np.zeros(1, np.int64)))
@@ -252,7 +241,7 @@ class StoreSamples(Samples):
         self._columns = columns if one_each else {name: column[runs] for name, column in columns.items()}
         self._built = {*vars(self), "_built", "_entries", "_sample_bytes"} - {"transform"}
 
-    def _locate(self, indices: Array) -> Places:
+    def _locate(self, indices: Array) -> Anchors:
         return Located(self._columns, *self._index.locate(indices))
 
     def _read(self, indices: Array) -> Batch:
@@ -299,11 +288,20 @@ def _rebuild(kind: type[StoreSamples], ours: type[StoreSamples], store: Store, s
     return samples
 
 
-def chosen_fields(signature: Signature, fields: Iterable[str] | None, what: str = "fields") -> list[str]:
-    """Return the named fields, checked, or all of them for None."""
-    if isinstance(fields, str):
-        raise UsageError(f"{what} is a list of names; write [{fields!r}]")
-    names = list(dict.fromkeys(signature if fields is None else fields))
-    for name in names:
-        lookup(signature, name)
-    return list(map(str, names))
+class _Reader:
+    def __init__(self, samples: Any) -> None:
+        self._samples = samples
+        self.read, self.prefetch, self.start = samples._read, samples._prefetch, samples._start
+
+    bytes_per_sample = property(lambda self: self._samples._sample_bytes)
+    cost = property(lambda self: self._samples._cost())
+    entries = property(lambda self: self._samples._entries)
+    locate = property(lambda self: self._samples._locate)
+    index = property(lambda self: self._samples._index)
+    left_out = property(lambda self: self._samples._left_out)
+    episode_counts = property(lambda self: self._samples._counts)
+
+
+def reader_of(samples: Samples) -> Any:
+    """Return the reader behind a sample set."""
+    return _Reader(samples)

@@ -1,7 +1,6 @@
-"""Transitions for value learning: n-step returns, frame stacks and action chunks."""
+"""What a transition is."""
 
 import functools
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,19 +12,16 @@ from episodestore.errors import NotFoundError, UsageError
 from episodestore.fields.field import describe
 from episodestore.fields.roles import action_names, reward_name
 from episodestore.fields.signature import Signature
+from episodestore.sampling.choices import PADS, chosen_fields
 from episodestore.sampling.entries import Entry, entry_of
 from episodestore.sampling.limits import steps_in_sample
-from episodestore.sampling.plan import Places, Plan, Read, Rows, window
-from episodestore.sampling.samples import StoreSamples, chosen_fields
-from episodestore.sampling.transforms import Transform
-from episodestore.sampling.windows import PADS
-from episodestore.store.store import Store
+from episodestore.sampling.plan import Anchors, Plan, Read, RowSource, window
 from episodestore.wording import listing
 
 _COMPUTED = ("reward", "discount", "terminated", "truncated")
 
 
-class Rule:
+class TransitionSpec:
     """What a transition is, apart from where its rows are kept. Its arguments are those of `Transitions`."""
 
     def __init__(
@@ -117,7 +113,7 @@ class Rule:
         """Return how many of an episode's steps have a next observation or end in termination."""
         return length - ~(final | terminated)
 
-    def plan(self, at: Places, source: Rows) -> Plan:
+    def plan(self, at: Anchors, source: RowSource) -> Plan:
         step, length, final = at["step"], at["length"], at["final"]
         rows = at["start"] + step
         if self.n_step == 1:
@@ -147,12 +143,12 @@ class Rule:
                 reads[name] = Read(name, rows)
         return Plan(reads, known)
 
-    def _stacked(self, at: Places, rows: Array) -> Array:
+    def _stacked(self, at: Anchors, rows: Array) -> Array:
         if self.frame_stack is None:
             return rows
         return np.maximum(rows[:, None] + np.arange(1 - self.frame_stack, 1), at["start"][:, None])
 
-    def _returns(self, source: Rows, name: str, rows: Array, count: Array) -> Array:
+    def _returns(self, source: RowSource, name: str, rows: Array, count: Array) -> Array:
         if self.n_step == 1:
             return source.gather(name, rows).reshape(-1).astype(np.float32, copy=False)
         ahead = np.arange(count.max(initial=1))
@@ -164,65 +160,3 @@ class Rule:
         for power, row in zip(self.gamma**ahead, rewards):
             total += power * row
         return total.astype(np.float32)
-
-
-class Transitions(StoreSamples):
-    """Each observation field and its "next/<field>", the action, and as [B]: "reward", "discount",
-    "terminated", "truncated" and "sample/n_step". The target of a value is reward + discount * V(next).
-
-    "reward" sums the k <= `n_step` steps that are left, and "discount" is gamma**k, or 0 after termination.
-    `frame_stack` gives observations as [B, F, ...], oldest first, repeating the first frame. `action_horizon`
-    gives actions as [B, H, ...] with a mask, padded by `pad`; `n_step` defaults to it. `fields` gives only
-    these fields. A step is valid if it has a next observation or ends in termination. A store without "reward"
-    may have "next.reward", as LeRobot's do.
-    """
-
-    def __init__(
-        self,
-        store: Store,
-        *,
-        n_step: int | None = None,
-        gamma: float = 0.99,
-        frame_stack: int | None = None,
-        action_horizon: int | None = None,
-        pad: str = "edge",
-        fields: Iterable[str] | None = None,
-        action: str | None = "action",
-        reward: str | None = "reward",
-        transform: Transform | None = None,
-    ) -> None:
-        super().__init__(store, transform, {})
-        rule = self._rule = Rule(
-            self._signature,
-            n_step=n_step,
-            gamma=gamma,
-            frame_stack=frame_stack,
-            action_horizon=action_horizon,
-            pad=pad,
-            fields=fields,
-            action=action,
-            reward=reward,
-        )
-        self._settings, episodes = rule.settings, store.episodes
-        stops = rule.stops(episodes["length"], episodes["has_final"], episodes["terminated"])
-        self._narrow("the last step has no next observation and does not terminate", stop=stops)
-        if rule.horizon and pad == "drop":
-            stop = episodes["length"] - rule.horizon + 1
-            self._narrow("the action chunk would need padding, and pad is 'drop'", stop=stop)
-        self._set_index()
-        if rule.reward is not None:
-            self._warn_of_lost_rewards(rule.reward, np.flatnonzero(stops < episodes["length"]))
-
-    def _warn_of_lost_rewards(self, reward: str, cut: Array) -> None:
-        episodes = self.store.episodes
-        last = self.store._snapshot.gather(reward, episodes["start"][cut] + episodes["length"][cut] - 1)
-        if len(ids := episodes["id"][cut[last.reshape(-1) != 0]]):
-            warnings.warn(
-                f"the last step of {len(ids):,} episode(s) has a reward that Transitions leaves out, as it has no "
-                f"next observation and does not terminate (ids {listing(ids.tolist(), 5)}); "
-                "store these episodes with final=, or with terminated=True if they did",
-                stacklevel=3,
-            )
-
-    def _plan(self, at: Places) -> Plan:
-        return self._rule.plan(at, self.store._snapshot)
