@@ -63,9 +63,17 @@ def flags(name, command):
         yield from flags(f"{name} {sub}", command.get_command(context, sub))
 
 
+def public_modules():
+    """Yield the package and its adapters. A module among those that has no `__all__` only serves the others."""
+    yield episodestore
+    for found in pkgutil.iter_modules(adapters.__path__):
+        module = importlib.import_module(f"{adapters.__name__}.{found.name}")
+        if hasattr(module, "__all__"):
+            yield module
+
+
 def surface():
-    names = [module.name for module in pkgutil.iter_modules(adapters.__path__) if not module.name.startswith("_")]
-    for module in (episodestore, *(importlib.import_module(f"{adapters.__name__}.{name}") for name in names)):
+    for module in public_modules():
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for kind in RETURNED:

@@ -14,8 +14,8 @@ import numpy as np
 
 from episodestore.adapters._own_episodes import OwnEpisodes
 from episodestore.adapters._scratch import Scratch
-from episodestore.adapters._tensors import on_host
 from episodestore.adapters._view import View
+from episodestore.adapters.tensors import on_host
 from episodestore.arguments import whole_number
 from episodestore.errors import NotFoundError, SignatureError, StaleSnapshotError, UsageError
 from episodestore.fields.compare import differences

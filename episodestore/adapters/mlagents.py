@@ -13,7 +13,7 @@ from episodestore.adapters._agent_demos import Demo, sizes
 from episodestore.adapters._agent_fields import AgentBufferField, BufferException, MiniBatch, Rows, name_of
 from episodestore.adapters._own_episodes import OwnEpisodes
 from episodestore.adapters._scratch import Scratch
-from episodestore.adapters._tensors import copied, on_host
+from episodestore.adapters.tensors import copied, on_host
 from episodestore.aliases import Array
 from episodestore.arguments import whole_number
 from episodestore.errors import NoSamplesError

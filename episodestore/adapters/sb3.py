@@ -33,7 +33,8 @@ else:
     off_policy_algorithm = require("stable_baselines3.common.off_policy_algorithm", "sb3")
     save_util = require("stable_baselines3.common.save_util", "sb3")
 
-from episodestore.adapters.gymnasium import _signature  # Only now, so that a missing extra is named as 'sb3'.
+# Only now, so that a missing extra is named as 'sb3'.
+from episodestore.adapters.gymnasium.spaces import signature_of_spaces
 
 __all__ = ["ReplayBuffer"]
 
@@ -77,7 +78,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if optimize_memory_usage:  # Then `learn` marks the break in an episode here, which `add` finds by itself.
             self.dones = {}  # type: ignore[assignment]
         self.n_steps, self.gamma, self._codecs = n_steps, gamma, codecs
-        fields = _signature(observation_space, action_space, codecs)
+        fields = signature_of_spaces(observation_space, action_space, codecs)
         self._path, self._fields, self._capacity = Folder(path).path, fields, max(buffer_size, n_envs)
         shapes: dict[Any, Any] = self.obs_shape if isinstance(self.obs_shape, dict) else {None: self.obs_shape}
         self._observations = [(key, "obs" if key is None else f"obs/{key}", shape) for key, shape in shapes.items()]

@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import os
 from collections.abc import Callable
 
 from episodestore import opening
-from episodestore.adapters._env_spaces import Row
-from episodestore.aliases import Json
+from episodestore.adapters.gymnasium.spaces import Row
+from episodestore.aliases import Attrs, PathLike
 from episodestore.errors import EpisodeStoreError, SignatureError
 from episodestore.fields import rates
 from episodestore.fields.field import describe
@@ -18,12 +17,15 @@ from episodestore.replay.buffer import ReplayBuffer
 from episodestore.writing.recording import Recording
 from episodestore.writing.writer import Writer
 
-Target = str | os.PathLike[str] | Writer | ReplayBuffer
+#: Where `record` puts episodes.
+Target = PathLike | Writer | ReplayBuffer
 _serials = itertools.count()
 
 
 @dataclasses.dataclass
-class _Episode:
+class _OpenEpisode:
+    """An episode that an env is in. The flags are those of its newest step."""
+
     #: Its name in a buffer. Each has a new one: wrappers may share a buffer, and one that failed to end must not grow.
     key: str
     #: The newest observation, which is the next step's or the final one. None if it is not known.
@@ -38,16 +40,13 @@ class _Episode:
 class EnvEpisodes:
     """Pairs each env's actions with the observations before them. `rate` is the envs' steps a second, if known."""
 
-    def __init__(self, to: Target, fields: Signature, rate: float | None, mix_fps: bool) -> None:
-        self._owned = not isinstance(to, Writer | ReplayBuffer)
+    def __init__(self, to: Target, fields: Signature, *, rate: float | None, mix_fps: bool) -> None:
+        self._owns_writer = not isinstance(to, Writer | ReplayBuffer)
         self._to = to if isinstance(to, Writer | ReplayBuffer) else Writer(to, mix_fps=mix_fps)
-        self._open: dict[int, _Episode] = {}
-        self._attrs: dict[str, Json] = {}
-        stored = self._to.signature
-        if self._owned or not stored:
-            # A store keeps its codecs, which spaces do not give.
-            alike = {name: f for name, f in stored.items() if name in fields and describe(f) == describe(fields[name])}
-            Writer(self._to.path, fields | alike).close()
+        self._open: dict[int, _OpenEpisode] = {}
+        self._attrs: Attrs = {}
+        if self._owns_writer or not self._to.signature:
+            self._declare_fields(fields)
         if rate is not None:
             self._declare_rate(rate, mix_fps)
 
@@ -56,13 +55,15 @@ class EnvEpisodes:
         try:
             self.end(env)
         finally:
-            self._open[env] = _Episode(f"{env}, recording {next(_serials)}", observation, after_end)
+            key = f"{env}, recording {next(_serials)}"
+            self._open[env] = _OpenEpisode(key=key, observation=observation, after_end=after_end)
 
     def observation(self, env: int) -> Row | None:
         """Return the observation that the env's next action follows, or None if it has no open episode."""
         return self._open[env].observation if env in self._open else None
 
     def is_after_end(self, env: int) -> bool:
+        """Say whether the env's open episode followed an ending with no reset."""
         return env in self._open and self._open[env].after_end
 
     def add(
@@ -110,13 +111,14 @@ class EnvEpisodes:
                 stack.callback(self.end, env)
 
     def close(self) -> None:
+        """Store every open episode, and close the writer unless it is the caller's."""
         try:
             self.end_all()
         finally:
-            if self._owned:
+            if self._owns_writer:
                 self._to.close()
 
-    def _write(self, episode: _Episode, step: Row, task: str | None) -> None:
+    def _write(self, episode: _OpenEpisode, step: Row, task: str | None) -> None:
         if isinstance(self._to, ReplayBuffer):
             self._to.add(step, env=episode.key, task=task)
             return
@@ -124,7 +126,16 @@ class EnvEpisodes:
             episode.recording = self._to.episode(task=task)
         episode.recording.add(step)
 
+    def _declare_fields(self, fields: Signature) -> None:
+        """Give a new store these fields, or check that the store has them. It keeps its codecs, which spaces lack."""
+        declared = dict(fields)
+        for name, stored in self._to.signature.items():
+            if name in fields and describe(stored) == describe(fields[name]):
+                declared[name] = stored
+        Writer(self._to.path, declared).close()
+
     def _declare_rate(self, rate: float, mix_fps: bool) -> None:
+        """Give an empty store this rate, or else the episodes, where it is not the store's."""
         store = opening.open(self._to.path)
         stored = rates.rate_of(store.attrs)
         if not mix_fps:

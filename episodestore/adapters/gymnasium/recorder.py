@@ -3,23 +3,33 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from episodestore.adapters import _simulators
-from episodestore.adapters._env_episodes import EnvEpisodes
-from episodestore.adapters._env_spaces import EnvSpace, Row
-from episodestore.adapters._tensors import on_host, share_memory
+from episodestore.adapters.gymnasium import simulators
+from episodestore.adapters.gymnasium.episodes import EnvEpisodes
+from episodestore.adapters.gymnasium.simulators import Env
+from episodestore.adapters.gymnasium.spaces import EnvSpace, Row
+from episodestore.adapters.tensors import Value, on_host, share_memory
 from episodestore.aliases import Array
 from episodestore.errors import EpisodeStoreError
+
+#: The observation and the info.
+ResetResult = tuple[Value, Value]
+#: The observation, the reward, whether it terminated, whether it was truncated, and the info.
+StepResult = tuple[Value, Value, Value, Value, Value]
+
+#: A value with fewer entries than this may equal the next episode's first by chance.
+_FEW_FLOATS = 2
+_FEW_INTEGERS = 64
 
 
 @dataclasses.dataclass
 class _Outcome:
     """What one call of `step` did to one env."""
 
+    #: The action and the reward.
     step: Row
     terminated: bool
     truncated: bool
@@ -33,23 +43,24 @@ class _Outcome:
 class EnvRecorder:
     """Calls an env, and passes what happens on to `episodes`. A single env is taken as a batch of one."""
 
-    def __init__(self, env: Any, observations: EnvSpace, actions: EnvSpace, episodes: EnvEpisodes) -> None:
+    def __init__(self, env: Env, episodes: EnvEpisodes) -> None:
         self.episodes = episodes
         self._env = env
-        self._observations = observations
-        self._actions = actions
+        self._observations = EnvSpace(env, "observation")
+        self._actions = EnvSpace(env, "action")
         self._set_batched(isinstance(env, VectorEnv))
         #: The fields whose final value a reset has been seen to leave alone.
         self._kept_by_reset: set[str] = set()
 
-    def reset(self, arguments: dict[str, Any]) -> Any:
+    def reset(self, arguments: dict[str, Value]) -> ResetResult:
+        """Reset the env with these arguments, and begin an episode for each env that this has reset."""
         # Gymnasium's vector envs take the mask out of the options.
         request = arguments | {"options": dict(arguments.get("options") or {})}
         with self._ending_on_error():
             result = self._env.reset(**arguments)
-            self._look_at(result[0])
+            self._detect_batch(result[0])
             shown = self._rows(self._observations, result[0])
-            asked = _simulators.asked_to_reset(self._env, self._count, request if self._batched else {})
+            asked = simulators.asked_to_reset(self._env, self._count, request if self._batched else {})
             was_reset = asked | self._restarted()
         with contextlib.ExitStack() as stack:  # If one episode is refused, the others must end all the same.
             for env in reversed(range(self._count)):
@@ -57,7 +68,8 @@ class EnvRecorder:
                     stack.callback(self.episodes.begin, env, shown[env])
         return result
 
-    def step(self, action: Any, task: str | None) -> Any:
+    def step(self, action: Value, task: str | None) -> StepResult:
+        """Step the env, and add the step to each env's episode. Those that begin here get this task."""
         taken = self._actions.row(action)
         refused = None
         with self._ending_on_error():
@@ -87,24 +99,26 @@ class EnvRecorder:
                 error.add_note("The steps before this call are stored; their episodes end there.")
             raise
 
-    def _look_at(self, observation: Any) -> None:
+    def _detect_batch(self, observation: Value) -> None:
         """Learn whether a `gym.Env` steps a batch, which only its observations tell for sure."""
         if not self._batched and self._observations.is_batch(observation):
             self._set_batched(True)
 
     def _set_batched(self, batched: bool) -> None:
         self._batched = batched
-        self._count = (_simulators.batch_size_of(self._env) or 1) if batched else 1
-        self._mode = _simulators.autoreset_mode_of(self._env, batched)
+        self._count = (simulators.batch_size_of(self._env) or 1) if batched else 1
+        self._mode = simulators.autoreset_mode_of(self._env, batched)
         self._step_counts: Array | None = None
 
-    def _rows(self, space: EnvSpace, value: Any) -> list[Row]:
-        return space.rows(space.row(value), self._count) if self._batched else [space.row(value)]
+    def _rows(self, space: EnvSpace, value: Value) -> list[Row]:
+        """Return a copy of each env's part of a value."""
+        copy = space.row(value)
+        return space.rows(copy, self._count) if self._batched else [copy]
 
     def _restarted(self) -> Array:
         """Return whose step count has gone back to 0 since the last look. None has, if the simulator keeps no count."""
         before = self._step_counts
-        self._step_counts = _simulators.step_counts(self._env, self._count)
+        self._step_counts = simulators.step_counts(self._env, self._count)
         if before is None or self._step_counts is None:
             return np.zeros(self._count, bool)
         restarted: Array = (before > 0) & (self._step_counts == 0)
@@ -112,20 +126,20 @@ class EnvRecorder:
 
     def _may_have_been_reset(self, env: int, shown: Row) -> bool:
         """Judge an env that a partial reset did not name: some vector envs reset all, whatever the options say."""
-        if self._step_counts is not None or _simulators.is_stock_vector(self._env):
+        if self._step_counts is not None or simulators.is_stock_vector(self._env):
             return False
         return not _same(shown, self.episodes.observation(env))
 
-    def _outcomes(self, taken: Row, result: Any) -> list[_Outcome]:
+    def _outcomes(self, taken: Row, result: StepResult) -> list[_Outcome]:
         observations, rewards, terminated, truncated, info = result
-        self._look_at(observations)
+        self._detect_batch(observations)
         shown = self._rows(self._observations, observations)
         actions = self._actions.rows(taken, self._count) if self._batched else [taken]
         rewards = self._per_env(rewards)
         terminated = self._per_env(terminated).astype(bool)
         truncated = self._per_env(truncated).astype(bool)
         done = terminated | truncated
-        given = _simulators.final_observations(self._env, info) if self._batched and done.any() else None
+        given = simulators.final_observations(self._env, info) if self._batched and done.any() else None
         was_reset = self._restarted()
         if self._mode == AutoresetMode.NEXT_STEP:
             was_reset &= done
@@ -144,15 +158,16 @@ class EnvRecorder:
             for env in range(self._count)
         ]
 
-    def _per_env(self, values: Any) -> Array:
+    def _per_env(self, values: Value) -> Array:
         return np.broadcast_to(np.ravel(on_host(values)), self._count)
 
-    def _finals(self, given: Any, observations: Any, done: Array) -> dict[int, Row]:
+    def _finals(self, given: Value, observations: Value, done: Array) -> dict[int, Row]:
         """Return the final observations that the simulator gave for the envs that are done."""
         envs = np.flatnonzero(done).tolist()
         if given is None:
             return {}
-        if isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object):
+        is_one_for_each = isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object)
+        if is_one_for_each:
             return {env: self._observations.row(given[env]) for env in envs if given[env] is not None}
         newest = self._observations.parts(observations)
         if any(share_memory(part, newest[name]) for name, part in self._observations.parts(given).items()):
@@ -161,6 +176,7 @@ class EnvRecorder:
         return {env: rows[env] for env in envs}
 
     def _follow(self, env: int, outcome: _Outcome, task: str | None) -> None:
+        """Add one env's step, and end or begin its episode if the step calls for that."""
         before = self.episodes.observation(env)
         done = outcome.terminated or outcome.truncated
         after_end = self.episodes.is_after_end(env)
@@ -180,7 +196,7 @@ class EnvRecorder:
                 self.episodes.begin(env, outcome.shown, after_end=done or after_end)
 
     def _true_final(self, before: Row, outcome: _Outcome) -> Row | None:
-        """An env that reuses an array turns the final value into the next first one when it resets."""
+        """Return the final observation, unless the reset has written the next first one over a reused array."""
         final = outcome.final
         if final is None:
             return None
@@ -189,7 +205,8 @@ class EnvRecorder:
             if name in self._kept_by_reset or not isinstance(part, np.ndarray) or np.array_equal(part, before[name]):
                 continue
             # While other fields differ, a flag or a small count may well have taken its first value by chance.
-            by_chance = bool(self._kept_by_reset) and part.size < (2 if part.dtype.kind == "f" else 64)
+            few = _FEW_FLOATS if part.dtype.kind == "f" else _FEW_INTEGERS
+            by_chance = bool(self._kept_by_reset) and part.size < few
             if not by_chance:
                 return None
         return final

@@ -1,50 +1,83 @@
 """The spaces of one env, alone or in a batch, and how observations and actions become each env's fields."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Literal
 
 import gymnasium as gym
 import numpy as np
 
-from episodestore.adapters._simulators import batch_size_of, layers_of
-from episodestore.adapters._tensors import copied
+from episodestore.adapters.gymnasium.simulators import Env, batch_size_of, layers_of
+from episodestore.adapters.tensors import Value, copied
 from episodestore.errors import SignatureError
 from episodestore.fields.field import Field
-from episodestore.fields.signature import Signature
+from episodestore.fields.signature import Signature, lookup, with_codec
 from episodestore.wording import listing
 
 #: One env's observation or action, by field.
-Row = dict[str, Any]
+Row = dict[str, Value]
+Space = gym.Space[Value]
+SpaceKind = Literal["observation", "action"]
+
 _ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
-def fields_of_space(name: str, space: Any) -> Signature:
+def signature(env: Env, *, codecs: Mapping[str, str] | None = None) -> Signature:
+    """Return the fields `obs`, `action` and `reward` (float32) for one step of one env.
+
+    Box, Discrete, MultiDiscrete, MultiBinary and Text keep their dtype and shape. Dict and Tuple give `obs/<key>` and
+    `obs/<position>`. To compress what `record` stores, make its writer or buffer with this signature.
+
+    Args:
+        env: An env, a vector env or a batched simulator.
+        codecs: A codec for some of the fields, like `{"obs/camera": "jpeg:80"}`.
+
+    Raises:
+        SignatureError: A space has no fixed shape.
+    """
+    fields = EnvSpace(env, "observation").fields | EnvSpace(env, "action").fields
+    return _with_reward_and_codecs(fields, codecs)
+
+
+def signature_of_spaces(observations: Space, actions: Space, codecs: Mapping[str, str] | None) -> Signature:
+    """Return the same for one env's two spaces, which are all that Stable-Baselines3 gives a buffer."""
+    fields = _fields_of_space("obs", observations) | _fields_of_space("action", actions)
+    return _with_reward_and_codecs(fields, codecs)
+
+
+def _with_reward_and_codecs(fields: Signature, codecs: Mapping[str, str] | None) -> Signature:
+    fields = fields | {"reward": Field((), "float32")}
+    for name, codec in (codecs or {}).items():
+        fields[name] = with_codec(name, lookup(fields, name), codec)
+    return fields
+
+
+def _fields_of_space(name: str, space: Space) -> Signature:
     return {leaf: _field(leaf, inner) for leaf, inner in _leaf_spaces(name, space)}
 
 
 class EnvSpace:
-    """The observation or action space of one env. `kind` is "observation" or "action"; `name` starts its fields."""
+    """The observation or action space of one env, and in `fields`, what is stored of it."""
 
-    def __init__(self, env: Any, kind: str, name: str) -> None:
-        self._name = name
+    def __init__(self, env: Env, kind: SpaceKind) -> None:
+        self._name = "obs" if kind == "observation" else "action"
         self._count = batch_size_of(env)
         self._space, is_single = _space_of(env, kind)
-        self.fields = fields_of_space(name, self._space)
-        leaves = [space for _, space in _leaf_spaces(name, self._space)]
+        self.fields = _fields_of_space(self._name, self._space)
+        leaves = [space for _, space in _leaf_spaces(self._name, self._space)]
         if not is_single and _has_batch_axis(leaves, self._count):
             self.fields = {leaf: Field(field.shape[1:], field.dtype) for leaf, field in self.fields.items()}
 
-    def parts(self, value: Any) -> Row:
+    def parts(self, value: Value) -> Row:
         """Return each field's part of one value or of a batch. Nothing is copied."""
         return dict(_leaf_values(self._name, self._space, value))
 
-    def is_batch(self, value: Any) -> bool:
+    def is_batch(self, value: Value) -> bool:
         """Say whether a value has an axis of envs. A wrapper may have taken that from a batch of one."""
         if self._count is None:
             return False
         return any(np.ndim(part) > len(self.fields[name].shape) for name, part in self.parts(value).items())
 
-    def row(self, value: Any) -> Row:
+    def row(self, value: Value) -> Row:
         """Copy one env's value: envs reuse their arrays, and some change the action in place."""
         return {name: copied(part) for name, part in self.parts(value).items()}
 
@@ -61,7 +94,7 @@ class EnvSpace:
         return [{name: column[env] for name, column in columns.items()} for env in range(count)]
 
 
-def _space_of(env: Any, kind: str) -> tuple[Any, bool]:
+def _space_of(env: Env, kind: SpaceKind) -> tuple[Space, bool]:
     """Return the space that the outermost wrapper goes by, and whether it is known to be that of one env."""
     own = f"{kind}_space"
     single = f"single_{kind}_space"
@@ -76,15 +109,17 @@ def _space_of(env: Any, kind: str) -> tuple[Any, bool]:
     return getattr(env, own), False
 
 
-def _has_batch_axis(spaces: list[Any], count: int | None) -> bool:
+def _has_batch_axis(spaces: list[Space], count: int | None) -> bool:
+    """Say whether these spaces describe a whole batch of `count` envs."""
     shapes = [space.shape or () for space in spaces]
     if not all(shape[:1] == (count,) for shape in shapes):
         return False
     # A vector as long as the batch is one env's own, unless it is a batch of Discrete spaces.
-    return any(len(shape) > 1 for shape in shapes) or all(isinstance(s, gym.spaces.MultiDiscrete) for s in spaces)
+    has_more_axes = any(len(shape) > 1 for shape in shapes)
+    return has_more_axes or all(isinstance(space, gym.spaces.MultiDiscrete) for space in spaces)
 
 
-def _field(name: str, space: Any) -> Field:
+def _field(name: str, space: Space) -> Field:
     if isinstance(space, gym.spaces.Text):
         return Field((), "str")
     if isinstance(space, _ARRAY_SPACES):
@@ -92,7 +127,8 @@ def _field(name: str, space: Any) -> Field:
     raise SignatureError(f"{name!r} is a {type(space).__name__} space, which has no fixed shape; wrap the env")
 
 
-def _children(space: Any) -> dict[Any, Any] | None:
+def _children(space: Space) -> dict[str, Space] | dict[int, Space] | None:
+    """Return the spaces in a Dict or a Tuple, or None for any other."""
     if isinstance(space, gym.spaces.Dict):
         return dict(space.spaces)
     if isinstance(space, gym.spaces.Tuple):
@@ -100,7 +136,7 @@ def _children(space: Any) -> dict[Any, Any] | None:
     return None
 
 
-def _leaf_spaces(name: str, space: Any) -> Iterator[tuple[str, Any]]:
+def _leaf_spaces(name: str, space: Space) -> Iterator[tuple[str, Space]]:
     children = _children(space)
     if children is None:
         yield name, space
@@ -109,7 +145,7 @@ def _leaf_spaces(name: str, space: Any) -> Iterator[tuple[str, Any]]:
         yield from _leaf_spaces(f"{name}/{key}", child)
 
 
-def _leaf_values(name: str, space: Any, value: Any) -> Iterator[tuple[str, Any]]:
+def _leaf_values(name: str, space: Space, value: Value) -> Iterator[tuple[str, Value]]:
     children = _children(space)
     if children is None:
         yield name, value

@@ -3,21 +3,28 @@
 import copy
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
+if TYPE_CHECKING:
+    import torch
 
-def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")  # Whoever has a tensor has imported it.
-    return torch is not None and isinstance(value, torch.Tensor)
+#: What a framework gives: a number, a text, an array or a tensor, or a mapping, list or tuple of them.
+Value = Any
 
 
-def on_host(value: Any) -> Any:
+def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
+    """Say whether the value is PyTorch's, without importing that: whoever has a tensor has done so."""
+    module = sys.modules.get("torch")
+    return module is not None and isinstance(value, module.Tensor)
+
+
+def on_host(value: Value) -> Value:
     """Return the value with each tensor in it as an array, which may share the tensor's memory."""
     if is_tensor(value):
         if value.dtype == sys.modules["torch"].bfloat16:  # NumPy lacks it, and float32 holds all its values.
-            value = value.float()
+            return value.float().numpy(force=True)
         return value.numpy(force=True)
     if isinstance(value, Mapping):
         return {key: on_host(part) for key, part in value.items()}
@@ -26,7 +33,7 @@ def on_host(value: Any) -> Any:
     return value
 
 
-def copied(value: Any) -> Any:
+def copied(value: Value) -> Value:
     """Return the value as `on_host` does, in memory that its owner cannot change."""
     return copy.deepcopy(on_host(value))
 
@@ -36,9 +43,6 @@ def share_memory(one: object, other: object) -> bool:
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return bool(np.shares_memory(one, other))
     if is_tensor(one) and is_tensor(other):
-        return _address(one) == _address(other) != 0  # Empty tensors all have the address 0.
+        # Empty tensors all have the address 0.
+        return one.data_ptr() != 0 and one.data_ptr() == other.data_ptr()
     return False
-
-
-def _address(tensor: Any) -> int:
-    return int(tensor.data_ptr())
