@@ -13,7 +13,7 @@ from episodestore.formats.containers.columns import breaks, digest, next_pairs
 from episodestore.formats.containers.hdf5 import Hdf5, contents, is_group
 from episodestore.formats.containers.questions import choice, question, setting
 from episodestore.formats.containers.unwritten import MAX_FILLED_ROWS, without_blank_end
-from episodestore.formats.importing.source import Episode, Lazy, Options, Unit
+from episodestore.formats.importing.source import Lazy, Options, SourceEpisode, Unit
 
 _COLORS = {
     "opencv": "ALOHA's recorder gave RGB frames to OpenCV, so red and blue are swapped back, as ACT does",
@@ -39,7 +39,7 @@ class Aloha(Hdf5):
         choice(self.options, "colors", tuple(_COLORS))
         return [Unit(self.path.name, digest(contents(self.file)[0]))]
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         columns, attrs = self.group(self.file, "/")
         # These say where each JPEG's padding starts, and that ALOHA's recorder or a copy of it wrote the file.
         lengths = columns.pop("compress_len", None)
@@ -59,7 +59,7 @@ class Aloha(Hdf5):
                 raise question(self.options, f"the JPEG files of {name!r} may have red and blue swapped", readings)
         return [episode]
 
-    def _swap(self, episode: Episode, name: str) -> None:
+    def _swap(self, episode: SourceEpisode, name: str) -> None:
         rows, field = episode.steps[name], self.fields[name]
         episode.steps[name] = Lazy(len(rows), lambda: (image_files.decode(row, 3)[..., ::-1] for row in rows))
         if isinstance(episode.final, dict) and name in episode.final:

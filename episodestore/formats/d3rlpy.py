@@ -11,7 +11,7 @@ from episodestore.formats.containers import pairing
 from episodestore.formats.containers.columns import digest, ending, plain, standard
 from episodestore.formats.containers.questions import question
 from episodestore.formats.d4rl import D4rl
-from episodestore.formats.importing.source import Episode, Unit
+from episodestore.formats.importing.source import SourceEpisode, Unit
 
 
 class D3rlpy(D4rl):
@@ -31,7 +31,7 @@ class D3rlpy(D4rl):
             raise question(self.options, problem, [pairing.SAME_ROW, pairing.NEXT_REWARD])
         return super().units()
 
-    def read(self, unit: Unit) -> Iterable[Episode]:
+    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         if "columns" not in self.file:
             return super().read(unit)
         columns = self._columns(unit.where)

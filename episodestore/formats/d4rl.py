@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from episodestore.formats.containers import flat, unwritten
 from episodestore.formats.containers.columns import count, under
 from episodestore.formats.containers.hdf5 import Hdf5, contents, written_rows
-from episodestore.formats.importing.source import Episode, Unit
+from episodestore.formats.importing.source import SourceEpisode, Unit
 
 
 class D4rl(Hdf5):
@@ -37,5 +37,5 @@ class D4rl(Hdf5):
     def units(self) -> Iterable[Unit]:
         return self.table.units()
 
-    def read(self, unit: Unit) -> Iterable[Episode]:
+    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         return self.table.read(unit.where)

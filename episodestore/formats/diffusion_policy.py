@@ -18,7 +18,7 @@ from episodestore.formats.containers import flat, mark_names, unwritten
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import count, standard, under
 from episodestore.formats.containers.questions import question, setting
-from episodestore.formats.importing.source import Episode, Unit, head
+from episodestore.formats.importing.source import SourceEpisode, Unit, head
 
 _ENDS = "meta/episode_ends"
 FIELD = "episodestore_field"  # The attribute in which our own export keeps a field's name.
@@ -98,7 +98,7 @@ class DiffusionPolicy(Columnar):
     def units(self) -> Iterable[Unit]:
         return self.table.units()
 
-    def read(self, unit: Unit) -> Iterable[Episode]:
+    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         return self.table.read(unit.where)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from episodestore.fields.field import Kind
 from episodestore.formats.containers.columns import ending, under
 from episodestore.formats.containers.hdf5 import Hdf5, numbered
-from episodestore.formats.importing.source import Episode, Unit
+from episodestore.formats.importing.source import SourceEpisode, Unit
 
 _TEXTURES: dict[str, Kind] = {"rgb": "image", "depth": "depth", "segmentation": "labels"}
 
@@ -38,7 +38,7 @@ class ManiSkill(Hdf5):
             self.note("warning", "no JSON file lies beside the trajectories, so tasks and seeds are unknown")
         return self.groups(self.file, [*numbered(self.file, "traj"), *self.described])
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         columns, attrs = self.group(self.file, unit.name)
         attrs |= self.described.get(unit.name, {})
         attrs |= self.metadata({name: columns.pop(name) for name in [*columns] if under(name, "env_init_state")})

@@ -14,7 +14,7 @@ from episodestore.extras import require
 from episodestore.formats.containers.columns import Span, ending, standard, under
 from episodestore.formats.containers.hdf5 import Hdf5, numbered, open_file, parsed, read_attrs
 from episodestore.formats.containers.questions import choice, question, setting
-from episodestore.formats.importing.source import Episode, Unit, fingerprint, head
+from episodestore.formats.importing.source import SourceEpisode, Unit, fingerprint, head
 
 MAIN = "main_data.hdf5"
 REPEATED = "final_observation_is_repeated"
@@ -63,7 +63,7 @@ class Minari(Hdf5):
             return self.groups(self.file, listed + numbered(self.file, "episode"))
         return [Unit(f"episode_{i}", fingerprint(*self._parts(i)), i) for i in range(total)]
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         if self.info.get("data_format", "hdf5") == "hdf5":
             columns, attrs = self.group(self.file, unit.name)
             columns = {name.replace("/_index_", "/"): column for name, column in columns.items()}

@@ -18,7 +18,7 @@ from episodestore.formats.containers.archive import Archive
 from episodestore.formats.containers.borders import Borders
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Span, count, ending, standard, under
-from episodestore.formats.importing.source import Ending, Episode, Unit, head
+from episodestore.formats.importing.source import Ending, SourceEpisode, Unit, head
 
 _CHUNK = re.compile(r"\d{8}T\w+-(?P<id>\w{20,})-(?P<next>\w{20,})-(?P<length>\d+)\.npz")
 _WORKER_COPY = re.compile(r"\d{9,}T\d{6}_\d+_\d+_\d+\.npz")
@@ -69,7 +69,7 @@ class Npz(Columnar):
             return []
         return self._chunk_units() if _CHUNK.fullmatch(self.path.name) else [Unit(self.path.name, self.archive.digest)]
 
-    def read(self, unit: Unit) -> Iterable[Episode]:
+    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         if isinstance(unit.where, slice):
             return [self._episode({name: rows[unit.where] for name, rows in self.chain.items()}, ["reward"])]
         if unit.where is not None:
@@ -79,7 +79,7 @@ class Npz(Columnar):
 
     def assemble(
         self, columns: Mapping[str, Any], attrs: Mapping[str, Any], ending: Ending, length: int | None = None
-    ) -> Episode:
+    ) -> SourceEpisode:
         return super().assemble(columns, self.split | dict(attrs), ending, length)
 
     @functools.cached_property
@@ -133,7 +133,7 @@ class Npz(Columnar):
             return True
         return bool(actions.dtype.kind == "f" and np.any(actions[1:2]))
 
-    def _from_table(self, index: int) -> Iterable[Episode]:
+    def _from_table(self, index: int) -> Iterable[SourceEpisode]:
         episodes, columns = self.table.read(index), self.columns
         if "indices" in columns and "terminal" in columns and not self.table.split_on:
             (episode,) = episodes = list(episodes)
@@ -154,7 +154,7 @@ class Npz(Columnar):
             return bool(self.archive.columns["infos"][row]["TimeLimit.truncated"])
         return False
 
-    def _episode(self, columns: dict[str, Any], on_arrival: Iterable[str]) -> Episode:
+    def _episode(self, columns: dict[str, Any], on_arrival: Iterable[str]) -> SourceEpisode:
         """Return the episode in T + 1 rows. `on_arrival` columns lie beside the observation they led to."""
         columns = standard(columns)
         length = count(columns["reward"]) - 1

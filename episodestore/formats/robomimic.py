@@ -14,7 +14,7 @@ from episodestore.formats.containers import unwritten
 from episodestore.formats.containers.columns import plain, under
 from episodestore.formats.containers.hdf5 import Hdf5, is_group, leaves, numbered, parsed, read_attrs
 from episodestore.formats.containers.questions import choice, question, setting
-from episodestore.formats.importing.source import Ending, Episode, Unit
+from episodestore.formats.importing.source import Ending, SourceEpisode, Unit
 
 _SPLITS = ("train", "valid", "test")
 _SCENE = ("states", "obs/object")  # Their length follows the number of objects, as in LIBERO's suites and RoboCasa.
@@ -64,7 +64,7 @@ class Robomimic(Hdf5):
                 self.options.sizes.setdefault(name, set()).add(size)
         return self.groups(data, data)
 
-    def read(self, unit: Unit) -> Iterable[Episode]:
+    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         columns, attrs = self.group(self.file["data"], unit.name)
         columns = self._without_padding(columns, attrs.pop("num_samples", None))
         if masks := self.masks.get(unit.name):
@@ -76,7 +76,7 @@ class Robomimic(Hdf5):
         ending: Ending = "terminated" if "dones" in columns and np.any(columns["dones"][-1:]) else None
         if str(attrs.get("ending")) in _ENDINGS:
             ending = _ENDINGS[attrs.pop("ending")]
-        episodes = self.parts(columns, attrs, ending) if columns else [Episode({})]
+        episodes = self.parts(columns, attrs, ending) if columns else [SourceEpisode({})]
         return [self._with_task(episode, columns, attrs) for episode in episodes]
 
     def _without_padding(self, columns: dict[str, Any], counted: object) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Robomimic(Hdf5):
             raise question(self.options, f"it has {rows} rows, but its num_samples is {counted}", readings)
         return unwritten.cut_to(columns, rows, counted)
 
-    def _with_task(self, episode: Episode, columns: dict[str, Any], attrs: dict[str, Any]) -> Episode:
+    def _with_task(self, episode: SourceEpisode, columns: dict[str, Any], attrs: dict[str, Any]) -> SourceEpisode:
         said = parsed(attrs.get("ep_meta")).get("lang")
         said = said or "".join(parsed(self.info.get("problem_info")).get("language_instruction", "")).strip('"')
         episode.task = episode.task or said or parsed(self.info.get("env_args")).get("env_name") or None

@@ -13,7 +13,7 @@ from episodestore.fields.signature import flatten
 from episodestore.formats.containers import flat, pickles
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import plain
-from episodestore.formats.importing.source import Episode, Unit, head
+from episodestore.formats.importing.source import SourceEpisode, Unit, head
 
 _INERT = ("stable_baselines3.*", "sb3_contrib.*", "gym.*", "gymnasium.*", "torch.device", "numpy.random.*")
 _ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -65,10 +65,10 @@ class Sb3(Columnar):
         for env, table in enumerate(self.tables):
             yield from (unit._replace(where=(env, unit.where)) for unit in table.units(f"env_{env}/"))
 
-    def read(self, unit: Unit) -> Iterable[Episode]:
+    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         env, index = unit.where
         self.attrs.update(plain(self._bounds()))
-        episodes: Iterable[Episode] = self.tables[env].read(index)
+        episodes: Iterable[SourceEpisode] = self.tables[env].read(index)
         if self.buffer.get("optimize_memory_usage") and index == len(self.tables[env].bounds) - 2:
             # Only the newest step's next observation has not been overwritten by a reset.
             (episode,) = episodes

@@ -28,7 +28,7 @@ from episodestore.formats.containers.columns import (
     under,
 )
 from episodestore.formats.containers.questions import Reading, choice, question, setting
-from episodestore.formats.importing.source import Ending, Episode, Lazy, Source
+from episodestore.formats.importing.source import Ending, Lazy, Source, SourceEpisode
 
 _MAX_ATTR_VALUES = 4096
 _TASK_ATTRS = ("task", "language_instruction", "instruction")
@@ -61,7 +61,7 @@ class Columnar(Source):
 
     def parts(
         self, columns: Mapping[str, Any], attrs: Mapping[str, Any], ending: Ending, *, may_cut: bool = False
-    ) -> Iterable[Episode]:
+    ) -> Iterable[SourceEpisode]:
         """Return the episode, or several if its next observations show ends.
 
         A store keeps each observation once. Where next ones are not the following row's, the user says what they
@@ -85,14 +85,14 @@ class Columnar(Source):
 
     def assemble(
         self, columns: Mapping[str, Any], attrs: Mapping[str, Any], ending: Ending, length: int | None = None
-    ) -> Episode:
+    ) -> SourceEpisode:
         """Return one episode from its columns, under their standard names.
 
         A column with one row more than there are actions ends with its final value, which otherwise comes
         from `next_obs`. A column of any other length is metadata, unless it is one that must have steps.
         """
         length = self.length(columns) if length is None else length
-        episode = Episode({}, ending=ending, attrs=dict(attrs))
+        episode = SourceEpisode({}, ending=ending, attrs=dict(attrs))
         finals: dict[str, Any] = {}
         keeps_next = self.options.settings.get("next_obs") == "keep"
         for name, column in columns.items():
@@ -141,7 +141,7 @@ class Columnar(Source):
                 raise question(self.options, problem, [_leave_out(name)])
         return found
 
-    def _keep_some_finals(self, episode: Episode, finals: Mapping[str, Any]) -> None:
+    def _keep_some_finals(self, episode: SourceEpisode, finals: Mapping[str, Any]) -> None:
         """Keep final values as attrs, since an episode has one for every observation or for none."""
         lacking = next(name for name, value in finals.items() if value is None)
         for name, value in finals.items():

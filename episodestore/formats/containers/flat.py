@@ -15,7 +15,7 @@ from episodestore.formats.containers.columns import Buffered, Span, count, diges
 from episodestore.formats.containers.questions import whole_number
 from episodestore.formats.containers.row_marks import Mark
 from episodestore.formats.containers.stacks import unstack
-from episodestore.formats.importing.source import Ending, Episode, Unit
+from episodestore.formats.importing.source import Ending, SourceEpisode, Unit
 
 SETTINGS = {
     "max_steps": "the time limit, for a file that does not mark timeouts",
@@ -91,7 +91,7 @@ class Table:
         for index in range(len(self.bounds) - 1):
             yield Unit(f"{prefix}episode_{index}", digest(self._columns(index)), index)
 
-    def read(self, index: int) -> Iterable[Episode]:
+    def read(self, index: int) -> Iterable[SourceEpisode]:
         """Return the marked episode; in parts if its next observations show ends that have no mark."""
         if self.bounds[index + 1] > self.rows:
             raise FormatError(f"it ends at row {self.bounds[index + 1]}, but there are only {self.rows} rows")

@@ -12,7 +12,7 @@ from episodestore.fields.field import CODECS, Field, is_lossy, is_media, is_sequ
 from episodestore.fields.roles import has_channels_first, kind_of, named_like_observation
 from episodestore.fields.signature import Signature, with_codec
 from episodestore.formats.containers import image_files
-from episodestore.formats.importing.source import Episode, Lazy, Options, Source, matches
+from episodestore.formats.importing.source import Lazy, Options, Source, SourceEpisode, matches
 from episodestore.formats.pace import check_fps
 from episodestore.wording import listing
 
@@ -44,11 +44,11 @@ def slip(options: Options) -> str | None:
     return None if kept else "--fields and --exclude leave no field to import"
 
 
-def conform(episode: Episode, source: Source) -> tuple[Episode, Signature]:
+def conform(episode: SourceEpisode, source: Source) -> tuple[SourceEpisode, Signature]:
     """Return the episode as it is to be stored, and its fields."""
     options, signature = source.options, {}
     final = episode.final
-    result = Episode({}, None, {}, options.task or episode.task, episode.ending, dict(episode.attrs))
+    result = SourceEpisode({}, None, {}, options.task or episode.task, episode.ending, dict(episode.attrs))
     if options.ending:
         result.ending = None if options.ending == "none" else options.ending  # type: ignore[assignment]
     finals: dict[str, tuple[str, Callable[[Any], Any]]] = {}

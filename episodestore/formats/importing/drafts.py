@@ -10,7 +10,7 @@ from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
 from episodestore.formats.importing.fit import check_held
 from episodestore.formats.importing.jobs import reading
-from episodestore.formats.importing.source import Episode, Lazy
+from episodestore.formats.importing.source import Lazy, SourceEpisode
 from episodestore.io import threads
 from episodestore.storage.conform import conform_steps, count_steps
 from episodestore.storage.draft import Draft, Part, encode, ending_of, final_parts, value_parts
@@ -21,7 +21,9 @@ _BLOCK_BYTES = 8 << 20
 _BLOCK_STEPS = 1 << 15
 
 
-def draft_of(episode: Episode, given: Signature, stored: Signature, *, key: str, attrs: Mapping[str, Any]) -> Draft:
+def draft_of(
+    episode: SourceEpisode, given: Signature, stored: Signature, *, key: str, attrs: Mapping[str, Any]
+) -> Draft:
     """Return the draft of an episode whose fields, `given`, fit the store's. Its parts are read as they are drawn."""
     place = f"episode {key!r}"
     return Draft(
@@ -68,7 +70,7 @@ def _pieces(steps: Any, size: int) -> Iterator[Any]:
         yield from iter(lambda: list(itertools.islice(rows, size)), [])
 
 
-def _step_parts(episode: Episode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
+def _step_parts(episode: SourceEpisode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
     size = block_steps(stored)
     columns = [blocks(steps, size) for steps in episode.steps.values()]
     encoders = {name: codec_for(stored[name]).encoder() for name in episode.steps if is_sequential(stored[name])}
@@ -93,7 +95,7 @@ def _step_parts(episode: Episode, given: Signature, stored: Signature, place: st
         parts.clear()
 
 
-def _single_parts(episode: Episode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
+def _single_parts(episode: SourceEpisode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
     with reading():
         final = episode.final() if callable(episode.final) else episode.final
     for name, value in (episode.values | (final or {})).items():

@@ -10,7 +10,7 @@ from episodestore.fields.signature import Signature
 from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.importing.conform import conform
 from episodestore.formats.importing.discovery import Dataset, cause
-from episodestore.formats.importing.source import Episode, Options, Unit
+from episodestore.formats.importing.source import Options, SourceEpisode, Unit
 
 
 class Job(NamedTuple):
@@ -39,7 +39,7 @@ def reading() -> Iterator[None]:
     interrupts.check()
 
 
-def length_of(episode: Episode) -> int:
+def length_of(episode: SourceEpisode) -> int:
     return max(map(len, episode.steps.values()), default=0)
 
 

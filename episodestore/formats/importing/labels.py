@@ -12,13 +12,13 @@ from episodestore.fields.rates import has_own_times, rate_of, same_rate
 from episodestore.fields.signature import Signature
 from episodestore.formats.containers.columns import plain
 from episodestore.formats.importing.drafts import blocks
-from episodestore.formats.importing.source import Episode, Source
+from episodestore.formats.importing.source import Source, SourceEpisode
 from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate
 
 _MAX_REPEATED_ATTR = 1 << 16
 
 
-def settle_rate(episode: Episode, fields: Signature, source: Source) -> float | None:
+def settle_rate(episode: SourceEpisode, fields: Signature, source: Source) -> float | None:
     """Return the episode's rate. Raise if the user's contradicts the source, unless it is given as a correction."""
     stated = rate_of({"fps": plain(source.attrs.get("fps"))}, {"fps": plain(episode.attrs.get("fps"))})
     fps = source.options.fps
@@ -37,7 +37,7 @@ def settle_rate(episode: Episode, fields: Signature, source: Source) -> float | 
     return fps
 
 
-def _measured(episode: Episode, fields: Signature, near: float) -> float | None:
+def _measured(episode: SourceEpisode, fields: Signature, near: float) -> float | None:
     clock = clock_name(fields)
     if clock is None:
         return None

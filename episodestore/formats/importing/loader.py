@@ -20,7 +20,7 @@ from episodestore.formats.importing.fit import check_fit
 from episodestore.formats.importing.jobs import Job, UnreadableError, length_of, preview, reading
 from episodestore.formats.importing.known import Known
 from episodestore.formats.importing.labels import dataset_attrs, own_attrs, settle_rate
-from episodestore.formats.importing.source import Episode, Options, Source
+from episodestore.formats.importing.source import Options, Source, SourceEpisode
 from episodestore.formats.report import Failure, Report
 from episodestore.io.folder import Folder
 from episodestore.opening import open as open_store
@@ -166,14 +166,14 @@ class Loader:
             self.report.notes.update(source.notes)
             source.close()
 
-    def _episodes(self, job: Job) -> Iterator[tuple[str, Episode]]:
+    def _episodes(self, job: Job) -> Iterator[tuple[str, SourceEpisode]]:
         with reading():
             episodes = self._source(job.dataset).read(job.unit)
             alone = isinstance(episodes, Sized) and len(episodes) == 1
             for index, episode in enumerate(episodes):
                 yield job.key if alone else f"{job.key}#{index}", episode
 
-    def _conformed(self, episode: Episode, source: Source) -> tuple[Episode, Signature]:
+    def _conformed(self, episode: SourceEpisode, source: Source) -> tuple[SourceEpisode, Signature]:
         with reading():
             chosen, fields = conform(episode, source) if length_of(episode) else (episode, {})
         if not self.checked and (fields or self.options.asked):
@@ -188,7 +188,7 @@ class Loader:
                 raise UsageError(problem)
         self.checked = True
 
-    def _add(self, job: Job, key: str, raw: Episode) -> None:
+    def _add(self, job: Job, key: str, raw: SourceEpisode) -> None:
         source = self._source(job.dataset)
         episode, fields = self._conformed(raw, source)
         if not fields:
@@ -236,7 +236,7 @@ class Loader:
             self.report.steps += draft.length
         return ids
 
-    def _pass_over(self, job: Job, key: str, raw: Episode | None) -> None:
+    def _pass_over(self, job: Job, key: str, raw: SourceEpisode | None) -> None:
         """Count a stored episode, having read it again if it may have changed, or is the first."""
         in_doubt = self.known.is_in_doubt(key, job.dataset.path)
         if in_doubt:
@@ -253,11 +253,11 @@ class Loader:
                     self._compare(job, id_, raw, values=False)
         self.report.existing += 1
 
-    def _compare(self, job: Job, id_: int, raw: Episode | None, *, values: bool) -> None:
+    def _compare(self, job: Job, id_: int, raw: SourceEpisode | None, *, values: bool) -> None:
         source = self._source(job.dataset)
         notes = source.notes.copy()
         episodes = self._episodes(job)
-        episode, fields = self._conformed(raw or next(episodes, ("", Episode({})))[1], source)
+        episode, fields = self._conformed(raw or next(episodes, ("", SourceEpisode({})))[1], source)
         source.notes = notes  # Nothing of it is converted or skipped by this run.
         if not self._fields_compared:
             self._fields_compared = True

@@ -16,7 +16,7 @@ from episodestore.formats.importing.conform import is_renamed_to
 from episodestore.formats.importing.drafts import block_steps, blocks
 from episodestore.formats.importing.jobs import length_of
 from episodestore.formats.importing.labels import is_same_attr
-from episodestore.formats.importing.source import Episode, Options, Source
+from episodestore.formats.importing.source import Options, Source, SourceEpisode
 from episodestore.storage.conform import conform_steps, pad
 from episodestore.store.store import Store
 from episodestore.wording import listing
@@ -43,7 +43,7 @@ def unmet_labels(store: Store, id_: int, options: Options) -> list[str]:
     return unmet
 
 
-def unmet_fields(store: Store, id_: int, episode: Episode, fields: Signature, source: Source) -> list[str]:
+def unmet_fields(store: Store, id_: int, episode: SourceEpisode, fields: Signature, source: Source) -> list[str]:
     """Return a sentence for each way in which the stored episode was not read as the user now asks."""
     options = source.options
     stored = store.signature
@@ -63,7 +63,7 @@ def unmet_fields(store: Store, id_: int, episode: Episode, fields: Signature, so
     return unmet
 
 
-def check_unchanged(store: Store, id_: int, episode: Episode, fields: Signature, source: Source) -> None:
+def check_unchanged(store: Store, id_: int, episode: SourceEpisode, fields: Signature, source: Source) -> None:
     """Raise if the stored episode holds other values than the source. One that was trimmed since is let be."""
     stored = store.by_id(id_)
     changed = _changed(store, id_, episode, fields) if len(stored) == length_of(episode) else None
@@ -88,7 +88,7 @@ def _ending(store: Store, id_: int) -> str:
     return "terminated" if stored.terminated else "truncated" if stored.truncated else "none"
 
 
-def _changed(store: Store, id_: int, episode: Episode, fields: Signature) -> str | None:
+def _changed(store: Store, id_: int, episode: SourceEpisode, fields: Signature) -> str | None:
     """Return the first field whose stored values differ, among those that can be compared exactly."""
     signature = store.signature
     size = block_steps(fields)

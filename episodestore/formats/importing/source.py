@@ -94,7 +94,7 @@ class Lazy:
 
 
 @dataclasses.dataclass
-class Episode:
+class SourceEpisode:
     """One episode under flat a/b names. Each of `steps` is an array, a list or a `Lazy` of T values.
 
     `final` holds every observation field, or is None; as a callable, it is called once the steps are read.
@@ -140,7 +140,7 @@ class Source(abc.ABC):
         """List the work, in order and cheaply. List a missing or damaged unit too, and let `read` raise."""
 
     @abc.abstractmethod
-    def read(self, unit: Unit) -> Iterable[Episode]:
+    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         """Return the unit's episodes, or raise `FormatError`; the driver adds the path and the unit's name.
 
         Return a list of one where you can: a second run then skips the unit unread. Any other is read again,

@@ -16,7 +16,7 @@ from episodestore.fields.field import Field, describe, is_lossy
 from episodestore.fields.rates import same_rate
 from episodestore.formats.containers import image_files
 from episodestore.formats.containers.parquet import Parquet, to_numbers
-from episodestore.formats.importing.source import Ending, Episode, Lazy, Source, Unit, fingerprint, head
+from episodestore.formats.importing.source import Ending, Lazy, Source, SourceEpisode, Unit, fingerprint, head
 from episodestore.formats.lerobot.data import Data
 from episodestore.formats.lerobot.footage import SETTINGS, Footage
 from episodestore.formats.lerobot.meta import Meta
@@ -67,14 +67,14 @@ class LeRobot(Source):
                 self.note("skipped", f"{extra.relative_to(self.path)}: it is not part of any episode")
         return [Unit(f"episode_{index:06d}", self._digest(index), index) for index in self.meta.episodes]
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         meta, record = self.meta, self.meta.episodes[unit.where]
         if record.get("length") == 0:
-            return [Episode({})]
+            return [SourceEpisode({})]
         table, rows = self.data.locate(unit.where)
         needed = (name for name in table.types if self.options.wants(name) or name in _ALWAYS)
         columns = {name: _column(table, name, rows) for name in needed if _is_plain(table, name)}
-        episode = Episode({}, ending=self._ending(columns), attrs=meta.attrs_of(record))
+        episode = SourceEpisode({}, ending=self._ending(columns), attrs=meta.attrs_of(record))
         seconds = np.ravel(columns.get("timestamp", np.arange(len(rows)) / meta.fps)).astype(float)
         for name in filter(self.options.wants, meta.features | table.types):
             if meta.cameras.get(name):
@@ -165,7 +165,7 @@ class LeRobot(Source):
             )
         return image_files.decode(data, field.shape[2])
 
-    def _label(self, episode: Episode, listed: list[str], columns: dict[str, Any]) -> None:
+    def _label(self, episode: SourceEpisode, listed: list[str], columns: dict[str, Any]) -> None:
         """Give the episode its first step's task, and the text of every number that its columns use."""
         meta = self.meta
         pointers = [name for name, values in columns.items() if _points_at_tasks(name, values)]

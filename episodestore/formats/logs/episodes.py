@@ -9,7 +9,7 @@ import numpy as np
 from episodestore.aliases import Array, Attrs, Json
 from episodestore.fields.field import Field
 from episodestore.fields.roles import named_like_observation
-from episodestore.formats.importing.source import Ending, Episode
+from episodestore.formats.importing.source import Ending, SourceEpisode
 from episodestore.formats.logs.names import END_FLAGS
 from episodestore.formats.logs.pairing import Pairing
 from episodestore.formats.logs.plan import Plan
@@ -41,7 +41,7 @@ class EpisodeMaker:
         self._max_steps = max_steps
         self._note = note
 
-    def episodes(self, run: Run) -> list[Episode]:
+    def episodes(self, run: Run) -> list[SourceEpisode]:
         borders = [0, *self._borders(run), len(run)]
         parts = (_sliced(run.values, start, stop) for start, stop in itertools.pairwise(borders))
         return [self._episode(part) for part in parts if not self._only_repeats_an_observation(part)]
@@ -85,8 +85,10 @@ class EpisodeMaker:
             self._note("skipped", "a row with only an observation, beside rows that have their next observations")
         return is_spare
 
-    def _episode(self, part: Part) -> Episode:
-        episode = Episode({field: self._stacked(part, field, names) for field, names in self._plan.groups.items()})
+    def _episode(self, part: Part) -> SourceEpisode:
+        episode = SourceEpisode(
+            {field: self._stacked(part, field, names) for field, names in self._plan.groups.items()}
+        )
         if self._has_extra_row(part):
             self._pair(episode)
         elif self._plan.following:
@@ -113,7 +115,7 @@ class EpisodeMaker:
             return bool(self._bare(part)[-1])
         return self._pairing.kind != "same"
 
-    def _pair(self, episode: Episode) -> None:
+    def _pair(self, episode: SourceEpisode) -> None:
         """Make T + 1 rows into T steps. What the spare row holds beside an observation is kept in attrs."""
         self._note("converted", _PAIRED[self._pairing.kind])
         final = {}

@@ -14,7 +14,7 @@ import numpy as np
 
 from episodestore.errors import FormatError
 from episodestore.fields.rates import as_rate
-from episodestore.formats.importing.source import Episode, Source, Unit, fingerprint, head
+from episodestore.formats.importing.source import Source, SourceEpisode, Unit, fingerprint, head
 from episodestore.formats.logs.columns import survey
 from episodestore.formats.logs.doubts import Doubts
 from episodestore.formats.logs.episodes import EpisodeMaker
@@ -52,7 +52,7 @@ class Logs(Source):
     def units(self) -> list[Unit]:
         return list(self._parsed.places)
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         parsed = self._parsed
         if unit not in parsed.places:
             raise FormatError("the file changed while it was read; import it again")

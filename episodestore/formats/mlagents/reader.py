@@ -11,7 +11,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.formats.containers.picture_kinds import with_kind
-from episodestore.formats.importing.source import Episode, Lazy, Source, Unit, fingerprint, head
+from episodestore.formats.importing.source import Lazy, Source, SourceEpisode, Unit, fingerprint, head
 from episodestore.formats.mlagents import records, sensors
 from episodestore.formats.mlagents.actions import MASK, ActionSpec
 from episodestore.formats.mlagents.records import HEADER_BYTES, records_at
@@ -35,7 +35,7 @@ class MLAgents(Source):
     def units(self) -> list[Unit]:
         return [Unit(self.path.name, fingerprint(self.path))]
 
-    def read(self, unit: Unit) -> Iterator[Episode]:
+    def read(self, unit: Unit) -> Iterator[SourceEpisode]:
         demo = records.contents(self.path)
         spec = ActionSpec(demo.brain)
         self.fields.update(spec.fields)
@@ -49,7 +49,7 @@ class MLAgents(Source):
             if len(offsets) == 1:
                 self.note("skipped", "a lone record, which has no next one and so makes no step")
                 continue
-            episode = Episode({}, attrs={"demonstration": demo.name, "behavior": records.text(demo.brain.name)})
+            episode = SourceEpisode({}, attrs={"demonstration": demo.name, "behavior": records.text(demo.brain.name)})
             self._add_numbers(episode, offsets, spec, lag)
             self._add_observations(episode, offsets)
             yield episode
@@ -74,7 +74,7 @@ class MLAgents(Source):
         self.note("converted", "a step has the action taken from its observation; Unity's trainer is --set action=same")
         return 1
 
-    def _add_numbers(self, episode: Episode, offsets: list[int], spec: ActionSpec, lag: int) -> None:
+    def _add_numbers(self, episode: SourceEpisode, offsets: list[int], spec: ActionSpec, lag: int) -> None:
         """Add the rewards, actions and masks. A record's reward is for the step before it."""
         steps = range(len(offsets) - 1)
         columns: dict[str, list[Array | np.float32]] = defaultdict(list)
@@ -95,7 +95,7 @@ class MLAgents(Source):
             if name in columns:
                 episode.steps[name] = np.array(columns[name])
 
-    def _add_observations(self, episode: Episode, offsets: list[int]) -> None:
+    def _add_observations(self, episode: SourceEpisode, offsets: list[int]) -> None:
         """Add the observations, and the ending that the final one's record tells."""
         first, last = (record.info for record in records_at(self.path, [offsets[0], offsets[-1]]))
         final = {}

@@ -13,7 +13,7 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
 from episodestore.formats.containers.columns import plain
-from episodestore.formats.importing.source import Episode, Lazy, Source, Unit, fingerprint
+from episodestore.formats.importing.source import Lazy, Source, SourceEpisode, Unit, fingerprint
 from episodestore.formats.rlbench import actions, demos
 from episodestore.formats.rlbench.cameras import Camera, is_camera
 from episodestore.formats.rlbench.demos import DEMO_FILE, Attributes
@@ -55,10 +55,10 @@ class RLBench(Source):
             if after > before + 1:
                 self.note("warning", f"{parent}: there is nothing between episode{before} and episode{after}")
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         folder: Path = unit.where
         attributes, observations = demos.load_demo(folder)
-        episode = Episode({}, ending="terminated")  # RLBench keeps only the demos that succeed.
+        episode = SourceEpisode({}, ending="terminated")  # RLBench keeps only the demos that succeed.
         columns = self._numbers(episode, observations)
         self._add_actions(episode, observations, columns)
         if "obs/joint_velocities" in columns:
@@ -81,7 +81,7 @@ class RLBench(Source):
         self._add_attributes(episode, attributes)
         return [episode]
 
-    def _numbers(self, episode: Episode, observations: list[Attributes]) -> dict[str, Array]:
+    def _numbers(self, episode: SourceEpisode, observations: list[Attributes]) -> dict[str, Array]:
         """Return a column for each attribute that is numbers of one shape in every observation."""
         columns = {}
         for key in dict.fromkeys(key for row in observations for key in row if key != actions.COMMAND):
@@ -95,7 +95,7 @@ class RLBench(Source):
             self.fields["obs/gripper_pose"] = Field(poses.shape[1:], poses.dtype, names=actions.POSE_NAMES)
         return columns
 
-    def _add_uneven(self, episode: Episode, key: str, observations: list[Attributes]) -> None:
+    def _add_uneven(self, episode: SourceEpisode, key: str, observations: list[Attributes]) -> None:
         """Keep what no field can hold as an attr, with an entry for each observation."""
         values = [row.get(key) for row in observations]
         if all(map(_is_plain, values)):
@@ -104,7 +104,7 @@ class RLBench(Source):
         else:
             self.note("skipped", f"{key}: it holds objects, not numbers or text")
 
-    def _add_actions(self, episode: Episode, observations: list[Attributes], columns: dict[str, Array]) -> None:
+    def _add_actions(self, episode: SourceEpisode, observations: list[Attributes], columns: dict[str, Array]) -> None:
         rule = self.options.settings.get("action", "joint")
         if rule not in actions.RULES:
             raise UsageError(f"--set action is one of {', '.join(actions.RULES)}, got {rule!r}")
@@ -133,7 +133,7 @@ class RLBench(Source):
                 self.note("warning", f"the demo has no near and far planes, so {camera.name} is 0 to 1, not metres")
             yield camera
 
-    def _add_descriptions(self, episode: Episode, folder: Path) -> None:
+    def _add_descriptions(self, episode: SourceEpisode, folder: Path) -> None:
         """Take the task from the variation's descriptions, or from the episode's own, as PerAct stores them."""
         for place in (folder.parent.parent, folder):
             file = place / "variation_descriptions.pkl"
@@ -146,7 +146,7 @@ class RLBench(Source):
             else:
                 self.note("skipped", f"{file.name}: it is not a list of texts")
 
-    def _add_attributes(self, episode: Episode, attributes: Attributes) -> None:
+    def _add_attributes(self, episode: SourceEpisode, attributes: Attributes) -> None:
         for key, value in attributes.items():
             if isinstance(value, int | float | str | np.integer):
                 episode.attrs[key] = np.asarray(value).item()
@@ -178,7 +178,7 @@ def _as_numbers(values: list[object]) -> Array | None:
     return column if column.dtype.kind in "biuf" else None
 
 
-def _add_place(episode: Episode, folder: Path) -> None:
+def _add_place(episode: SourceEpisode, folder: Path) -> None:
     """Add what the path tells: split/task/variation/episodes/episode."""
     if folder.parent.name != "episodes" or len(folder.parts) <= 5:
         return

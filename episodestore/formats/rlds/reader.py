@@ -11,7 +11,7 @@ import numpy as np
 
 from episodestore.aliases import Json
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.importing.source import Episode, Source, Unit
+from episodestore.formats.importing.source import Source, SourceEpisode, Unit
 from episodestore.formats.rlds import columns, last_row, survey
 from episodestore.formats.rlds.columns import Column
 from episodestore.formats.rlds.example import Example
@@ -98,17 +98,17 @@ class Rlds(Source):
         describes_it = shard.number < len(lengths) and shard.count_in_split in (None, len(lengths))
         return int(lengths[shard.number]) if describes_it else 0
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         record: Record = unit.where
         example = Example(read_record(self._folder, record))
         self.attrs = {key: self._info[key] for key in ("name", "version", "citation") if key in self._info}
         length = columns.count_rows(self._features, example)
-        episode = self._episode(example, length) if length else Episode({})
+        episode = self._episode(example, length) if length else SourceEpisode({})
         episode.attrs["split"] = record.shard.split
         return [episode]
 
-    def _episode(self, example: Example, length: int) -> Episode:
-        episode = Episode({})
+    def _episode(self, example: Example, length: int) -> SourceEpisode:
+        episode = SourceEpisode({})
         steps: dict[str, Column] = {}
         for feature in self._features:
             if not columns.is_readable(feature):
@@ -148,7 +148,7 @@ class Rlds(Source):
             raise UsageError(f"--set rows takes a whole number up to {_MOST_ROWS:,}, got {text!r}")
         return int(text) or None
 
-    def _add_metadata(self, episode: Episode, feature: Feature, example: Example) -> None:
+    def _add_metadata(self, episode: SourceEpisode, feature: Feature, example: Example) -> None:
         """Keep a feature from outside the steps: as an attr, or as a per-episode field if it is large."""
         name = feature.name
         if not example.has(feature):  # It is optional.
@@ -184,7 +184,7 @@ class Rlds(Source):
     def _last_rows_are_steps(self) -> bool:
         return survey.last_rows_are_steps(self._folder, self._features)
 
-    def _set_final(self, episode: Episode, steps: dict[str, Column]) -> None:
+    def _set_final(self, episode: SourceEpisode, steps: dict[str, Column]) -> None:
         """Make the last row the final observation, and keep what else it holds in an attr."""
         final = {name: column.rows[-1] for name, column in steps.items() if last_row.is_observation(name)}
         episode.final = final or None

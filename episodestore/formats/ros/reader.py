@@ -14,7 +14,7 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
 from episodestore.formats.containers.picture_kinds import with_kind
-from episodestore.formats.importing.source import Episode, Source, Unit, fingerprint, head, matches
+from episodestore.formats.importing.source import Source, SourceEpisode, Unit, fingerprint, head, matches
 from episodestore.formats.ros import bags, clock, holding
 from episodestore.formats.ros.actions import action_column, action_leaves
 from episodestore.formats.ros.findings import facts, findings
@@ -49,7 +49,7 @@ class Ros(Source):
         data = [file for file in files if file.suffix in (".mcap", ".db3", ".zstd")] or files
         return [Unit(data[0].name, fingerprint(*data))]  # A ROS 2 bag may be given as its folder or as its file.
 
-    def read(self, unit: Unit) -> list[Episode]:
+    def read(self, unit: Unit) -> list[SourceEpisode]:
         surveyed = self._survey()
         topics = self._readable(surveyed)
         commands = self._commands(topics)
@@ -62,7 +62,7 @@ class Ros(Source):
             for finding in findings(topic, ticks):
                 self.note(finding.kind, finding.text)
         steps = {name: column.rows for name, column in columns.items()}
-        return [Episode(steps, attrs={"topics": {topic.name: facts(topic, ticks) for topic in surveyed}})]
+        return [SourceEpisode(steps, attrs={"topics": {topic.name: facts(topic, ticks) for topic in surveyed}})]
 
     def _survey(self) -> list[Topic]:
         found: dict[str, Topic | None] = {}
