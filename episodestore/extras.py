@@ -4,7 +4,7 @@ import importlib
 import logging  # noqa: F401  A fork then takes our lock before logging's, which a module that loads may need.
 import os
 import threading
-from typing import Any
+from types import ModuleType
 
 from episodestore.errors import MissingExtraError
 
@@ -17,7 +17,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str) -> ModuleType:
     """Import and return `module`, or raise an error that names the extra which installs it."""
     try:
         if module not in _loaded:

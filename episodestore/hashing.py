@@ -4,6 +4,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 
+#: The step between a stream's states: 2**64 over the golden ratio, as in SplitMix64.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -32,5 +33,6 @@ def bits_at(key: np.uint64, counters: Array) -> Array:
 
 def below(bits: Array, bound: float | Array) -> Array:
     """Turn random bits into floats that are uniform in [0, bound)."""
+    # A float64 holds the top 52 bits exactly, and NumPy converts signed numbers faster.
     floats: Array = (bits >> np.uint64(12)).view(np.int64) * (bound * 2.0**-52)
     return floats

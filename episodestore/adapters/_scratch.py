@@ -8,7 +8,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from episodestore.io import files
+from episodestore.io import locks
 
 _PREFIX = "episodestore-buffer-"
 
@@ -23,7 +23,7 @@ class Scratch:
         _sweep()
         folder, lock = Path(tempfile.mkdtemp(prefix=_PREFIX)), contextlib.ExitStack()
         weakref.finalize(self, _remove, folder, lock, os.getpid())
-        lock.enter_context(files.locked(str(_lock_in(folder))))
+        lock.enter_context(locks.locked(str(_lock_in(folder))))
         self.path = str(folder / "work")
         os.mkdir(self.path)  # Only now, so that a folder with work and a free lock is abandoned.
 
@@ -36,7 +36,7 @@ def _sweep() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):  # It is another user's, or has just gone.
             if not folder.is_symlink() and (folder / "work").is_dir() and _lock_in(folder).is_file():
-                with files.locked(str(_lock_in(folder)), wait=False) as abandoned:
+                with locks.locked(str(_lock_in(folder)), wait=False) as abandoned:
                     if abandoned:
                         shutil.rmtree(folder)
 

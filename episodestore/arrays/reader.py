@@ -12,7 +12,8 @@ from episodestore.arrays.layout import Layout, Rows
 from episodestore.errors import EpisodeStoreError, StaleSnapshotError, corrupt_store
 from episodestore.fields.field import memory_dtype
 from episodestore.io import files
-from episodestore.io.folder import File, Folder, together
+from episodestore.io.folder import File, Folder
+from episodestore.io.threads import together
 
 S = TypeVar("S")
 

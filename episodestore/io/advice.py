@@ -7,40 +7,55 @@ import sys
 from episodestore.aliases import Array
 from episodestore.io import threads
 
+if sys.platform == "linux":
+    import resource
+
 _libc = None if sys.platform == "win32" else ctypes.CDLL(None)
 _SYNC_FILE_RANGE_WRITE = 2
-_QUIET_RANGES, _RANGES_A_TASK = 2048, 16
-# The process's count of disk reads when it last changed, and the ranges that were asked for since.
-_reads, _quiet = 0, 0
+_RANGES_PER_TASK = 16
+#: Once this many ranges were asked for without one read from the disk, the data counts as cached.
+_QUIET_RANGES = 2048
+
+
+class _DiskWatch:
+    """Notices that the disk has long been idle. On a warm cache, advice costs a third as much as the copy."""
+
+    def __init__(self) -> None:
+        self._disk_reads = 0
+        self._ranges_since = 0
+
+    def is_idle(self, ranges: int) -> bool:
+        """Say whether it is, and count this many more ranges as asked for."""
+        if sys.platform != "linux":
+            return False
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        disk_reads = usage.ru_inblock + usage.ru_majflt
+        if disk_reads != self._disk_reads:
+            self._disk_reads = disk_reads
+            self._ranges_since = 0
+        idle = self._ranges_since >= _QUIET_RANGES
+        self._ranges_since += ranges
+        return idle
+
+
+_disk = _DiskWatch()
 
 
 def will_need(mapped: Array, offsets: Array, sizes: Array) -> None:
     """Have the kernel start reading these ranges, and only these, so that touching them does not wait."""
-    if _libc is None or _all_cached(len(offsets)):
+    if _libc is None or _disk.is_idle(len(offsets)):
         return
-    advise, starts = _libc.madvise, mapped.ctypes.data + offsets
-    pages = starts - starts % mmap.PAGESIZE
-    ranges = list(zip(pages.tolist(), (starts + sizes - pages).tolist()))
+    madvise = _libc.madvise
+    starts = mapped.ctypes.data + offsets
+    page_starts = starts - starts % mmap.PAGESIZE
+    lengths = starts + sizes - page_starts
+    ranges = list(zip(page_starts.tolist(), lengths.tolist()))
 
     def announce(first: int) -> None:
-        for page, size in ranges[first : first + _RANGES_A_TASK]:
-            advise(ctypes.c_void_p(page), ctypes.c_size_t(size), mmap.MADV_WILLNEED)
+        for address, length in ranges[first : first + _RANGES_PER_TASK]:
+            madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_WILLNEED)
 
-    threads.each(announce, range(0, len(ranges), _RANGES_A_TASK))  # The call allocates the pages, which takes time.
-
-
-def _all_cached(ranges: int) -> bool:
-    """Say whether the disk has long been idle: on a warm cache, advice costs a third as much as the copy."""
-    if sys.platform != "linux":
-        return False
-    import resource
-
-    global _reads, _quiet
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    if (reads := usage.ru_inblock + usage.ru_majflt) != _reads:
-        _reads, _quiet = reads, 0
-    _quiet += ranges
-    return _quiet - ranges >= _QUIET_RANGES
+    threads.each(announce, range(0, len(ranges), _RANGES_PER_TASK))  # The call allocates the pages, which takes time.
 
 
 def start_writing(descriptor: int, offset: int, size: int) -> None:

@@ -1,43 +1,50 @@
-"""Every call that changes a file. Fault tests replace these functions, so callers write `files.sync(...)`."""
+"""Every call that changes a file.
+
+Fault tests replace these functions and this module's `os`. So callers write `files.sync(...)`, and no other module
+changes a store's files by itself.
+"""
 
 import contextlib
 import errno
 import os
 import stat
 import sys
-import time
 from collections.abc import Iterable, Iterator
 
 from episodestore.errors import EpisodeStoreError, StorageError
 from episodestore.io import advice
+from episodestore.io.retry import retried
 
-if sys.platform == "win32":
-    import msvcrt
-else:
+if sys.platform != "win32":
     import fcntl
 
 Buffer = bytes | memoryview
-_PIECE_BYTES = 4 << 20
-_HELD = PermissionError if sys.platform == "win32" else BlockingIOError
+
+#: Flags of `os.open` that only some systems have.
+BINARY: int = getattr(os, "O_BINARY", 0)
+NONBLOCK: int = getattr(os, "O_NONBLOCK", 0)
+_NOFOLLOW: int = getattr(os, "O_NOFOLLOW", 0)
 # A store may come from anywhere: a link in a file's place must not lead a write outside, nor a pipe block it.
-_CREATE = os.O_CREAT | sum(getattr(os, flag, 0) for flag in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
-_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
+_CREATE = os.O_CREAT | BINARY | _NOFOLLOW | NONBLOCK
+_MODE = 0o666
+
+_WRITE_BYTES = 4 << 20
 _COPY_BYTES = 8 << 20
-#: The descriptor of each lock that this process holds or waits for.
-_locks: set[int] = set()
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 
 
 def write(path: str, pieces: Iterable[tuple[int, Buffer]], *, size: int = 0) -> None:
     """Write (offset, bytes) pieces in order, creating the file, and grow it to `size`. It never shrinks."""
-    descriptor = os.open(path, os.O_WRONLY | _CREATE, 0o666)
+    descriptor = os.open(path, os.O_WRONLY | _CREATE, _MODE)
     try:
         for offset, data in pieces:
             rest = memoryview(data)
             while rest:
-                done = _write_at(descriptor, rest[:_PIECE_BYTES], offset)
-                if len(data) > _PIECE_BYTES:
-                    advice.start_writing(descriptor, offset, done)
-                rest, offset = rest[done:], offset + done
+                written = _write_at(descriptor, rest[:_WRITE_BYTES], offset)
+                if len(data) > _WRITE_BYTES:
+                    advice.start_writing(descriptor, offset, written)
+                rest = rest[written:]
+                offset += written
         if size and os.fstat(descriptor).st_size < size:
             _write_at(descriptor, b"\0", size - 1)
     finally:
@@ -86,11 +93,19 @@ def shrink(path: str, size: int) -> None:
 def replace(source: str, target: str) -> None:
     """Rename atomically."""
     if sys.platform == "win32":
-        for _ in range(100):  # Windows refuses while a reader has the target open, which lasts a moment.
-            with contextlib.suppress(PermissionError):
-                return os.replace(source, target)
-            time.sleep(0.01)
-    os.replace(source, target)
+        # Windows refuses while a reader has the target open, which lasts a moment.
+        retried(lambda: os.replace(source, target), on=PermissionError, attempts=100, pause=0.01)
+    else:
+        os.replace(source, target)
+
+
+def put(path: str, data: bytes) -> None:
+    """Replace a file's content atomically. It is durable once its folder is synced."""
+    draft = path + ".next"
+    unlink(draft)
+    write(draft, [(0, data)])
+    sync(draft)
+    replace(draft, path)
 
 
 def link(source: str, target: str) -> None:
@@ -120,15 +135,19 @@ def is_private(path: str) -> bool:
 
 def make_private(path: str) -> None:
     """Give a name a copy of its own, durably, if it shares its file: as after `cp -l`, or in a download cache."""
-    if not is_private(path):
-        unlink(draft := path + ".next")
-        _copy(path, draft)
-        sync(draft)
-        unlink(guard := path + ".held")
-        link(draft, guard)  # Until the rename is durable the copy has two names too, so a failed try is repeated.
-        replace(draft, path)
-        sync(os.path.dirname(path))
-        unlink(guard)
+    if is_private(path):
+        return
+    draft = path + ".next"
+    unlink(draft)
+    _copy(path, draft)
+    sync(draft)
+    # Until the rename is durable the copy has two names too, so a try that fails is repeated.
+    guard = path + ".held"
+    unlink(guard)
+    link(draft, guard)
+    replace(draft, path)
+    sync(os.path.dirname(path))
+    unlink(guard)
 
 
 def unlink(path: str) -> None:
@@ -143,11 +162,6 @@ def make_folder(path: str) -> None:
         os.mkdir(path)
 
 
-def remove_folder(path: str) -> None:
-    """Remove an empty folder."""
-    os.rmdir(path)
-
-
 def make_folders(path: str) -> None:
     """Make a folder and the missing ones above it, durably."""
     parent = os.path.dirname(path)
@@ -158,72 +172,17 @@ def make_folders(path: str) -> None:
         sync(parent)
 
 
-def put(path: str, data: bytes) -> None:
-    """Replace a file's content atomically. It is durable once its folder is synced."""
-    draft = path + ".next"
-    unlink(draft)
-    write(draft, [(0, data)])
-    sync(draft)
-    replace(draft, path)
+def remove_folder(path: str) -> None:
+    """Remove an empty folder."""
+    os.rmdir(path)
 
 
-@contextlib.contextmanager
-def locked(path: str, *, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock that excludes other threads and processes, and that ends with its process.
-
-    Yields whether it was taken, which is always so with `wait`.
-    """
-    # Only asking must work in a read-only folder too.
-    asking = not wait and os.path.exists(path) and not os.access(path, os.W_OK)
+def open_lock(path: str, *, read_only: bool) -> int:
+    """Return a descriptor of a lock's file, creating the file if it is not there."""
+    access = os.O_RDONLY if read_only else os.O_RDWR
     # Locking changes nothing in a file, so a link may be followed, but not to create one.
-    create = getattr(os, "O_NONBLOCK", 0) if os.path.islink(path) else _CREATE
-    descriptor = os.open(path, (os.O_RDONLY if asking else os.O_RDWR) | create, 0o666)
-    owner, taken = os.getpid(), False
-    try:
-        _locks.add(descriptor)
-        taken = _lock(descriptor, wait)
-        yield taken
-    finally:
-        if os.getpid() == owner:
-            try:
-                # A child that is between fork and exec shares the lock, so closing alone may leave it held.
-                if taken:
-                    _unlock(descriptor)
-            finally:
-                _locks.discard(descriptor)
-                os.close(descriptor)
-
-
-def _disown_locks() -> None:
-    """A forked child that kept these would hold its parent's locks after the parent was killed."""
-    while _locks:
-        with contextlib.suppress(OSError):
-            os.close(_locks.pop())
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_locks)
-
-
-def _lock(descriptor: int, wait: bool) -> bool:
-    while True:
-        try:
-            if sys.platform == "win32":
-                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-            else:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            return True
-        except _HELD:
-            if not wait:
-                return False
-            time.sleep(0.01)
-
-
-def _unlock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-    else:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    create = NONBLOCK if os.path.islink(path) else _CREATE
+    return os.open(path, access | create, _MODE)
 
 
 @contextlib.contextmanager

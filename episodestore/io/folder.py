@@ -1,30 +1,23 @@
-"""Reading a store's files by name."""
+"""Reading a store's files by name, from a local folder. `remote/folder.py` does the same from a bucket."""
 
 import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, PathLike
 from episodestore.errors import UsageError
-from episodestore.io import advice, maps
+from episodestore.io import advice, files, maps
+
+_SCHEME = re.compile(r"\w\w+://")  # One letter would be a drive.
 
 
-def together(work: Callable[[Any], Any], items: Sequence[Any], most: int = 32) -> list[Any]:
-    """Return `work` of each item, where the time goes into waiting for the network."""
-    if len(items) < 2:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(most, thread_name_prefix="episodestore-remote") as pool:
-        return list(pool.map(work, items))
-
-
-def is_url(path: str | os.PathLike[str]) -> bool:
+def is_url(path: PathLike) -> bool:
+    """Say whether a store's path is a URL. Raises if it is no path at all."""
     if not isinstance(path, str | os.PathLike):
-        remedy = "; pass its .path" * hasattr(path, "path")
+        remedy = "; pass its .path" if hasattr(path, "path") else ""
         raise UsageError(f"a store's path must be a str or a Path, got {type(path).__name__}{remedy}")
-    return bool(re.match(r"\w\w+://", os.fspath(path)))
+    return bool(_SCHEME.match(os.fspath(path)))
 
 
 class File:
@@ -42,7 +35,7 @@ class File:
         return self._bytes[offset : offset + size]
 
     def pieces(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
-        """Return many ranges."""
+        """Return many ranges, each cut short at the file's end."""
         data = self._bytes.data
         return [data[offset : offset + size] for offset, size in zip(offsets, sizes)]
 
@@ -56,12 +49,13 @@ class Folder:
 
     remote = False
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: PathLike) -> None:
         if is_url(path):
             raise UsageError("this needs a local folder, not a URL; work on a local store, then publish it")
         self.path = os.path.abspath(os.path.expanduser(path))
 
     def locate(self, name: str) -> str:
+        """Return the system's path for a name."""
         return os.path.join(self.path, *name.split("/"))
 
     def read(self, name: str, most: int) -> bytes:
@@ -73,6 +67,7 @@ class Folder:
             os.close(descriptor)
 
     def open(self, name: str) -> File:
+        """Map a file. No descriptor stays open."""
         descriptor = self._open(name)
         try:
             return File(descriptor)
@@ -84,25 +79,26 @@ class Folder:
     ) -> Array | None:
         """Return `sizes[i]` bytes from `offset` of each file as one array, or None if that cannot be had.
 
-        `check` sees the very file that gets mapped, and must raise if it is too short.
+        `check(i, file)` sees the very file that gets mapped, and must raise if it is too short.
         """
 
-        def descriptors() -> Iterator[int]:
-            for number, descriptor in enumerate(self._descriptors(names)):
+        def checked_descriptors() -> Iterator[int]:
+            for place, descriptor in enumerate(self._descriptors(names)):
                 try:
-                    check(number, File(descriptor))
+                    check(place, File(descriptor))
                     yield descriptor
                 finally:
                     os.close(descriptor)
 
-        return maps.map_joined(descriptors(), offset, sizes)
+        return maps.map_joined(checked_descriptors(), offset, sizes)
 
     def _descriptors(self, names: Sequence[str]) -> Iterator[int]:
+        """Open each file in turn. The caller closes it."""
         return map(self._open, names)
 
     def _open(self, name: str) -> int:
-        # Without O_NONBLOCK, a pipe in a file's place would hang the reader.
-        flags = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+        # Without NONBLOCK, a pipe in a file's place would hang the reader.
+        flags = os.O_RDONLY | files.BINARY | files.NONBLOCK
         try:
             descriptor = os.open(self.locate(name), flags)
         except NotADirectoryError:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from episodestore.io import files
+from episodestore.io import locks
 
 
 @contextlib.contextmanager
@@ -16,7 +16,7 @@ def scratch(parent: Path, kind: str) -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix=f".{kind}-", dir=parent.absolute()))
     try:
         folder.chmod(parent.stat().st_mode & 0o7777 | 0o700)  # A cluster's workers may run as another user.
-        with files.locked(str(folder / _lock_name())):
+        with locks.locked(str(folder / _lock_name())):
             (work := folder / "work").mkdir()  # Only now, so that a folder with work and a free lock is abandoned.
             work.chmod(folder.stat().st_mode)
             yield work
@@ -30,7 +30,7 @@ def sweep(parent: Path) -> None:
         with contextlib.suppress(OSError):  # It is another user's, or has just gone.
             if folder.is_symlink() or not (folder / _lock_name()).is_file() or not (folder / "work").is_dir():
                 continue
-            with files.locked(str(folder / _lock_name()), wait=False) as abandoned:
+            with locks.locked(str(folder / _lock_name()), wait=False) as abandoned:
                 pass
             if abandoned:
                 _remove(folder)

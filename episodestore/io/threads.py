@@ -1,16 +1,22 @@
-"""The process's pool of threads for copying and coding. A forked child starts a pool of its own."""
+"""Threads: the process's pool for copying and coding, and short-lived ones for waiting on the network.
+
+A forked child starts a pool of its own.
+"""
 
 import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
+_MOST_THREADS = 16
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-count = min(_cores, 16)
+#: How many threads share a job, the caller's included.
+count = min(_cores, _MOST_THREADS)
 
 
 def limit(threads: int) -> None:
@@ -31,8 +37,9 @@ if hasattr(os, "register_at_fork"):
 class Job(Generic[T]):
     """Calls `work` on every item: on the pool from `start` on, and on the thread that calls `finish`."""
 
-    def __init__(self, work: Callable[[T], Any], items: Sequence[T]) -> None:
-        self._work, self._size = work, len(items)
+    def __init__(self, work: Callable[[T], object], items: Sequence[T]) -> None:
+        self._work = work
+        self._size = len(items)
         self._queue = iter(items)  # Taking an item from a sequence's iterator is atomic.
         self._helpers: list[Future[None]] = []
 
@@ -48,12 +55,12 @@ class Job(Generic[T]):
             self.start(spare=1)
             self._drain()
         finally:
-            for _ in self._queue:
+            for _ in self._queue:  # After an error, the helpers must find nothing more to do.
                 pass
             # Never wait for a helper that has not started: all of the pool's threads may be waiting too.
-            helpers = [helper for helper in self._helpers if not helper.cancel()]
-            wait(helpers)
-        for helper in helpers:
+            started = [helper for helper in self._helpers if not helper.cancel()]
+            wait(started)
+        for helper in started:
             helper.result()
 
     def _drain(self) -> None:
@@ -61,6 +68,14 @@ class Job(Generic[T]):
             self._work(item)
 
 
-def each(work: Callable[[T], Any], items: Sequence[T]) -> None:
+def each(work: Callable[[T], object], items: Sequence[T]) -> None:
     """Call `work` on every item, on the pool and this thread."""
     Job(work, items).finish()
+
+
+def together(work: Callable[[T], R], items: Sequence[T], most: int = 32) -> list[R]:
+    """Return `work` of each item, with up to `most` at once: for work whose time goes into waiting for the network."""
+    if len(items) < 2:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(most, thread_name_prefix="episodestore-remote") as pool:
+        return list(pool.map(work, items))

@@ -21,7 +21,7 @@ import numpy as np
 from episodestore.arrays.layout import Layout, as_bytes
 from episodestore.errors import EpisodeStoreError, FormatError, SignatureError
 from episodestore.fields.signature import Signature, signature_to_json
-from episodestore.io import files
+from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.replay.eviction import evict, move_others_back
 from episodestore.replay.runs import SHARED, Run, run_numbers
@@ -185,7 +185,7 @@ class Journal:
         files.make_folder(self._folder.locate(JOURNALS))
         self._path = self._folder.locate(f"{JOURNALS}/{time.time_ns()}-{secrets.token_hex(4)}")
         self._file.callback(_remove, self._path)
-        self._file.enter_context(files.locked(f"{self._path}.lock"))
+        self._file.enter_context(locks.locked(f"{self._path}.lock"))
         if not self._together:
             # It is no daemon, so a program that ends without `close` waits for it.
             timer = threading.Timer(self._within, self._flush_quietly)
@@ -205,7 +205,7 @@ class Journal:
         root = self._folder.locate(JOURNALS)
         names = sorted(os.listdir(root)) if os.path.isdir(root) else []
         for path in (os.path.join(root, name) for name in names if not name.endswith(".lock")):
-            with changing(self._folder, self._catalog) as change, files.locked(f"{path}.lock", wait=False) as gone:
+            with changing(self._folder, self._catalog) as change, locks.locked(f"{path}.lock", wait=False) as gone:
                 self._replay(change, path)
             if gone:
                 _remove(path)

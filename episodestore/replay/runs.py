@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.io import files
+from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import Change
@@ -71,7 +71,7 @@ def hold(folder: Folder, run: Run, until: contextlib.ExitStack) -> bool:
     """Show that a buffer is at work on this run, until the stack closes. Return False if another one is."""
     path = folder.locate(f"{CONTROL}/run-{run.number}.lock")
     with files.explained(f"write to {folder.path}", "check the permissions"):
-        return until.enter_context(files.locked(path, wait=False))
+        return until.enter_context(locks.locked(path, wait=False))
 
 
 def hold_new_run(folder: Folder, until: contextlib.ExitStack) -> Run:

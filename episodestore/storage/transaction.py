@@ -12,7 +12,7 @@ from episodestore.arrays.layout import MAX_SHARD_ROWS, Layout, plan
 from episodestore.errors import EpisodeStoreError, FormatError, UsageError
 from episodestore.fields.field import Field, Kind, is_mapped
 from episodestore.fields.signature import Signature
-from episodestore.io import files
+from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.storage import paths
 from episodestore.storage.commit import (
@@ -43,7 +43,7 @@ def lock(folder: Folder) -> Iterator[None]:
     if holder in _held:
         raise UsageError(f"{folder.path} cannot be written from inside one of its own edits")
     outcome = "every committed episode is intact, and this change is either whole or absent"
-    with files.explained(f"write to {folder.path}", outcome), files.locked(folder.locate(LOCK)):
+    with files.explained(f"write to {folder.path}", outcome), locks.locked(folder.locate(LOCK)):
         try:
             _held.add(holder)
             yield

@@ -14,9 +14,10 @@ from episodestore.arrays.layout import SHARD_NAME, SLOT, Layout, plan
 from episodestore.arrays.reader import Reader
 from episodestore.errors import FormatError, StaleSnapshotError, StorageError
 from episodestore.fields.field import Field
-from episodestore.io.folder import Folder, together
+from episodestore.io.folder import Folder
 from episodestore.io.remote.bucket import BadSource, Conflict, Mark
 from episodestore.io.remote.folder import RemoteFolder
+from episodestore.io.threads import together
 from episodestore.storage import held_back, table
 from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, Commit
 from episodestore.storage.snapshot import Snapshot

@@ -20,7 +20,7 @@ from episodestore.arrays.layout import as_bytes
 from episodestore.errors import CorruptStoreError
 from episodestore.fields.field import Field, is_mapped
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
-from episodestore.io import files
+from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.storage.commit import SPOOLS, payload_arrays
 from episodestore.storage.draft import Part
@@ -186,7 +186,7 @@ class Owner:
         files.make_folder(folder.locate(SPOOLS))
         self._prefix = folder.locate(f"{SPOOLS}/{secrets.token_hex(8)}")
         self._lock = contextlib.ExitStack()
-        self._lock.enter_context(files.locked(f"{self._prefix}.lock"))
+        self._lock.enter_context(locks.locked(f"{self._prefix}.lock"))
 
     def new_path(self) -> str:
         origin = secrets.randbits(62) + 1
@@ -221,7 +221,7 @@ def _is_unowned(log_path: str) -> bool:
     lock = lock_of(log_path)
     if not os.path.exists(lock):
         return True
-    with files.locked(lock, wait=False) as taken:
+    with locks.locked(lock, wait=False) as taken:
         return taken
 
 

@@ -9,7 +9,7 @@ import types
 import pytest
 
 import episodestore as es
-from episodestore.io import files, maps
+from episodestore.io import files, locks, maps
 from tests.durability.stores import build, contents, episode, flip_value
 
 fcntl = pytest.importorskip("fcntl")
@@ -44,8 +44,9 @@ def as_windows(patch):
 
     msvcrt = types.SimpleNamespace(locking=locking, LK_NBLCK=fcntl.LOCK_EX | fcntl.LOCK_NB, LK_UNLCK=fcntl.LOCK_UN)
     patch.setattr(files, "sys", types.SimpleNamespace(platform="win32"))
-    patch.setattr(files, "msvcrt", msvcrt, raising=False)
-    patch.setattr(files, "_HELD", PermissionError)
+    patch.setattr(locks, "sys", types.SimpleNamespace(platform="win32"))
+    patch.setattr(locks, "msvcrt", msvcrt, raising=False)
+    patch.setattr(locks, "_HELD", PermissionError)
 
 
 def as_macos(patch, code=errno.ENOTSUP):

@@ -11,8 +11,9 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import CorruptStoreError, StorageError, UsageError
 from episodestore.io import cache
-from episodestore.io.folder import File, Folder, is_url, together
+from episodestore.io.folder import File, Folder, is_url
 from episodestore.io.remote.bucket import Bucket, Reply
+from episodestore.io.threads import together
 
 #: The first request for an object asks for this much, which is often all that is needed of it.
 _FIRST = 64 << 10
