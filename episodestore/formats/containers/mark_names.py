@@ -33,7 +33,8 @@ _LIST_MARKS: dict[ListMark, str] = {
 _LIMIT = rf"(max_)?{_EPISODE}_(length|len|steps)|horizon|max_steps|time_limit|steps_per_{_EPISODE}"
 _NUMBER = rf"(n|num|total)_{_EPISODE}"
 _ONE_EACH = rf"{_EPISODE}_(returns?|rewards?|success(es)?|seeds?)"
-_UNRELATED = r".*(size|shape|resolution|seed|version|dims?|joint|axis|axes|range|limits?|goal|colou?r).*"
+_UNRELATED = r".*(size|shape|resolution|seed|version|dims?|joint|axis|axes|range|limits?|goal|target|colou?r).*"
+_MEASURED = r".*(gripper|grasp|contact|collision|button|interven|phase|stage|mode$|cost).*"
 
 
 def _says(pattern: str, name: str) -> bool:
@@ -83,6 +84,15 @@ def has_one_for_each_episode(name: str) -> bool:
 def is_unrelated(name: str) -> bool:
     """Say whether the name tells that a few whole numbers are no rows, as an image's size is not."""
     return _says(_UNRELATED, name)
+
+
+def is_measured(name: str) -> bool:
+    """Say whether the name tells what a value for each row records, as a gripper's state does."""
+    return _says(_MEASURED, name)
+
+
+def is_success(name: str) -> bool:
+    return _says(r".*(success|solved|reached|achieved).*", name)
 
 
 def is_real_mask(name: str) -> bool:

@@ -1,7 +1,7 @@
 """The marks that arrays with a value for each row give: flags, episode numbers and step counts."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,11 +111,19 @@ class RowMarks:
 
     def likely_by_row(self) -> Iterator[Mark]:
         for name, column in self.free_columns():
-            if self.is_by_row(column) and self.rows > 1:
-                kinds = marks.likely_row_kinds(self.values(name))
-                if mark_names.row_mark(name) == "steps" and column.dtype.kind in "iuf":
-                    kinds = ["steps"]
-                yield from (self.by_row(name, kind) for kind in kinds if count(column) == self.rows)
+            if self.is_by_row(column) and count(column) == self.rows > 1:
+                yield from (self.by_row(name, kind) for kind in self._likely_kinds(name))
+
+    def _likely_kinds(self, name: str) -> Sequence[str]:
+        values = self.values(name)
+        if mark_names.row_mark(name) == "steps" and values.dtype.kind in "iuf":
+            return ["steps"]
+        if mark_names.is_measured(name):
+            return []
+        kinds = marks.likely_row_kinds(values)
+        if mark_names.is_success(name):  # A success may end an episode, but does not number or start one.
+            return [kind for kind in kinds if kind == "last_flags"]
+        return kinds
 
     def in_steps(self, bounds: Array) -> Array:
         """Return bounds that count observations, of which each episode has one more than steps, in steps."""
