@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from episodestore.formats.containers import flat, unwritten
-from episodestore.formats.containers.columns import count, under
+from episodestore.formats.containers.columns import count, standard, under
 from episodestore.formats.containers.hdf5 import Hdf5, contents, written_rows
 from episodestore.formats.importing.source import SourceEpisode, Unit
 
@@ -16,7 +16,7 @@ class D4rl(Hdf5):
 
     @staticmethod
     def fits(file: Any) -> bool:
-        return {"action", "obs"} <= flat.by_role({name: file.get(name) for name in file}).keys()
+        return "action" in standard(dict.fromkeys(file))
 
     @functools.cached_property
     def table(self) -> flat.Table:

@@ -12,3 +12,20 @@ def test_a_flag_whose_name_says_what_it_records_raises_no_question(tmp_path, pat
     store, _ = imported(table(tmp_path, target=[2, 5], **{name: np.arange(12) > 7}), path)
     assert lengths(store) == [12]
     assert rows(store, name).sum() == 4
+
+
+@pytest.mark.parametrize("container", ["npz", "hdf5"])
+@pytest.mark.parametrize("names", ["obs act rew", "s a r", "Observations Actions Rewards"])
+def test_short_and_capital_names_have_their_roles(tmp_path, path, container, names):
+    arrays = dict(zip(names.split(), [SEEN[:13], ACTIONS, np.zeros(12)]))
+    (episode,) = imported(saved(tmp_path, container, **arrays), path)[0]
+    assert np.array_equal(episode["action"], ACTIONS)
+    assert np.array_equal(episode.final["obs"], SEEN[12])
+    assert episode["reward"].shape == (12,)
+
+
+@pytest.mark.parametrize("name", ["states", "qpos"])
+def test_an_hdf5_table_needs_no_array_named_as_the_observations(tmp_path, path, name):
+    store, _ = imported(saved(tmp_path, "hdf5", actions=ACTIONS, dones=LASTS, **{name: SEEN[:12]}), path)
+    assert lengths(store) == [4, 3, 5]
+    assert np.array_equal(rows(store, name), SEEN[:12])

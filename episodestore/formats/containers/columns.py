@@ -14,20 +14,24 @@ BLOCK_BYTES = 4 << 20
 _SMALL_ROW = 4096
 _MAX_CHUNK_BYTES = 64 << 20
 _ALIASES = {
-    **dict.fromkeys(("observation", "observations"), "obs"),
+    **dict.fromkeys(("obs", "observation", "observations"), "obs"),
     **dict.fromkeys(("next_observation", "next_observations", "obs_next", "observations_next"), "next_obs"),
-    **dict.fromkeys(("obs2", "new_obs", "new_observations"), "next_obs"),
-    **dict.fromkeys(("actions", "acts"), "action"),
-    **dict.fromkeys(("rewards", "rews"), "reward"),
+    **dict.fromkeys(("next_obs", "obs2", "new_obs", "new_observations"), "next_obs"),
+    **dict.fromkeys(("action", "actions", "acts", "act"), "action"),
+    **dict.fromkeys(("reward", "rewards", "rews", "rew"), "reward"),
 }
+#: The letters of textbooks. One alone may be anything, so they count only where `s` and `a` are both there.
+_LETTERS = {"s": "obs", "a": "action", "r": "reward", "s2": "next_obs", "s_next": "next_obs", "next_s": "next_obs"}
 
 
 def standard(columns: Mapping[str, Any]) -> dict[str, Any]:
     """Return the columns with the usual spellings changed to obs, next_obs, action and reward."""
     tops = {top: top for top in (name.partition("/")[0] for name in columns)}
+    aliases = _ALIASES | _LETTERS if {"s", "a"} <= tops.keys() else _ALIASES
     for top in tops:
-        if top in _ALIASES and _ALIASES[top] not in tops.values():
-            tops[top] = _ALIASES[top]
+        usual = aliases.get(top.lower())
+        if usual and usual not in tops.values():
+            tops[top] = usual
     parts = {name: name.partition("/") for name in columns}
     return {tops[top] + slash + rest: columns[name] for name, (top, slash, rest) in parts.items()}
 
