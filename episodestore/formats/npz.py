@@ -131,7 +131,8 @@ class Npz(Columnar):
         """Say whether a first action of 0 was never taken. It may be a discrete action, or an arm at rest."""
         if self.path.stem.endswith((f"-{rows}", f"_{rows - 1}")):  # As Dreamer and DrQ-v2 name their files.
             return True
-        return bool(actions.dtype.kind == "f" and np.any(actions[1:2]))
+        is_vector = actions.dtype.kind == "f" and math.prod(actions.shape[1:]) > 1
+        return bool(is_vector and np.any(actions[1:2]))
 
     def _from_table(self, index: int) -> Iterable[SourceEpisode]:
         episodes, columns = self.table.read(index), self.columns

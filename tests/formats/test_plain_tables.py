@@ -29,3 +29,9 @@ def test_an_hdf5_table_needs_no_array_named_as_the_observations(tmp_path, path, 
     store, _ = imported(saved(tmp_path, "hdf5", actions=ACTIONS, dones=LASTS, **{name: SEEN[:12]}), path)
     assert lengths(store) == [4, 3, 5]
     assert np.array_equal(rows(store, name), SEEN[:12])
+
+
+def test_a_single_action_that_starts_at_zero_is_not_dropped_as_a_filler(tmp_path, path):
+    source = saved(tmp_path, observation=SEEN[:4], action=np.arange(4.0), reward=np.zeros(4), discount=np.ones(4))
+    stores = answers(source, path, "no action and no reward")
+    assert [rows(store, "action").tolist() for store in stores.values()] == [[0, 1, 2, 3], [1, 2, 3]]
