@@ -7,12 +7,12 @@ import numpy as np
 
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field
-from episodestore.formats.containers import image_files, time_axis
+from episodestore.formats.containers import image_files, padding, time_axis
 from episodestore.formats.containers.borders import Borders
 from episodestore.formats.containers.columns import breaks, digest, next_pairs
 from episodestore.formats.containers.hdf5 import Hdf5, contents, is_group
 from episodestore.formats.containers.questions import choice, question, setting
-from episodestore.formats.containers.unwritten import MAX_FILLED_ROWS, without_blank_end
+from episodestore.formats.containers.unwritten import MAX_FILLED_ROWS
 from episodestore.formats.importing.source import Lazy, Options, SourceEpisode, Unit
 
 _COLORS = {
@@ -25,7 +25,7 @@ class Aloha(Hdf5):
     settings: ClassVar = {
         **Hdf5.settings,
         "colors": "how JPEG cameras were encoded: 'opencv' or 'rgb'",
-        "padding": "'blank' leaves out the rows of zeros at an episode's end; or 'none'",
+        **padding.SETTINGS,
     }
 
     @staticmethod
@@ -44,8 +44,7 @@ class Aloha(Hdf5):
         # These say where each JPEG's padding starts, and that ALOHA's recorder or a copy of it wrote the file.
         lengths = columns.pop("compress_len", None)
         used_opencv = lengths is not None or bool(attrs.get("compress"))
-        choice(self.options, "padding", ("blank", "none"))
-        columns = without_blank_end(self.options, columns, self.length(columns))
+        columns = self.without_padding(columns, attrs)
         episode = self.assemble(columns, attrs, None)
         self.report_rate(episode.attrs)
         colors = choice(self.options, "colors", tuple(_COLORS))

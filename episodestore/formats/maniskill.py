@@ -3,9 +3,10 @@
 import functools
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from episodestore.fields.field import Kind
+from episodestore.formats.containers import padding
 from episodestore.formats.containers.columns import ending, under
 from episodestore.formats.containers.hdf5 import Hdf5, numbered
 from episodestore.formats.importing.source import SourceEpisode, Unit
@@ -14,6 +15,8 @@ _TEXTURES: dict[str, Kind] = {"rgb": "image", "depth": "depth", "segmentation": 
 
 
 class ManiSkill(Hdf5):
+    settings: ClassVar = {**Hdf5.settings, **padding.SETTINGS}
+
     @staticmethod
     def fits(file: Any) -> bool:
         return bool(numbered(file, "traj"))
@@ -40,6 +43,7 @@ class ManiSkill(Hdf5):
 
     def read(self, unit: Unit) -> list[SourceEpisode]:
         columns, attrs = self.group(self.file, unit.name)
+        columns = self.without_padding(columns, attrs)
         attrs |= self.described.get(unit.name, {})
         attrs |= self.metadata({name: columns.pop(name) for name in [*columns] if under(name, "env_init_state")})
         # The flags stay as fields too: recording goes on after a success, so they are set on many rows.

@@ -10,10 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from episodestore.formats.containers import unwritten
+from episodestore.formats.containers import padding
 from episodestore.formats.containers.columns import plain, under
 from episodestore.formats.containers.hdf5 import Hdf5, is_group, leaves, numbered, parsed, read_attrs
-from episodestore.formats.containers.questions import choice, question, setting
 from episodestore.formats.importing.source import Ending, SourceEpisode, Unit
 
 _SPLITS = ("train", "valid", "test")
@@ -22,7 +21,7 @@ _ENDINGS: dict[str, Ending] = {"terminated": "terminated", "truncated": "truncat
 
 
 class Robomimic(Hdf5):
-    settings: ClassVar = {**Hdf5.settings, "padding": "the rows to leave out: past 'num_samples', 'blank' or 'none'"}
+    settings: ClassVar = {**Hdf5.settings, **padding.SETTINGS}
 
     @staticmethod
     def fits(file: Any) -> bool:
@@ -66,7 +65,9 @@ class Robomimic(Hdf5):
 
     def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         columns, attrs = self.group(self.file["data"], unit.name)
-        columns = self._without_padding(columns, attrs.pop("num_samples", None))
+        if columns:
+            columns = self.without_padding(columns, attrs)
+        attrs.pop("num_samples", None)
         if masks := self.masks.get(unit.name):
             attrs["masks"] = masks
             if splits := [split for split in _SPLITS if split in masks]:
@@ -78,22 +79,6 @@ class Robomimic(Hdf5):
             ending = _ENDINGS[attrs.pop("ending")]
         episodes = self.parts(columns, attrs, ending) if columns else [SourceEpisode({})]
         return [self._with_task(episode, columns, attrs) for episode in episodes]
-
-    def _without_padding(self, columns: dict[str, Any], counted: object) -> dict[str, Any]:
-        """Return a demo's columns. robomimic's own loader reads only its first `num_samples` rows."""
-        answer = choice(self.options, "padding", ("num_samples", "blank", "none"))
-        if not columns or answer == "none":
-            return columns
-        rows = self.length(columns)
-        if not isinstance(counted, int) or counted >= rows or answer == "blank":
-            return unwritten.without_blank_end(self.options, columns, rows)
-        if answer is None:
-            readings = [
-                setting("the rows after those are padding", "padding", "num_samples"),
-                setting("every row is a step", "padding", "none"),
-            ]
-            raise question(self.options, f"it has {rows} rows, but its num_samples is {counted}", readings)
-        return unwritten.cut_to(columns, rows, counted)
 
     def _with_task(self, episode: SourceEpisode, columns: dict[str, Any], attrs: dict[str, Any]) -> SourceEpisode:
         said = parsed(attrs.get("ep_meta")).get("lang")

@@ -35,3 +35,30 @@ def test_a_single_action_that_starts_at_zero_is_not_dropped_as_a_filler(tmp_path
     source = saved(tmp_path, observation=SEEN[:4], action=np.arange(4.0), reward=np.zeros(4), discount=np.ones(4))
     stores = answers(source, path, "no action and no reward")
     assert [rows(store, "action").tolist() for store in stores.values()] == [[0, 1, 2, 3], [1, 2, 3]]
+
+
+REAL = np.arange(12) < 9
+
+
+def demo(folder, prefix, **arrays):
+    arrays = {"observations/qpos": SEEN[:12], "actions": ACTIONS} | arrays
+    return write_hdf5(folder / "a.h5", {prefix + name: values for name, values in arrays.items()})
+
+
+@pytest.mark.parametrize("prefix", ["", "data/demo_0/", "traj_0/"])
+@pytest.mark.parametrize("mask", [{"valid": REAL}, {"is_pad": ~REAL}])
+def test_rows_that_a_mask_calls_padding_are_no_steps(tmp_path, path, prefix, mask):
+    store, _ = imported(demo(tmp_path, prefix, **mask), path)
+    assert np.array_equal(rows(store, "action"), ACTIONS[:9])
+
+
+@pytest.mark.parametrize("told", [{"mask": REAL}, {"length": 9}])
+def test_a_demos_length_cuts_off_blank_rows_and_is_asked_about_for_others(tmp_path, path, told):
+    stores = answers(demo(tmp_path, "data/demo_0/", **told), path, "it has 12 rows")
+    assert [lengths(store) for store in stores.values()] == [[9], [12]]
+    blank = {"observations/qpos": SEEN[:12] * REAL[:, None], "actions": ACTIONS * REAL[:, None]}
+    assert lengths(imported(demo(tmp_path, "data/demo_0/", **told, **blank), tmp_path / "blank")[0]) == [9]
+
+
+def test_a_mask_that_means_not_done_leaves_the_last_step(tmp_path, path):
+    assert lengths(imported(demo(tmp_path, "data/demo_0/", mask=np.arange(12) < 11), path)[0]) == [12]

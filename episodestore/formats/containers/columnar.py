@@ -14,7 +14,7 @@ from episodestore.errors import FormatError
 from episodestore.fields.field import Field, Kind, can_be_picture, is_lossy
 from episodestore.fields.rates import as_rate
 from episodestore.fields.roles import named_like_observation
-from episodestore.formats.containers import image_files
+from episodestore.formats.containers import image_files, padding, unwritten
 from episodestore.formats.containers.columns import (
     BLOCK_BYTES,
     Buffered,
@@ -58,6 +58,14 @@ class Columnar(Source):
             if rate:
                 self.attrs["fps"] = int(rate) if rate.is_integer() else rate
                 return
+
+    def without_padding(self, columns: Mapping[str, Any], attrs: dict[str, Any]) -> dict[str, Any]:
+        """Return one episode's columns without the rows at its end that only pad it."""
+        rows = self.length(columns)
+        real = padding.episode_rows(self.options, columns, attrs, rows)
+        if real < rows:
+            self.note("skipped", "rows of padding at the end of an episode")
+        return unwritten.cut_to(columns, rows, real)
 
     def parts(
         self, columns: Mapping[str, Any], attrs: Mapping[str, Any], ending: Ending, *, may_cut: bool = False

@@ -3,11 +3,11 @@
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Dtype
 from episodestore.formats.importing.source import Ending, fingerprint
 
 BLOCK_BYTES = 4 << 20
@@ -22,6 +22,21 @@ _ALIASES = {
 }
 #: The letters of textbooks. One alone may be anything, so they count only where `s` and `a` are both there.
 _LETTERS = {"s": "obs", "a": "action", "r": "reward", "s2": "next_obs", "s_next": "next_obs", "next_s": "next_obs"}
+
+
+class Column(Protocol):
+    """An array that is read by slices: NumPy's, h5py's, Zarr's, or a view of one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> Dtype: ...
+
+    def __getitem__(self, index: Any, /) -> Array: ...
+
+
+Columns = Mapping[str, Column]
 
 
 def standard(columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError
-from episodestore.formats.containers import columnar, mark_names, marks, pairing, unwritten
+from episodestore.formats.containers import columnar, mark_names, marks, padding, pairing, unwritten
 from episodestore.formats.containers.borders import Borders, limited
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Buffered, Span, count, digest, ending, plain, standard, under
@@ -74,11 +74,14 @@ class Table:
         if self.stack:
             named = self.stack.columns
         self.rows = source.length(named)
+        self.padding = self.stack.padding if self.stack else 0
+        if wanted_rows is None and not (is_flat or self.stack) and ends is None:
+            self.padding = self.rows - padding.table_rows(self.options, named, self.rows)
+            named = unwritten.cut_to(named, self.rows, self.rows - self.padding)
+            self.rows -= self.padding
         self.scalars = {name: column for name, column in named.items() if not column.shape}
         self.unbuffered = {name: column for name, column in named.items() if column.shape}
         self.all = {name: Buffered(column) for name, column in self.unbuffered.items()}
-        if wanted_rows is None and not (is_flat or self.stack) and ends is None:
-            unwritten.check_filled(self.options, self.unbuffered, self.rows)
         self.marks, self.bounds = self._borders()
         self.split_on = [mark.name for mark in self.marks]
         self.late = pairing.late_columns(self.options, self.all, self.marks)
@@ -234,8 +237,8 @@ class Table:
         note = self.source.note
         lengths = np.diff(self.bounds)
         flags = [mark.name for mark in self.marks if mark.kind == "last_flags"]
-        if self.stack and self.stack.padding:
-            note("skipped", f"{self.stack.padding:,} rows of padding")
+        if self.padding:
+            note("skipped", f"{self.padding:,} rows of padding")
         if "action" in self.late:
             note("converted", "each row holds the action and reward that led to it, so they move up a row")
             if "step_type" in self.all and self.all["step_type"][:1].any():

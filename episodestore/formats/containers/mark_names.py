@@ -99,5 +99,10 @@ def is_real_mask(name: str) -> bool:
     return _says(r"(is_)?(valids?|filled|alive|active)(_masks?)?|((attention|step|time|seq|loss)_)?masks?", name)
 
 
+def is_validity(name: str) -> bool:
+    """Say whether a mask of this name can only tell data from padding."""
+    return _says(r"(is_)?(valids?|filled)(_masks?)?|attention_masks?", name)
+
+
 def is_padding_mask(name: str) -> bool:
     return _says(r"(is_)?(pad|padded|padding)(_masks?)?", name)

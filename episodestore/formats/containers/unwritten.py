@@ -2,11 +2,12 @@
 
 import bisect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from episodestore.errors import FormatError
+from episodestore.formats.containers import mark_names
 from episodestore.formats.containers.columns import BLOCK_BYTES, Span, count, is_blank, row_size, under
 from episodestore.formats.containers.questions import Reading, choice, question, setting, whole_number
 from episodestore.formats.importing.source import Options
@@ -68,32 +69,30 @@ def _has_readings(columns: Mapping[str, Any]) -> bool:
     return any(under(name, "obs") and column.dtype.kind == "f" for name, column in columns.items())
 
 
-def without_blank_end(options: Options, columns: Mapping[str, Any], rows: int) -> dict[str, Any]:
-    """Return one episode's columns. Raises if it ends in blank rows, unless the user has said what they are."""
-    answer = options.settings.get("padding")
-    filled = rows if answer == "none" or not _has_readings(columns) else rows_before_blanks(columns, rows)
+def filled_rows(columns: Mapping[str, Any], rows: int) -> int:
+    """Return the number of rows before the blank ones at the end. Raises if a vast table holds nothing."""
+    steps = {name: column for name, column in columns.items() if not mark_names.is_padding_mask(name)}
+    filled = rows_before_blanks(steps, rows)
     if filled == 0 and rows > MAX_FILLED_ROWS:
         raise FormatError(f"it declares {rows:,} rows, but they hold nothing; get the file again")
-    if answer == "blank":
-        return cut_to(columns, rows, filled)
-    if filled and rows - filled > 1:
-        readings = [setting("they are padding", "padding", "blank")]
-        if rows - filled <= MAX_FILLED_ROWS:
-            readings.append(setting("every row is a step", "padding", "none"))
-        raise question(options, f"the last {rows - filled:,} of its {rows:,} rows hold only zeros or NaN", readings)
-    return dict(columns)
+    return filled
 
 
-def check_filled(options: Options, columns: Mapping[str, Any], rows: int) -> None:
-    """Raise if a table ends in blank rows, as a buffer does that was saved before it was full."""
+def check_filled(options: Options, columns: Mapping[str, Any], rows: int, answer: Literal["rows", "padding"]) -> None:
+    """Raise if the columns end in blank rows, as a buffer does that was saved before it was full.
+
+    `answer` is the setting that the error offers.
+    """
     if not _has_readings(columns) and rows <= MAX_FILLED_ROWS:
         return
-    filled = rows_before_blanks(columns, rows)
-    if filled == 0 and rows > MAX_FILLED_ROWS:
-        raise FormatError(f"it declares {rows:,} rows, but they hold nothing; get the file again")
-    if filled and rows - filled > 1:
-        problem = f"the last {rows - filled:,} of its {rows:,} rows hold only zeros or NaN, as if never written"
-        readings = [first_rows(filled)]
-        if rows - filled <= MAX_FILLED_ROWS:
-            readings.append(setting("they are steps too", "rows", rows))
-        raise question(options, problem, readings)
+    filled = filled_rows(columns, rows)
+    if not filled or rows - filled <= 1:
+        return
+    if answer == "rows":
+        readings = [first_rows(filled), setting("they are steps too", "rows", rows)]
+    else:
+        readings = [setting("they are padding", "padding", "blank"), setting("they are steps too", "padding", "none")]
+    if rows - filled > MAX_FILLED_ROWS:
+        readings.pop()
+    problem = f"the last {rows - filled:,} of its {rows:,} rows hold only zeros or NaN, as if never written"
+    raise question(options, problem, readings)
