@@ -62,3 +62,23 @@ def test_a_demos_length_cuts_off_blank_rows_and_is_asked_about_for_others(tmp_pa
 
 def test_a_mask_that_means_not_done_leaves_the_last_step(tmp_path, path):
     assert lengths(imported(demo(tmp_path, "data/demo_0/", mask=np.arange(12) < 11), path)[0]) == [12]
+
+
+@pytest.mark.parametrize("saves_next", [False, True])
+def test_the_rows_in_which_gymnasium_resets_are_no_steps(tmp_path, path, saves_next):
+    envs = pytest.importorskip("gymnasium").make_vec("CartPole-v1", 2, vectorization_mode="sync")
+    seen = [envs.reset(seed=0)[0]]
+    results = []
+    for _ in range(30):
+        observations, *result, _ = envs.step(np.ones(2, int))
+        seen.append(observations)
+        results.append(result)
+    rewards, terminated, _ = np.moveaxis(results, 1, 0)
+    arrays = {"obs": seen[:-1], "next_obs": seen[1:]} if saves_next else {"obs": seen}
+    source = saved(tmp_path, actions=np.ones((30, 2), int), rewards=rewards, terminated=terminated, **arrays)
+    store = answers(source, path, "vector environments")["autoreset=next_step"]
+    assert rows(store, "reward").tolist() == [1] * int(rewards.sum())
+    assert endings(store).count("terminated") == terminated.sum()
+    for episode in store:
+        assert np.abs(episode["obs"][0]).max() < 0.05
+        assert (abs(episode.final["obs"][2]) > envs.envs[0].unwrapped.theta_threshold_radians) == episode.terminated

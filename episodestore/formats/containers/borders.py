@@ -114,7 +114,10 @@ class Borders(ListMarks):
         return marks.stay_set(self.values(mark.name))
 
 
-def limited(bounds: Array, limit: int) -> Array:
-    """Return the bounds, with an episode of more than `limit` rows cut into episodes of that length."""
-    firsts = [np.arange(start, stop, limit) for start, stop in itertools.pairwise(bounds)]
-    return np.concatenate([*firsts, bounds[-1:]])
+def limited(bounds: Array, limit: int, resets: set[int]) -> Array:
+    """Return the bounds, with an episode of more than `limit` steps cut into episodes of that length."""
+    cuts = [bounds]
+    for start, stop in itertools.pairwise(bounds.tolist()):
+        first_step = start + 1 if start in resets else start
+        cuts.append(np.arange(first_step + limit, stop, limit))
+    return np.unique(np.concatenate(cuts))

@@ -8,10 +8,20 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError
-from episodestore.formats.containers import columnar, mark_names, marks, padding, pairing, unwritten
+from episodestore.formats.containers import autoreset, columnar, mark_names, marks, padding, pairing, unwritten
 from episodestore.formats.containers.borders import Borders, limited
 from episodestore.formats.containers.columnar import Columnar
-from episodestore.formats.containers.columns import Buffered, Span, count, digest, ending, plain, standard, under
+from episodestore.formats.containers.columns import (
+    Buffered,
+    Span,
+    count,
+    digest,
+    ending,
+    has_next,
+    plain,
+    standard,
+    under,
+)
 from episodestore.formats.containers.questions import whole_number
 from episodestore.formats.containers.row_marks import Mark
 from episodestore.formats.containers.stacks import unstack
@@ -23,6 +33,7 @@ SETTINGS = {
     "episode_axis": "0 or 1 for arrays with an axis for episodes beside the one for time, or 'none'",
     "padding": "what tells padding from steps: an array of lengths or a mask, 'blank', 'flagged' or 'none'",
     "rows": "how many of the first rows are data",
+    **autoreset.SETTINGS,
     **pairing.SETTINGS,
     **columnar.SETTINGS,
 }
@@ -85,14 +96,16 @@ class Table:
         self.marks, self.bounds = self._borders()
         self.split_on = [mark.name for mark in self.marks]
         self.late = pairing.late_columns(self.options, self.all, self.marks)
+        self.resets = set() if is_flat or self.late else self._reset_rows()
         if self.limit:
             self.limit += 1 if self.late else 0  # The final observation has a row of its own.
-            self.bounds = limited(self.bounds, self.limit)
+            self.bounds = limited(self.bounds, self.limit, self.resets)
 
     def units(self, prefix: str = "") -> Iterator[Unit]:
         self._report()
         for index in range(len(self.bounds) - 1):
-            yield Unit(f"{prefix}episode_{index}", digest(self._columns(index)), index)
+            if self._steps(index) or not self.resets:
+                yield Unit(f"{prefix}episode_{index}", digest(self._columns(index)), index)
 
     def read(self, index: int) -> Iterable[SourceEpisode]:
         """Return the marked episode; in parts if its next observations show ends that have no mark."""
@@ -104,7 +117,7 @@ class Table:
         return self.source.parts(self._columns(index), attrs, self._ending(index), may_cut=not self.options.split_on)
 
     def is_at_limit(self, index: int) -> bool:
-        return bool(self.limit and self.bounds[index + 1] - self.bounds[index] == self.limit)
+        return bool(self.limit and len(self._steps(index)) == self.limit)
 
     @functools.cached_property
     def metadata(self) -> dict[str, Any]:
@@ -126,6 +139,17 @@ class Table:
             numbers = self.source.attrs | self.source.metadata(self.scalars | small)
             borders.check_nothing_else_marks(used, bounds, numbers)
         return used, bounds
+
+    def _reset_rows(self) -> set[int]:
+        cuts = [mark.bounds for mark in self.marks if mark.kind == "last_flags"]
+        lanes = self.stack.bounds if self.stack else np.array([0, self.rows])
+        after_flags = np.setdiff1d(np.concatenate([lanes, *cuts]), lanes)
+        return autoreset.reset_rows(self.options, self.unbuffered, after_flags, self.rows)
+
+    def _steps(self, index: int) -> range:
+        """Return the rows of an episode's steps."""
+        start, stop = self.bounds[index : index + 2].tolist()
+        return range(start + 1 if start in self.resets else start, stop)
 
     def _marks_in_lanes(self, borders: Borders) -> list[Mark]:
         """Return the marks of an environment that was reset within its lane. A flag that stays set is none."""
@@ -215,14 +239,20 @@ class Table:
         return kinds
 
     def _columns(self, index: int) -> dict[str, Any]:
-        start, stop = self.bounds[index : index + 2].tolist()
+        steps = self._steps(index)
+        start = steps.start
+        stop = steps.stop
         columns = {}
         for name, column in self._of("observation").items():
             passed = int(np.searchsorted(self._closed, start, "right"))
-            columns[name] = Span(column, start + passed, stop + passed + int(self._has_final(index, passed)))
+            columns[name] = Span(
+                column, start + passed, stop + passed + int(stop in self.resets or self._has_final(index, passed))
+            )
         for name, column in self._of("step").items():
             if under(name, *self.late):
                 columns[name] = Span(column, start + 1, stop)
+            elif stop in self.resets and under(name, "obs") and not has_next(name, self.all):
+                columns[name] = Span(column, start, stop + 1)
             else:
                 columns[name] = Span(column, start, stop - 1 if self.late and under(name, "action") else stop)
         return columns
@@ -231,7 +261,7 @@ class Table:
         """Say whether the row after the episode is its final observation, and not what a reset gave."""
         if passed == len(self._closed) or self._closed[passed] != self.bounds[index + 1]:
             return False
-        return len(self._closed) == len(self.bounds) - 1 or self._ending(index) is None
+        return bool(self.resets) or len(self._closed) == len(self.bounds) - 1 or self._ending(index) is None
 
     def _report(self) -> None:
         note = self.source.note
