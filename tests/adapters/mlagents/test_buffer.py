@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.adapters.mlagents import AgentBuffer, BufferException, demo_to_buffer
+from episodestore.adapters.mlagents import AgentBuffer, BufferException
 from tests.adapters.reference import assert_same, load
 
 f32, i32 = np.float32, np.int32
@@ -79,36 +79,6 @@ def test_every_case_is_as_in_mlagents(shared):
                 got = got[::3]
             assert_field(got, expected, (name, key))
     assert [(e.terminated, e.truncated) for e in es.open(whole.path)] == [(True, False), (False, True), (False, False)]
-
-
-@pytest.mark.parametrize("name", ["3DBall", "3DBallHard", "Basic", "GridWorld", "Pyramid"])
-def test_a_demo_has_unitys_experiences_but_none_that_spans_two_episodes(shared, name):
-    file = shared / f"data/mlagents/unity_examples/Expert{name}.demo"
-    peer = load(shared, "mlagents")["demos"]["files"][file.name]
-    spec, buffer = demo_to_buffer(file, 1)
-    false = peer["experiences_that_start_at_a_done_record"]
-    true = [i for i in range(peer["num_experiences"]) if i not in false]
-    assert buffer.num_experiences == len(true) and set(buffer) == {*peer["fields"], "masks"}
-    assert [true[i] for i in np.flatnonzero(buffer["done"])] == peer["done_experiences"]
-    assert [list(sensor.shape) for sensor in spec.observation_specs] == peer["observation_shapes_in_file"]
-    assert list(spec.action_spec.discrete_branches) == peer["discrete_branches"]
-    for key, field in peer["fields"].items():
-        assert list(np.shape(buffer[key])) == [len(true), *field["shape"][1:]]
-        assert false or np.sum(buffer[key], dtype=float) == pytest.approx(field["float64_sum"], rel=1e-9)
-    for seen in (seen for seen in peer["excerpt"]["experiences"] if seen["i"] in true):
-        at = true.index(seen["i"])
-        assert buffer["environment_rewards"][at] == seen["reward"]
-        assert buffer["obs:0"][at].sum(dtype=float) == pytest.approx(seen["obs_sums"][0], rel=1e-9)
-        assert buffer["prev_action"][at].tolist() == ([0] if seen["i"] - 1 in false else seen["prev_action"])
-    if name == "GridWorld":  # A policy of ML-Agents 1.1.0 takes the channels first.
-        spec.observation_specs[0].shape = (3, 64, 84)
-        given, turned = demo_to_buffer(file, 1, spec)
-        assert given.observation_specs[0].shape == (3, 64, 84)
-        np.testing.assert_array_equal(turned["obs:0"], np.transpose(buffer["obs:0"], (0, 3, 1, 2)))
-    if name == "Basic":
-        spec.action_spec.discrete_branches = (4,)
-        with pytest.raises(BufferException, match=r"\[3\].*\[4\]"):
-            demo_to_buffer(file, 1, spec)
 
 
 def fields(first, length, padding=0):

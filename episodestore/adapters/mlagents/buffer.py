@@ -1,0 +1,164 @@
+"""`AgentBuffer`: the methods of ML-Agents' update buffer, over the experiences in a store."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO
+
+import numpy as np
+
+from episodestore.adapters.mlagents.blocks import BlockStore
+from episodestore.adapters.mlagents.experiences import Experiences, LiveField
+from episodestore.adapters.mlagents.fields import AgentBufferField, BufferException, Key, MiniBatch, name_of
+from episodestore.adapters.mlagents.trajectories import Trajectory, columns_of
+from episodestore.adapters.tensors import on_host
+from episodestore.aliases import Array, PathLike
+from episodestore.arguments import whole_number
+from episodestore.errors import NoSamplesError
+from episodestore.fields.field import row_bytes
+from episodestore.sampling.limits import check_batch, steps_in_sample
+
+_MOST_TEAMMATES = 10_000
+_LONGEST_PATH_BYTES = 4096
+#: What a batch needs for each step of a field beside its values: an index.
+_INDEX_BYTES = 8
+
+
+class AgentBuffer(Mapping[Key, LiveField]):
+    """A trainer's update buffer on a store. In ML-Agents' `rl_trainer.py`, make `self.update_buffer` one.
+
+    Trajectories go in, by `add` or by `fields.resequence_and_append(buffer, training_length=...)`, as the trainers
+    call it. The first that comes the second way is committed at the next call on the buffer, and later ones at once.
+    Each is an episode, and the first fixes the fields. Values are copied, and may be tensors on any device.
+
+    Out come flat fields, in which each trajectory is padded to whole blocks of `sequence_length` steps. Padding and
+    `next_obs` are made when they are read. `masks` is 0 in the padding, and `buffer["memory"][::sequence_length]` has
+    each block's first memory. Padding keeps its field's dtype, and floats are float32, apart from `masks`.
+
+    Keys are ML-Agents' enums and pairs, or their names on disk: `"obs:0"`, `"masks"`, `"group_obs:0"`,
+    `"returns:extrinsic"`. Fields have `get_batch`, `padded_to_batch`, `to_ndarray`, indexing and slices, but no
+    `append`; `set` changes values in memory only. Draws follow `np.random.seed`, and a batch that would not fit in
+    memory is refused.
+
+    Args:
+        path: A store, new or not. A buffer goes on from what is there, so give a new run a new one. It deletes only
+            what it has added itself. Without a path, the store is under `TMPDIR`, and goes when the buffer does or,
+            after a kill, when the next is made.
+        sequence_length: The trainer's, at most 1,000,000. Another in a later call is refused.
+        max_teammates: The most that an agent can have, at most 10,000. By default the store's, or none.
+
+    Raises:
+        BufferException: The store was made for another number of teammates.
+    """
+
+    def __init__(
+        self, path: PathLike | None = None, *, sequence_length: int = 1, max_teammates: int | None = None
+    ) -> None:
+        self._length = steps_in_sample(sequence_length, "sequence_length")
+        if max_teammates is not None:
+            max_teammates = whole_number(max_teammates, "max_teammates")
+            if max_teammates > _MOST_TEAMMATES:
+                raise BufferException(f"max_teammates may be at most {_MOST_TEAMMATES:,}, got {max_teammates:,}")
+        self._store = BlockStore(path, self._length, max_teammates)
+        self._experiences = Experiences(self._store)
+
+    @property
+    def path(self) -> str:
+        """The store's folder."""
+        return self._store.path
+
+    @property
+    def num_experiences(self) -> int:
+        """The length of every field, with its padding."""
+        return len(self._experiences)
+
+    def __repr__(self) -> str:
+        return f"<AgentBuffer {self.path}: {self.num_experiences:,} experiences in blocks of {self._length}>"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._experiences.names())
+
+    def __len__(self) -> int:
+        return len(self._experiences.names())
+
+    def __contains__(self, key: Key) -> bool:
+        return name_of(key) in self._experiences.names()
+
+    def __getitem__(self, key: Key) -> LiveField:
+        """Return a field, which is read when it is used. One that is not there is empty."""
+        return LiveField(name_of(key), self._experiences)
+
+    def add(self, trajectory: Trajectory) -> None:
+        """Commit one trajectory as an episode.
+
+        Args:
+            trajectory: A `Trajectory` or an object with its attributes; or a mapping of fields, padded or not, such
+                as `to_agentbuffer()`'s result with advantages added. A mapping gives the episode no ending.
+        """
+        self._experiences.commit_waiting()
+        if isinstance(trajectory, Mapping):
+            self._experiences.add({name_of(key): on_host(column) for key, column in trajectory.items() if len(column)})
+            return
+        columns = on_host(columns_of(trajectory))
+        last = trajectory.steps[-1]
+        self._experiences.add(columns, terminated=last.done and not last.interrupted, truncated=last.interrupted)
+
+    def make_mini_batch(self, start: int, end: int) -> MiniBatch:
+        """Return every field's steps from `start` up to `end`, in the buffer's present order."""
+        return self._batch(np.arange(*slice(start, end).indices(self.num_experiences)))
+
+    def sample_mini_batch(self, batch_size: int, sequence_length: int | None = None) -> MiniBatch:
+        """Draw `batch_size // sequence_length` blocks, with replacement. An empty buffer raises NoSamplesError."""
+        self._check_length(sequence_length)
+        count = whole_number(batch_size, "batch_size", self._length) // self._length
+        held = self._experiences.count_blocks()
+        if not held:
+            raise NoSamplesError(f"{self.path} has no trajectory yet; add one")
+        step_bytes = sum(row_bytes(field) + _INDEX_BYTES for field in self._store.fields.values())
+        check_batch(count * self._length, 2 * step_bytes, "batch_size")  # Blocks are read, and then put in order.
+        firsts = np.random.randint(held, size=(count, 1)) * self._length
+        return self._batch((firsts + np.arange(self._length)).reshape(-1))
+
+    def shuffle(self, sequence_length: int | None = None, key_list: Iterable[Key] | None = None) -> None:
+        """Put the blocks in a random order, the same for all fields. Nothing moves on disk."""
+        self._check_length(sequence_length)
+        if key_list is not None and set(map(name_of, key_list)) != set(self):
+            raise BufferException("all fields are shuffled together; leave out key_list")
+        self._experiences.shuffle()
+
+    def truncate(self, max_length: int, sequence_length: int | None = None) -> None:
+        """Keep the newest blocks that fit in `max_length`, in their present order, after a `shuffle` too.
+
+        Of the others, those that this buffer added leave the disk. Those that it found there stay.
+        """
+        self._check_length(sequence_length)
+        self._experiences.keep_newest(whole_number(max_length, "max_length") // self._length)
+
+    def reset_agent(self) -> None:
+        """Empty the buffer. The trajectories that it added leave the disk too."""
+        self._experiences.clear()
+
+    def save_to_file(self, file_object: IO[bytes]) -> None:
+        """Write only the store's path, since the trajectories are on disk already. A temporary store is refused."""
+        if self._store.is_temporary:
+            raise BufferException("this buffer's store is temporary; to keep it, make it with AgentBuffer(path)")
+        self._experiences.commit_waiting()
+        file_object.write(os.fsencode(self.path))
+
+    def load_from_file(self, file_object: IO[bytes]) -> None:
+        """Check that the file is of this buffer, which has had its trajectories since it was opened."""
+        saved = file_object.read(_LONGEST_PATH_BYTES)
+        if saved != os.fsencode(self.path):
+            raise BufferException(f"the file must hold this buffer's path, {self.path}, but starts with {saved!r:.80}")
+
+    def _check_length(self, sequence_length: int | None) -> None:
+        if sequence_length not in (None, self._length):
+            raise BufferException(f"the buffer was made with sequence_length={self._length}, got {sequence_length!r}")
+
+    def _batch(self, steps: Array) -> MiniBatch:
+        fields = self._experiences.read(self._experiences.names(), steps)
+        return MiniBatch({name: AgentBufferField(name, values) for name, values in fields.items()})
+
+
+def experiences_of(buffer: AgentBuffer) -> Experiences:
+    """Return what the public class wraps."""
+    return buffer._experiences
