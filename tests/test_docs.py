@@ -10,10 +10,14 @@ from pathlib import Path
 import pytest
 
 from episodestore.demo import task
+from tests.durability.stores import THOROUGH
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n+)?^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
+FIRST_RELEASE = "a012c83"
+#: What the changelog tells a user of that release to change.
+UPGRADE_STEPS = []
 SHELL = "import subprocess as _shell; _shell.run(['bash', '-e', '-c', {!r}], check=True)\n"
 
 
@@ -37,8 +41,27 @@ def script_of(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
 def test_the_code_on_each_page_runs(page, demo, tmp_path):
+    run_page(page, demo, tmp_path)
+
+
+@pytest.mark.skipif(not THOROUGH, reason="only `make thorough` runs the first release's manual")
+def test_the_code_in_the_first_releases_manual_still_runs(demo, tmp_path):
+    archive = tmp_path / "release.zip"
+    subprocess.run(["git", "archive", "--output", archive, FIRST_RELEASE, "README.md", "docs"], cwd=ROOT, check=True)
+    shutil.unpack_archive(archive, tmp_path / "release")
+    pages = [page for page in sorted((tmp_path / "release").rglob("*.md")) if script_of(page)]
+    assert len(pages) > 10
+    for page in pages:
+        (tmp_path / page.stem).mkdir()
+        run_page(page, demo, tmp_path / page.stem, UPGRADE_STEPS)
+
+
+def run_page(page, demo, tmp_path, replacements=()):
+    script = script_of(page)
+    for old, new in replacements:
+        script = script.replace(old, new)
     shutil.copytree(demo, tmp_path / "demo.zarr")
-    (tmp_path / "page.py").write_text(script_of(page))
+    (tmp_path / "page.py").write_text(script)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
@@ -52,8 +75,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-
-
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []

@@ -218,7 +218,13 @@ def test_what_is_no_source_is_refused(demo):
 
 def test_the_page_runs(demo, monkeypatch):
     monkeypatch.chdir(Path(demo.path).parent)
-    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```$", (DOCS / "ray.md").read_text(), re.MULTILINE | re.DOTALL))
+    blocks = dict(
+        re.findall(
+            r"^```(\w+)\n(.*?)^```$",
+            (DOCS / "guides/scale.md").read_text().split("## Ray")[1],
+            re.MULTILINE | re.DOTALL,
+        )
+    )
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
     done = subprocess.run(["bash", "-e", "-c", blocks["sh"]], capture_output=True, text=True)

@@ -33,7 +33,9 @@ LINES = [
 
 def documented():
     """Return each command's keys, and all the names in its row."""
-    rows = re.findall(r"^\| (`.*?) \| (.*?) \|(.*)\|$", (DOCS / "cli.md").read_text().split("## JSON")[1], re.MULTILINE)
+    rows = re.findall(
+        r"^\| (`.*?) \| (.*?) \|(.*)\|$", (DOCS / "reference/json.md").read_text().split("## JSON")[1], re.MULTILINE
+    )
     names = re.compile(r"`(\w[\w-]*)`").findall
     return {command: (names(keys), names(keys + more)) for commands, keys, more in rows for command in names(commands)}
 
@@ -61,5 +63,5 @@ def test_json_has_the_documented_keys_and_no_others(tmp_path, monkeypatch, line)
 
 def test_the_manual_has_every_command_and_every_check():
     assert set(documented()) == set(cli.list_commands(None)) - {"view"}
-    rows = re.findall(r"^\| `([\w-]+)` \| (\w+) \|", (DOCS / "doctor.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `([\w-]+)` \| (\w+) \|", (DOCS / "reference/doctor.md").read_text(), re.MULTILINE)
     assert rows == [(name, check.level) for name, check in CHECKS.items()]

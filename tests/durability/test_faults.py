@@ -218,7 +218,7 @@ def test_a_failure_of_any_call_is_a_clear_error_and_the_writer_goes_on(trial):
 
 
 def test_the_manual_states_no_more_fault_points_than_are_tried(trial, request):
-    page = (Path(__file__).parents[2] / "docs/durability.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/durability.md").read_text()
     name = request.node.callspec.params["trial"]
     calls, crashes = map(int, re.search(rf"\| {name} \| (\d+) \| (\d+) \|", page, re.IGNORECASE).groups())
     assert calls <= len(trial.calls) and crashes <= len(trial.crashes), (len(trial.calls), len(trial.crashes))
