@@ -24,7 +24,7 @@ bench: $(VENV)/bench
 check-lerobot: $(VENV)/dev
 	$(if $(EPISODESTORE_LEROBOT_PYTHON),,$(error set EPISODESTORE_LEROBOT_PYTHON to a Python that has LeRobot))
 	$(BIN)/python -m tools.check_lerobot $(EPISODESTORE_LEROBOT_PYTHON) $(ARGS)
-	$(BIN)/python -m pytest tests/formats/test_lerobot_export.py -k lerobot_reads
+	$(BIN)/python -m pytest tests/formats/lerobot/test_peer.py
 
 $(VENV)/core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

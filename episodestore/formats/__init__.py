@@ -5,7 +5,7 @@ from typing import Any
 
 # In the order of detection: folders, then files with a signature, then text.
 SOURCES = {
-    "lerobot": "lerobot.reader.LeRobot",
+    "lerobot": "lerobot.importing.reader.LeRobot",
     "minari": "minari.Minari",
     "rlds": "rlds.reader.Rlds",
     "rlbench": "rlbench.reader.RLBench",
@@ -22,7 +22,7 @@ SOURCES = {
     "logs": "logs.reader.Logs",
 }
 TARGETS = {
-    "lerobot": "lerobot.export.export",
+    "lerobot": "lerobot.exporting.export.export",
     "minari": "exporting.minari.export",
     "robomimic": "exporting.robomimic.export",
     "diffusion-policy": "exporting.diffusion_policy.export",

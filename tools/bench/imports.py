@@ -13,7 +13,8 @@ import h5py
 import pyarrow.parquet
 
 from episodestore.formats.importing.driver import import_dataset
-from tests.formats import array_sets, lerobot_sets, rlds_builder
+from tests.formats import array_sets, rlds_builder
+from tests.formats.lerobot import sets as lerobot_sets
 from tools.bench.harness import duration, folder_bytes, memory_mb, report, scratch
 
 EPISODES = 10

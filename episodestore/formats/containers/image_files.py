@@ -5,7 +5,7 @@ import functools
 import io
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,48 @@ from episodestore.errors import FormatError
 from episodestore.extras import require
 from episodestore.fields.field import Field
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+#: How each kind of file starts.
 PNG = b"\x89PNG\r\n\x1a\n"
-_MODES = {"L": 1, "RGB": 3, "RGBA": 4}
-_DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
+_JPEG = b"\xff\xd8"
+#: A PNG's first chunk, after those 8 bytes and its length: its name, width, height, bits and colour type.
+_PNG_HEADER = struct.Struct(">12x4sIIBB")
 _PNG_CHANNELS = {(8, 0): 1, (16, 0): 1, (8, 2): 3, (8, 6): 4}  # By bits and colour type.
 _JPEG_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
-_field = functools.lru_cache(64)(Field)
+
+_FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP"]
+#: Pillow's mode for each number of 8-bit channels.
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+#: Its modes of one deeper channel, and their dtypes.
+_DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
+
+#: Making a field takes longer than reading a header, and a source's images have few.
+_cached_field = functools.lru_cache(64)(Field)
+
+
+class _PngHeader(NamedTuple):
+    width: int
+    height: int
+    bits: int
+    colour_type: int
+
+
+def _png_header(data: bytes) -> _PngHeader:
+    name, width, height, bits, colour_type = _PNG_HEADER.unpack_from(data)
+    if name != b"IHDR":
+        raise ValueError("it does not start with its header")
+    return _PngHeader(width=width, height=height, bits=bits, colour_type=colour_type)
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Any]:
+def _opened(data: bytes) -> Iterator["Image"]:
+    """Open an image. Any fault in it, also one that the block meets, raises `FormatError`."""
     pillow = require("PIL.Image", "images")
     try:
-        with pillow.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "TIFF", "WEBP"]) as image:
-            if image.format == "PNG" and data[24] == 16 and image.mode != "I;16":
+        with pillow.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.format == "PNG" and image.mode != "I;16" and _png_header(data).bits == 16:
                 raise ValueError("Pillow would narrow its 16-bit colours")
             yield image
     except Exception as error:  # Pillow's decoders raise many kinds.
@@ -41,16 +69,22 @@ def decode(data: bytes, channels: int | None = None) -> Array:
         if image.mode in _DEEP_MODES:  # Pillow would clip these to 255 on the way to any other mode.
             grey = np.atleast_3d(np.asarray(image, _DEEP_MODES[image.mode]))
             return grey.repeat(channels or 1, axis=2)
-        have = _MODES.get(image.mode)
-        if have is None or channels not in (None, have):
-            usual = "RGBA" if channels is None and image.has_transparency_data else "RGB"
-            image = image.convert({1: "L", 2: "LA", 4: "RGBA"}.get(channels or 3, usual))
-        return np.atleast_3d(np.asarray(image))
+        mode = _MODES.get(channels, "RGB") if channels else _lossless_mode(image)
+        converted = image if mode == image.mode else image.convert(mode)
+        return np.atleast_3d(np.asarray(converted))
+
+
+def _lossless_mode(image: "Image") -> str:
+    """Return the mode of 1, 3 or 4 channels that keeps all that an 8-bit image shows."""
+    if image.mode in ("L", "RGB", "RGBA"):
+        return image.mode
+    return "RGBA" if image.has_transparency_data else "RGB"
 
 
 def keep(data: bytes, channels: int | None = None) -> tuple[Field, bytes | Array]:
     """Return the field for this image and its value: the bytes themselves, or else the pixels."""
-    if (field := _storable(data)) and channels in (None, field.shape[2]):
+    field = _storable(data)
+    if field and channels in (None, field.shape[2]):
         return field, data
     pixels = decode(data, channels)
     return Field(pixels.shape, pixels.dtype, codec="zstd"), pixels
@@ -59,10 +93,11 @@ def keep(data: bytes, channels: int | None = None) -> tuple[Field, bytes | Array
 def _storable(data: bytes) -> Field | None:
     """Return the field that holds this file as it is, from its header: Pillow takes far longer to open one."""
     with contextlib.suppress(KeyError, ValueError, struct.error):  # `decode` converts it, or says what is wrong.
-        if data.startswith(PNG) and data[12:16] == b"IHDR":
-            width, height, bits, colour = struct.unpack_from(">IIBB", data, 16)
-            return _field((height, width, _PNG_CHANNELS[bits, colour]), f"uint{bits}", codec="png")
-        if data.startswith(b"\xff\xd8"):
+        if data.startswith(PNG):
+            header = _png_header(data)
+            shape = (header.height, header.width, _PNG_CHANNELS[header.bits, header.colour_type])
+            return _cached_field(shape, f"uint{header.bits}", codec="png")
+        if data.startswith(_JPEG):
             height, width, colours, _ = require("simplejpeg", "images").decode_jpeg_header(data)
-            return _field((height, width, _JPEG_CHANNELS[colours]), "uint8", codec="jpeg")
+            return _cached_field((height, width, _JPEG_CHANNELS[colours]), "uint8", codec="jpeg")
     return None

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping
 
 from episodestore.aliases import Attrs
-from episodestore.formats.lerobot.vectors import ENVIRONMENT, STATE
+from episodestore.formats.lerobot.exporting.vectors import ENVIRONMENT, STATE
 from episodestore.wording import listing
 
 _VECTOR_TYPES = {STATE: "STATE", ENVIRONMENT: "ENV"}

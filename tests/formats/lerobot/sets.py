@@ -12,11 +12,15 @@ import pyarrow.parquet as pq
 import pytest
 from av.video.frame import PictureType
 
-from tests.codecs.pictures import ENCODERS, configure, image_file, pictures, video_frames
+from tests.codecs.pictures import ENCODERS, configure, decode_file, image_file, pictures, video_frames
 
 FPS = 10
 CAMERA = "observation.images.top"
 ANNOTATION = "annotation.human.validity"
+#: The first files of a v3 set.
+DATA = "data/chunk-000/file-000.parquet"
+EPISODES = "meta/episodes/chunk-000/file-000.parquet"
+VIDEO = f"videos/{CAMERA}/chunk-000/file-000.mp4"
 
 
 def write_video(path, clips, codec="h264", **settings):
@@ -117,6 +121,10 @@ def _write_meta(root, version, episodes, camera, shape):
     (root / "meta/info.json").write_text(json.dumps(info))
 
 
+def source_frames(root):
+    return np.concatenate([decode_file(file) for file in sorted(root.rglob("*.mp4"))])
+
+
 def annotate(root, tasks, numbers):
     """Give a v2 set GR00T's form: these texts as its task table, and one number an episode in an annotation."""
     lines = [json.dumps({"task_index": number, "task": task}) for number, task in enumerate(tasks)]
@@ -128,7 +136,8 @@ def annotate(root, tasks, numbers):
 
 def run_lerobot(script, folder):
     """Run a script in `folder` with LeRobot's own interpreter, offline."""
-    if not (python := os.environ.get("EPISODESTORE_LEROBOT_PYTHON")):
+    python = os.environ.get("EPISODESTORE_LEROBOT_PYTHON")
+    if not python:
         pytest.skip("no LeRobot; set EPISODESTORE_LEROBOT_PYTHON to a Python that has lerobot[dataset]")
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(folder / "hf")}
     done = subprocess.run([python, "-c", script], cwd=folder, env=os.environ | offline, capture_output=True)

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 
-from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.fields.field import Field
 from episodestore.fields.roles import action_names, is_picture, named_like_observation
@@ -28,16 +27,17 @@ _QUANTITY = re.compile(r"(state|pos|position|pose|vel|velocity|quat|rot|orientat
 _PRIVILEGED = re.compile(r"(object|obj|cube|block|goal|to|env|environment|sim|task|privileged|critic|gt|truth)s?")
 #: Words that mark a command or an outcome. In the state, it would give a policy the answer.
 _NO_READING = re.compile(r"(act|action|command|commanded|cmd|ctrl|control|target|desired|leader|next|reward)s?")
+#: Words that mark facts about a reading, and not a reading.
 _BOOKKEEPING = re.compile(r"time|stamp|timestamp|age|camera|param|intrinsics?|extrinsics?|mask")
 
 
-def choose(signature: Signature, state_globs: tuple[str, ...], has_camera: bool) -> dict[str, list[str]]:
+def choose(signature: Signature, state_globs: tuple[str, ...], has_colour_camera: bool) -> dict[str, list[str]]:
     """Return the fields of each vector that has to be made. One that the store has as a field is left out."""
     vectors = {ACTION: _action(signature), STATE: _state(signature, state_globs)}
-    if not has_camera:
+    if not has_colour_camera:
         vectors[ENVIRONMENT] = _environment(signature, vectors[STATE], chosen=bool(state_globs))
-    own = {ACTION: [ACTION], STATE: [name for name in signature if _is_the_state(name)], ENVIRONMENT: []}
-    return {key: parts for key, parts in vectors.items() if parts and parts != own[key]}
+    already_a_field = {ACTION: [ACTION], STATE: _named_state(signature)}
+    return {key: parts for key, parts in vectors.items() if parts and parts != already_a_field.get(key)}
 
 
 def _action(signature: Signature) -> list[str]:
@@ -47,9 +47,10 @@ def _action(signature: Signature) -> list[str]:
 
 
 def _state(signature: Signature, globs: tuple[str, ...]) -> list[str]:
+    """Return the chosen fields, or the one that is named the state, or else what the robot senses of itself."""
     if globs:
         return _matching(signature, globs)
-    named = [name for name in signature if _is_the_state(name)]
+    named = _named_state(signature)
     if named:
         return named
     candidates = observed_vectors(signature) or _ungrouped_state(signature)
@@ -114,8 +115,9 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", _inner(name).lower())
 
 
-def _is_the_state(name: str) -> bool:
-    return named_like_observation(name) and _inner(name) in ("", "state")
+def _named_state(signature: Signature) -> list[str]:
+    """Return the fields, such as "obs" or "obs/state", whose name in LeRobot is that of its state."""
+    return [name for name in signature if named_like_observation(name) and _inner(name) in ("", "state")]
 
 
 def _is_the_robots(name: str) -> bool:
@@ -123,13 +125,14 @@ def _is_the_robots(name: str) -> bool:
     return any(map(_ROBOT.fullmatch, words)) or all(map(_QUANTITY.fullmatch, words))
 
 
-def join(parts: list[Array]) -> Array:
-    """Return the parts' steps side by side, as floats."""
-    dtype = np.result_type(np.float32, *parts)
-    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=dtype)
+def joined_field(signature: Signature, parts: list[str]) -> Field:
+    """Return the vector of floats that holds these fields' entries in order."""
+    names = _entry_names(signature, parts)
+    dtype = np.result_type(np.float32, *(signature[name].dtype for name in parts))
+    return Field((len(names),), dtype, names=names)
 
 
-def entry_names(signature: Signature, parts: list[str]) -> list[str]:
+def _entry_names(signature: Signature, parts: list[str]) -> list[str]:
     """Return a name for each entry of a joined vector. A field's own are kept, unless they then come twice."""
     plain: list[str] = []
     qualified = []

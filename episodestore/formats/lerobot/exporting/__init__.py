@@ -1,0 +1,1 @@
+"""Writing LeRobot datasets. Start at `export.export`."""

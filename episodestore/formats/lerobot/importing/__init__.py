@@ -1,0 +1,1 @@
+"""Reading LeRobot datasets. Start at `reader.LeRobot`."""
