@@ -95,7 +95,7 @@ def to_numbers(column: ArrowArray) -> Array | None:
     types = require("pyarrow.types", "arrow")
     shape = [len(column)]
     is_regular = True
-    entries = getattr(column, "storage", column)
+    entries: ArrowArray = getattr(column, "storage", column)
     while hasattr(entries, "value_lengths"):  # Every kind of list has it.
         lengths = entries.value_lengths().fill_null(-1).to_numpy()
         longest = int(lengths.max(initial=0))

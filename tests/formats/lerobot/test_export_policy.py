@@ -90,3 +90,9 @@ def test_fields_in_no_group_reach_the_policy(path, tmp_path, names, joined):
 def test_a_picture_of_the_next_step_is_no_input(path, tmp_path):
     store = written(path, dict.fromkeys(("obs/top", "next_obs/top"), pictures(1, (8, 8, 3))))
     assert list(advised_inputs(store, tmp_path)) == ["observation.images.top"]
+
+
+def test_a_whole_number_is_never_rounded_into_the_state(path, tmp_path):
+    store = written(path, {"obs/qpos": [0.5], "obs/joint_ticks": [2**62 + 1]})
+    with pytest.raises(es.UsageError, match=r"'obs/joint_ticks'.*would round.*--state"):
+        round_trip(store, tmp_path)

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
+from episodestore.arrays.encoded import EncodedReader
 from episodestore.codecs import bitstream, codec_for
 from episodestore.codecs.base import MediaCodec
 from episodestore.codecs.video import exact_packets
@@ -48,6 +49,7 @@ def _image_file(picture: Array) -> bytes:
 def _stored_bytes(episode: Episode, name: str, steps: Array) -> list[bytes]:
     """Return the image files or video packets that the store holds, undecoded."""
     reader = snapshot_of(episode).field(name)
+    assert isinstance(reader, EncodedReader)
     rows = record_of(episode).start + steps
     return [bytes(MediaCodec.unwrap(reader.chunk(row))) for row in rows.tolist()]
 

@@ -29,7 +29,7 @@ class Statistics:
     """Measures the cameras, and the features that are amounts."""
 
     def __init__(self, target: Target, plan: Plan) -> None:
-        self._store: Store = target.store
+        self._store = target.store
         self._plan = plan
         self._amounts: dict[str, str] = {}  # The key of each field of amounts, by name.
         for name, key in plan.keys.items():
@@ -48,7 +48,7 @@ class Statistics:
     def of_episode(self, index: int) -> Attrs:
         """Return an episode's columns of the episode table. LeRobot's tools that split datasets work from these."""
         frames = max(_SAMPLED_FRAMES // len(self._store), _FEWEST_FRAMES)
-        columns = {}
+        columns: Attrs = {}
         for key, figures in self._measure(self._store[index : index + 1], frames).items():
             columns |= {f"stats/{key}/{label}": values for label, values in figures.items()}
         return columns
