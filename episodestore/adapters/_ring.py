@@ -12,17 +12,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from episodestore.adapters._own_episodes import OwnEpisodes
-from episodestore.adapters._scratch import Scratch
 from episodestore.adapters._view import View
 from episodestore.adapters.tensors import on_host
 from episodestore.arguments import whole_number
+from episodestore.edits.own_episodes import OwnEpisodes
 from episodestore.errors import NotFoundError, SignatureError, StaleSnapshotError, UsageError
 from episodestore.fields.compare import differences
 from episodestore.fields.field import Field, row_bytes
 from episodestore.fields.signature import Signature, resolve
 from episodestore.io import files
 from episodestore.io.folder import Folder
+from episodestore.io.scratch import Scratch
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.storage.commit import read_commit
@@ -168,12 +168,12 @@ class Ring:
         assert id_ is not None
         del self._open[task]
         self._next_ids[path] = id_ + 1
-        self._added.setdefault(path, OwnEpisodes()).ids.add(id_)
+        self._added.setdefault(path, OwnEpisodes(path)).ids.add(id_)
         # The ledger comes first, so a worker that misses an evicted episode finds out why.
         self._enter([[path, task, id_, length, terminated]])
         if self._prune:
             left = len(before) + 1 - len(self.view())
-            self._added[path].delete(self._writers[path], before[:left].tolist())
+            self._added[path].delete(before[:left].tolist())
 
     def shutdown(self, purge: bool) -> None:
         """With `purge`, delete the episodes that were added here. Without, the open ones are left to `repair`."""
@@ -186,7 +186,7 @@ class Ring:
         self._open.clear()
         for path, writer in self._writers.items():
             if purge and path in self._added:
-                self._added[path].delete(writer, self._added[path].ids)
+                self._added[path].delete(self._added[path].ids)
                 writer.compact()
             writer.close()
         self._closed = True

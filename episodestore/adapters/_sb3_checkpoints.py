@@ -14,8 +14,8 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.io.scratch import scratch, sweep
 from episodestore.replay.checkpoints import keep_only_run, link_store
-from episodestore.replay.runs import Run
 from episodestore.storage.commit import CONTROL
+from episodestore.storage.runs import Run
 from episodestore.storage.transaction import is_vacant, lock
 
 #: A checkpoint's store has its token in this file. Only such a store is ever replaced.

@@ -18,10 +18,10 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.replay.checkpoints import copy_to_vacant, occupied_paths, same_episodes
 from episodestore.replay.run_buffer import RunBuffer
-from episodestore.replay.runs import SHARED, Run, latest_run
 from episodestore.replay.tray import Tray
 from episodestore.storage import held_back, table
 from episodestore.storage.commit import read_commit
+from episodestore.storage.runs import SHARED, Run, latest_run
 from episodestore.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 
 from episodestore.aliases import Array
 from episodestore.arguments import integers, seed_of, whole_number
+from episodestore.edits import evict
 from episodestore.errors import FormatError, SignatureError, UsageError
 from episodestore.fields.field import memory_dtype
 from episodestore.fields.rates import rate_of
 from episodestore.fields.signature import Signature, resolve
 from episodestore.io.folder import Folder
-from episodestore.replay import draws, runs, unclosed
+from episodestore.replay import draws, unclosed
 from episodestore.replay.demos import Demos
-from episodestore.replay.eviction import others_hold_too_much
 from episodestore.replay.journal import Journal
 from episodestore.replay.pool import Pool
 from episodestore.replay.priorities import Priorities, fraction, numbers, plain
@@ -31,7 +31,7 @@ from episodestore.sampling.plan import Batch
 from episodestore.sampling.transforms import Transform, apply
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.weights import Weights
-from episodestore.storage import held_back, table
+from episodestore.storage import held_back, runs, table
 from episodestore.storage.change import changing
 from episodestore.storage.commit import COMMIT, payload_arrays, read_commit
 from episodestore.storage.draft import ending_of, flatten_final
@@ -138,8 +138,8 @@ class ReplayBuffer:
         journal = Journal(folder, signature, commit_within, run)
         if adopt:
             with changing(folder, None) as change:
-                runs.adopt(change, run)
-        if self._capacity and others_hold_too_much(Snapshot.latest(folder), run):
+                evict.adopt(change, run)
+        if self._capacity and evict.others_hold_too_much(Snapshot.latest(folder), run):
             journal.make_room()
         return journal
 

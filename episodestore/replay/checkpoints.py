@@ -9,13 +9,13 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays import metadata
+from episodestore.edits.evict import keep_only
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.replay.eviction import keep_only
-from episodestore.replay.runs import Run
 from episodestore.storage import table
 from episodestore.storage.change import changing
 from episodestore.storage.commit import CONTROL, read_commit, write_commit, write_spare
+from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import is_vacant, lock
 

@@ -19,17 +19,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodestore.arrays.layout import Layout, as_bytes
+from episodestore.edits.evict import evict, move_others_back
 from episodestore.errors import EpisodeStoreError, FormatError, SignatureError
 from episodestore.fields.signature import Signature, signature_to_json
 from episodestore.io import files, locks
 from episodestore.io.folder import Folder
-from episodestore.replay.eviction import evict, move_others_back
-from episodestore.replay.runs import SHARED, Run, run_numbers
 from episodestore.storage import held_back, table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
 from episodestore.storage.commit import CONTROL, Commit, payload_arrays, read_commit
 from episodestore.storage.draft import Draft, Part
+from episodestore.storage.runs import SHARED, Run, run_numbers
 from episodestore.storage.transaction import Transaction
 from episodestore.writing.crash_log import frame_of, read_frames
 
@@ -133,7 +133,7 @@ class Journal:
                 change.arrays.next_id = self._next_id
                 if self.room < math.inf:
                     steps = self.room - sum(entry.draft.length for entry in fresh)
-                    evict(change, steps, self.lowest_id(), self.run)
+                    evict(change, self.run, steps, self.lowest_id())
             self._known = _state(change.arrays)
             self._reserved -= {entry.id for entry in entries}
             self._waiting, self._size, self._due = [], 0, math.inf
@@ -233,7 +233,7 @@ class Journal:
             room = json.loads(bytes(frames[-1][0]))["room"] - sum(entry.draft.length for entry in entries)
             number = int(run_numbers(np.array(entries[0].draft.origin)))
             if number >= 0:  # The episodes of version 1.0.0 have no mark.
-                evict(change, room, min(now.next_id, *(entry.id for entry in entries)), Run(number))
+                evict(change, Run(number), room, min(now.next_id, *(entry.id for entry in entries)))
 
     def _entry(self, frame: list[memoryview]) -> Entry:
         pieces = iter(frame)

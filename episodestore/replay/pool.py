@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.edits.evict import in_row_order, newest, others_hold_too_much
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import differences
-from episodestore.replay.eviction import in_row_order, newest, others_hold_too_much
 from episodestore.replay.journal import Entry, Journal
 from episodestore.replay.priorities import Priorities
 from episodestore.replay.roster import Roster, columns_of

@@ -7,11 +7,12 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.fields.signature import Signature
-from episodestore.replay import draws, runs, unclosed
+from episodestore.replay import draws, unclosed
 from episodestore.replay.buffer import ReplayBuffer
-from episodestore.replay.runs import Run
 from episodestore.replay.tray import Tray
 from episodestore.sampling.plan import Anchors, Batch, RowSource
+from episodestore.storage import runs
+from episodestore.storage.runs import Run
 
 
 class RunBuffer(ReplayBuffer):

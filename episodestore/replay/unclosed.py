@@ -9,8 +9,8 @@ import threading
 from episodestore.errors import EpisodeStoreError
 from episodestore.io.folder import Folder
 from episodestore.replay.pool import Pool
-from episodestore.replay.runs import Run
 from episodestore.storage import table
+from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
 
 #: Each dropped buffer that waits holds memory and mapped files, so opening another stores all but this many.

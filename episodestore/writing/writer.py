@@ -259,10 +259,6 @@ class Writer:
         with self._committer.changing() as change:
             yield change
 
-    def _edit(self, edit: Callable[[Change], None]) -> None:  # TRANSITION
-        with self._changing() as change:
-            edit(change)
-
     def _changing_fields(self) -> contextlib.AbstractContextManager[Change]:
         if self._recordings.has_steps:
             raise UsageError("the fields cannot change while an episode is open; end or discard it first")

@@ -3,12 +3,12 @@
 import numpy as np
 
 from episodestore import opening
-from episodestore.adapters._own_episodes import OwnEpisodes
-from episodestore.adapters._scratch import Scratch
 from episodestore.adapters.mlagents import episodes
 from episodestore.adapters.mlagents.fields import ACTION_MASK, MASKS, BufferException, MaskedValues
 from episodestore.adapters.mlagents.trajectories import Columns
 from episodestore.aliases import Array, PathLike
+from episodestore.edits.own_episodes import OwnEpisodes
+from episodestore.io.scratch import Scratch
 from episodestore.sampling.sequences import Sequences
 from episodestore.store.store import Store
 from episodestore.writing.writer import Writer
@@ -36,7 +36,7 @@ class BlockStore:
         self.length = length
         self.fields = self._writer.signature
         self._max_teammates = self._room_for_teammates(max_teammates)
-        self._own = OwnEpisodes()
+        self._own = OwnEpisodes(self._writer.path)
         store = opening.open(path)
         self.count = int(self._blocks_per_episode(store).sum())
         #: The open store, or None after a change. `_readers` are of that store, by the fields that they read.
@@ -80,7 +80,7 @@ class BlockStore:
         episode_of_block = counts.cumsum().searchsorted(oldest, "right")
         losses = np.bincount(episode_of_block, minlength=len(store))
         losses[~np.isin(ids, list(self._own.ids))] = 0
-        self._own.delete(self._writer, ids[losses == counts].tolist())
+        self._own.delete(ids[losses == counts].tolist())
         for position in np.flatnonzero((losses > 0) & (losses < counts)):
             self._writer.trim(int(ids[position]), int(losses[position]) * self.length)
         deleted = int(losses.sum())

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from episodestore import opening
-from episodestore.adapters._scratch import Scratch
 from episodestore.adapters.mlagents.buffer import AgentBuffer, experiences_of
 from episodestore.adapters.mlagents.fields import BufferException
 from episodestore.adapters.mlagents.trajectories import Columns
 from episodestore.aliases import Array, PathLike
 from episodestore.formats.importing.driver import import_dataset
+from episodestore.io.scratch import Scratch
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
 

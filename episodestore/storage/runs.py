@@ -15,7 +15,6 @@ from episodestore.aliases import Array
 from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.storage import table
-from episodestore.storage.change import Change
 from episodestore.storage.commit import CONTROL
 from episodestore.storage.snapshot import Snapshot
 
@@ -32,6 +31,7 @@ def run_numbers(origins: Array) -> Array:
 
 
 def unmarked(records: Array) -> Array:
+    """Say for each record whether it is of no run."""
     found: Array = run_numbers(records[:, table.ORIGIN]) == _UNMARKED
     return found
 
@@ -47,10 +47,12 @@ class Run:
     number: int
 
     def owns(self, records: Array) -> Array:
+        """Say for each record whether it has this run's mark."""
         found: Array = run_numbers(records[:, table.ORIGIN]) == self.number
         return found
 
     def draws(self, records: Array) -> Array:
+        """Say for each record whether a buffer of this run samples it."""
         return np.ones(len(records), bool) if self == SHARED else self.owns(records)
 
     def marks(self) -> Iterator[int]:
@@ -78,11 +80,3 @@ def hold_new_run(folder: Folder, until: contextlib.ExitStack) -> Run:
     """Return a run that has no episode and no other buffer."""
     numbers = itertools.count(latest_run(Snapshot.latest(folder)).number + 1)
     return next(run for run in map(Run, numbers) if hold(folder, run, until))
-
-
-def adopt(change: Change, run: Run) -> None:
-    """Mark every unmarked episode as this run's."""
-    base = change.base
-    for position, mark in zip(np.flatnonzero(unmarked(base.records)).tolist(), run.marks()):
-        record = table.Record(*base.records[position, : table.CHECK].tolist())
-        change.put(record._replace(origin=mark), base.checksums(position))

@@ -9,12 +9,21 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.edits.copying import copies
-from episodestore.replay.runs import Run
-from episodestore.storage import table
+from episodestore.storage import runs, table
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
+from episodestore.storage.runs import Run
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
+
+
+def first_to_keep(sizes: Array, capacity: float) -> int:
+    """Return the position from which episodes of these sizes, oldest first, fit in a capacity.
+
+    This is the rule of every buffer: the oldest go, and go whole.
+    """
+    fitting = np.count_nonzero(sizes[::-1].cumsum() <= capacity)
+    return len(sizes) - int(fitting)
 
 
 def in_row_order(records: Array, chosen: Array) -> Array:
@@ -26,19 +35,22 @@ def in_row_order(records: Array, chosen: Array) -> Array:
 
 def newest(records: Array, chosen: Array, steps: float) -> Array:
     """Return the end of `in_row_order`: the episodes that together have at most `steps`."""
-    order = in_row_order(records, chosen)[::-1]
-    return order.compress(records[order, table.LENGTH].cumsum() <= steps)[::-1]
+    order = in_row_order(records, chosen)
+    return order[first_to_keep(records[order, table.LENGTH], steps) :]
 
 
-def evict(change: Change, steps: float, lowest_id: int, run: Run | None = None) -> None:
-    """Keep at most `steps` of a run's episodes committed before this change. Ids from `lowest_id` stay usable.
+def live_records(change: Change) -> Array:
+    """Return `change.base.records`, without the check of each that would slow every commit of a buffer."""
+    records: Array = change.base.history[change.base.places]
+    return records
 
-    With no run, every episode counts and may go.
-    """
-    records = change.base.history[change.base.places]
-    counted = np.ones(len(records), bool) if run is None else run.owns(records)
-    kept = ~counted
-    kept[newest(records, counted, steps)] = True
+
+def evict(change: Change, run: Run, steps: float, lowest_id: int) -> None:
+    """Keep at most `steps` of a run's episodes committed before this change. Ids from `lowest_id` stay usable."""
+    records = live_records(change)
+    own = run.owns(records)
+    kept = ~own
+    kept[newest(records, own, steps)] = True
     keep_only(change, kept, lowest_id)
 
 
@@ -48,14 +60,24 @@ def keep_only(change: Change, kept: Array, lowest_id: int) -> None:
         return
     base = change.base
     arrays = change.arrays
-    records = base.history[base.places]
-    arrays.first_id = max(arrays.first_id, int(records[kept, table.ID].min(initial=lowest_id)))
+    records = live_records(change)
+    lowest_kept = int(records[kept, table.ID].min(initial=lowest_id))
+    arrays.first_id = max(arrays.first_id, lowest_kept)
     _retire_before(change, records[kept], base.places[kept])
     # A record that comes after one that is kept is out of retiring's reach.
     lingering = base.commit.arrays[TABLE].start + base.places >= arrays.arrays[TABLE].start
-    for position in np.flatnonzero(lingering & ~kept & (records[:, table.ID] >= arrays.first_id)).tolist():
-        record = table.Record(*records[position, : table.CHECK].tolist())
+    still_live = lingering & (records[:, table.ID] >= arrays.first_id)
+    for position in np.flatnonzero(still_live & ~kept).tolist():
+        record = table.record_from(records[position])
         change.put(record._replace(deleted=1), base.checksums(position))
+
+
+def adopt(change: Change, run: Run) -> None:
+    """Mark every unmarked episode as this run's, so that its capacity counts and evicts them."""
+    base = change.base
+    positions = np.flatnonzero(runs.unmarked(base.records)).tolist()
+    for position, mark in zip(positions, run.marks()):
+        change.put(base.record(position)._replace(origin=mark), base.checksums(position))
 
 
 def others_hold_too_much(snapshot: Snapshot, run: Run) -> bool:
