@@ -44,25 +44,36 @@ def planned_entries(plan: Plan, signature: Signature) -> dict[str, Entry]:
     """Return the entry of each key that a plan reads."""
     entries = {}
     for key, read in plan.reads.items():
-        pad = "zero" if read.zero else "edge"
-        entries[key] = entry_of(signature[read.field], leading=read.rows.ndim, pad=None if read.real is None else pad)
+        pad = None
+        if read.real is not None:
+            pad = "zero" if read.zero else "edge"
+        entries[key] = entry_of(signature[read.field], leading=read.rows.ndim, pad=pad)
     return entries
 
 
 def fitted(entry: Entry | None, values: Array, mask: Array | None) -> Entry:
     """Return the entry, unless a transform made or reshaped the values: then only the mask says what are steps."""
     if entry is not None:
-        axes = values.ndim - entry.leading
-        if axes == len(entry.field.shape) or (is_picture(entry.field) and axes >= 2):
+        own_axes = values.ndim - entry.leading
+        if own_axes == len(entry.field.shape) or (is_picture(entry.field) and own_axes >= 2):
             return entry
     leading = 1 if mask is None else mask.ndim
-    return Entry(Field(values.shape[leading:], np.uint8 if values.dtype == np.uint8 else np.float64), leading)
+    dtype = np.uint8 if values.dtype == np.uint8 else np.float64
+    return Entry(field=Field(values.shape[leading:], dtype), leading=leading)
 
 
 def mask_of(batch: Batch, key: str, leading: int | None) -> Array | None:
     """Return the mask that covers a key's first axes, or None if all is real. `leading` is its entry's, if any."""
-    if (mask := batch.get(f"mask/{key}")) is not None:
-        return mask
-    steps = batch.get("sample/mask")
-    fits = steps is not None and leading != 1 and tuple(batch[key].shape[: steps.ndim]) == tuple(steps.shape)
-    return steps if fits else None
+    own = batch.get(f"mask/{key}")
+    if own is not None:
+        return own
+    shared = batch.get("sample/mask")
+    if shared is None or leading == 1:
+        return None
+    covers_key = tuple(batch[key].shape[: shared.ndim]) == tuple(shared.shape)
+    return shared if covers_key else None
+
+
+def with_axes(mask: Array, axes: int) -> Array:
+    """Return a view of a mask that broadcasts against values with this many axes."""
+    return mask.reshape(mask.shape + (1,) * (axes - mask.ndim))

@@ -8,6 +8,7 @@ from episodestore.errors import UsageError
 
 #: The most steps of one field in one sample.
 MOST_STEPS = 1_000_000
+#: Up to this many bytes, the system is not asked how much memory there is.
 _SURELY_FITS = 64 << 20
 
 
@@ -33,9 +34,10 @@ def check_batch(count: int, sample_bytes: int, what: str, *, at_once: int = 1) -
 
 
 def _memory() -> int:
+    """Return the machine's memory, or the limit on this process if that is less."""
     if sys.platform == "win32":
         return sys.maxsize  # Windows does not promise memory that it lacks, so NumPy refuses at once.
-    import resource
+    import resource  # Windows has none.
 
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]

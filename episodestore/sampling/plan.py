@@ -13,10 +13,13 @@ from episodestore.io import threads
 from episodestore.storage.snapshot import Snapshot
 
 Batch = dict[str, Array]
-#: For each sample: its `step`, and its episode's `start`, `length`, `slot`, and the bools `final`,
+#: Where samples are. For each: its `step`, and its episode's `start`, `length`, `slot`, and the bools `final`,
 #: `terminated` and `truncated`.
 Anchors = Mapping[str, Array]
+#: Gives a batch whose reading has begun, and waits for it if need be.
+Finish = Callable[[], Batch]
 
+#: With fewer rows than this, waking threads takes longer than the gathering.
 _THREADED_ROWS = 16_384
 
 
@@ -25,19 +28,25 @@ class RowSource(Protocol):
 
     signature: Signature
 
-    def gather(self, name: str, rows: Array) -> Array: ...
-    def row_mask(self, name: str, rows: Array) -> Array: ...
+    def gather(self, name: str, rows: Array) -> Array:
+        """Return a field's values at rows of any shape, as a new array."""
+
+    def row_mask(self, name: str, rows: Array) -> Array:
+        """Return which rows of a ragged field's values are real, as a new array."""
 
 
 @dataclasses.dataclass(slots=True)
 class Read:
-    """`rows` are all real, of the sample's own episode. Where `real` is False, they stand in for padding."""
+    """The rows of a field that make one key of a batch."""
 
     field: str
+    #: Shaped [samples] or [samples, steps]. Each is a row of the sample's own episode.
     rows: Array
+    #: False where a row only stands in for padding. None if the key is never padded.
     real: Array | None = None
     #: If given, all samples but these have consecutive rows.
     broken: Array | None = None
+    #: Whether padding is zeros, and not a repeat of its row.
     zero: bool = False
     #: Whether `real` goes into the batch as this key's mask.
     masked: bool = True
@@ -45,17 +54,40 @@ class Read:
 
 @dataclasses.dataclass(slots=True)
 class Plan:
+    """A batch's `reads` by key, and the keys that are `known` without reading more."""
+
     reads: dict[str, Read]
-    #: The keys that are known without reading more.
     known: Batch
 
-    def start(self, source: Snapshot) -> Callable[[], Batch]:
-        """Return the function that gives the batch. Until then, other threads read the raw keys of a large one."""
-        if sum(read.rows.size for read in self.reads.values()) < _THREADED_ROWS:
+    def read(self, source: RowSource, gathered: Batch | None = None) -> Batch:
+        """Return the batch, with its padding and masks. `gathered` has the keys whose rows are read already."""
+        batch = {}
+        gathered = gathered or {}
+        for key, read in self.reads.items():
+            if key not in gathered:
+                self._gather(source, key, gathered)
+            values = gathered[key]
+            batch[key] = values
+            real = read.real
+            if real is not None and read.zero:
+                values[~real] = blank_of(values)
+            if source.signature[read.field].ragged:
+                mask = source.row_mask(read.field, read.rows)
+                if real is not None:
+                    mask &= real[..., None]
+                batch[f"mask/{key}"] = mask
+            elif real is not None and read.masked:
+                batch[f"mask/{key}"] = real.copy()  # Several keys may share one `real`.
+        batch.update(self.known)
+        return batch
+
+    def start(self, source: Snapshot) -> Finish:
+        """Begin to read. Until the result is called, other threads gather the mapped fields of a large batch."""
+        if sum([read.rows.size for read in self.reads.values()]) < _THREADED_ROWS:
             return lambda: self.read(source)
         gathered: Batch = {}
         keys = [key for key, read in self.reads.items() if is_mapped(source.signature[read.field])]
-        job = threads.Job(lambda key: gathered.update(self._gather(source, key)), keys)
+        job = threads.Job(lambda key: self._gather(source, key, gathered), keys)
         job.start()
 
         def finish() -> Batch:
@@ -64,54 +96,37 @@ class Plan:
 
         return finish
 
-    def read(self, source: RowSource, gathered: Batch | None = None) -> Batch:
-        batch, gathered = {}, gathered or {}
-        for key, read in self.reads.items():
-            field = source.signature[read.field]
-            if key not in gathered:
-                gathered.update(self._gather(source, key))
-            batch[key], real = gathered[key], read.real
-            if real is not None and read.zero:
-                batch[key][~real] = "" if batch[key].dtype.hasobject else 0
-            if field.ragged:
-                mask = batch[f"mask/{key}"] = source.row_mask(read.field, read.rows)
-                if real is not None:
-                    mask &= real[..., None]
-            elif real is not None and read.masked:
-                batch[f"mask/{key}"] = real.copy()
-        return batch | self.known
-
-    def _gather(self, source: RowSource, key: str) -> Batch:
-        """Read this key, along with the others of its field if they may share the decoding of a frame."""
+    def _gather(self, source: RowSource, key: str, gathered: Batch) -> None:
+        """Put this key's rows into `gathered`."""
         read = self.reads[key]
-        name = read.field
-        if is_mapped(source.signature[name]):
-            if read.broken is not None and isinstance(source, Snapshot):
-                return {key: source.gather_runs(name, read.rows, read.broken)}
-            return {key: source.gather(name, read.rows)}
-        rows = {other: same.rows for other, same in self.reads.items() if same.field == name}
-        values = source.gather(name, np.concatenate([part.reshape(-1) for part in rows.values()]))
-        parts = np.split(values, np.cumsum([part.size for part in rows.values()])[:-1])
-        return {other: part.reshape(rows[other].shape + part.shape[1:]) for other, part in zip(rows, parts)}
+        if not is_mapped(source.signature[read.field]):
+            self._decode_together(source, read.field, gathered)
+        elif read.broken is not None and isinstance(source, Snapshot):
+            gathered[key] = source.gather_runs(read.field, read.rows, read.broken)
+        else:
+            gathered[key] = source.gather(read.field, read.rows)
+
+    def _decode_together(self, source: RowSource, field: str, gathered: Batch) -> None:
+        """Gather all keys of an encoded field at once, so that a frame that they share is decoded once."""
+        rows_by_key = {key: read.rows for key, read in self.reads.items() if read.field == field}
+        values = source.gather(field, np.concatenate([rows.reshape(-1) for rows in rows_by_key.values()]))
+        start = 0
+        for key, rows in rows_by_key.items():
+            gathered[key] = values[start : start + rows.size].reshape(rows.shape + values.shape[1:])
+            start += rows.size
 
 
-def window(at: Anchors, offsets: Array, observation: bool) -> tuple[Array, Array, Array | None]:
-    """Return a `Read`'s rows, real and broken for these offsets from each anchor, held inside its episode."""
-    start, step, last = at["start"], at["step"], at["length"] - 1
-    if observation:
-        last += at["final"]
-    if offsets.ndim == 0:
-        wanted = step + offsets
-        held = np.minimum(np.maximum(wanted, 0), last)
-        return start + held, held == wanted, None
-    # Most windows lie inside their episode, so only the others are clamped.
-    listed = offsets.tolist()
-    edge = ((step < -min(listed)) | (step + max(listed) > last)).nonzero()[0]
-    runs = listed == list(range(listed[0], listed[0] + len(listed))) and 2 * len(edge) < len(step)
-    # Of runs, mostly the first column is read, and NumPy fills long columns faster than short rows.
-    rows = (offsets[:, None] + (start + step)).T if runs else (start + step)[:, None] + offsets
-    real = np.ones(rows.shape, bool)
-    wanted = step[edge, None] + offsets
-    held = np.minimum(np.maximum(wanted, 0), last[edge, None])
-    rows[edge], real[edge] = start[edge, None] + held, held == wanted
-    return rows, real, edge if runs else None
+class SampleSpec(Protocol):
+    """What one kind of sample is, apart from where its rows are kept."""
+
+    @property
+    def settings(self) -> Mapping[str, object]:
+        """The arguments that make this spec again. Saved sampler states hash their `repr`, so it must not change."""
+
+    def plan(self, at: Anchors, source: RowSource) -> Plan:
+        """Return the plan of the samples at these anchors."""
+
+
+def blank_of(values: Array) -> str | int:
+    """Return what zero padding holds in an array like this."""
+    return "" if values.dtype.hasobject else 0

@@ -1,4 +1,4 @@
-"""Statistics of what batches hold."""
+"""Statistics of what batches hold: reading a key's real values, block by block, for `stats.moments.Stats`."""
 
 import functools
 import math
@@ -9,78 +9,86 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, NotFoundError, UsageError
 from episodestore.fields.roles import is_picture, picture_shape
-from episodestore.sampling.alignment import with_axes
-from episodestore.sampling.entries import Entry, fitted, mask_of
-from episodestore.sampling.plan import Batch
-from episodestore.sampling.samples.base import Samples, StoreSamples
-from episodestore.sampling.transforms import Transform, transformed
+from episodestore.sampling.entries import Entry, fitted, mask_of, with_axes
+from episodestore.sampling.reader import SampleReader
+from episodestore.sampling.transforms import Traced, Transform, apply_traced
 from episodestore.stats.moments import BLOCK_BYTES, Stats
 from episodestore.wording import listing
 
 
-def sample_stats(samples: Samples, key: str) -> Stats:
-    if not len(samples):
-        raise NoSamplesError(f"there are no samples, so there are no statistics: {samples.explain()}")
-    # Quantiles are read later, when the samples may have another transform: often one made from these.
-    blocks = functools.partial(_real_values, samples, samples.transform, key)
-    return Stats(blocks, repr(key), _names(samples, key))
+def sample_stats(reader: SampleReader, transform: Transform | None, key: str) -> Stats:
+    """Return the statistics of a key after this transform. Quantiles are read later, after the same one."""
+    if not reader.size:
+        raise NoSamplesError(f"there are no samples, so there are no statistics: {reader.explain()}")
+    blocks = functools.partial(_real_values, reader, transform, key)
+    return Stats(blocks, repr(key), _names(reader, transform, key))
 
 
-def _names(samples: Samples, key: str) -> tuple[str, ...] | None:
+def _read(reader: SampleReader, transform: Transform | None, indices: Array, key: str) -> Traced:
+    """Read only this key, unless a transform may need the others."""
+    if transform is None:
+        return Traced(batch=reader.read_key(indices, key), passed_on={key: key})
+    return apply_traced(transform, reader.read(indices), reader.entries)
+
+
+def _names(reader: SampleReader, transform: Transform | None, key: str) -> tuple[str, ...] | None:
     """Return the names of a key's dimensions, unless the transform computes it."""
-    entry = samples._entries.get(key)
-    if samples.transform is not None:
-        _, passed_on = _read(samples, samples.transform, np.zeros(1, np.int64), key)
-        entry = samples._entries.get(passed_on.get(key, ""))
-    return None if entry is None or is_picture(entry.field) else entry.names
+    source: str | None = key
+    if transform is not None:
+        source = _read(reader, transform, np.zeros(1, np.int64), key).passed_on.get(key)
+    entry = None if source is None else reader.entries.get(source)
+    if entry is None or is_picture(entry.field):
+        return None
+    return entry.names
 
 
-def _real_values(samples: Samples, transform: Transform | None, key: str) -> Iterator[Array]:
-    entries = samples._entries
-    step = max(1, 2 * BLOCK_BYTES // samples._cost())
-    for first in range(0, len(samples), step):
-        batch, sources = _read(samples, transform, np.arange(first, min(first + step, len(samples))), key)
-        entry = entries.get(sources.get(key, key))
+def _real_values(reader: SampleReader, transform: Transform | None, key: str) -> Iterator[Array]:
+    count = max(1, 2 * BLOCK_BYTES // reader.cost)
+    for first in range(0, reader.size, count):
+        indices = np.arange(first, min(first + count, reader.size))
+        batch, passed_on = _read(reader, transform, indices, key)
         if key not in batch:
             raise NotFoundError(f"batches have no key {key!r}; the keys are {listing(batch, 40)}")
-        values, mask = np.asarray(batch[key]), mask_of(batch, key, entry.leading if entry else None)
+        entry = reader.entries.get(passed_on.get(key, key))
+        values = np.asarray(batch[key])
+        mask = mask_of(batch, key, entry.leading if entry else None)
         mask = np.ones(len(values), bool) if mask is None else np.asarray(mask, bool)
         if mask.shape != values.shape[: mask.ndim]:
             raise UsageError(
                 f"{key!r} has the shape {values.shape}, which does not start with its mask's, {mask.shape}; "
                 f"a transform that reshapes it must reshape 'mask/{key}' too"
             )
-        yield _pooled(values, mask, fitted(entry, values, mask))
+        entry = fitted(entry, values, mask)
+        yield _pixels(values, mask, entry) if is_picture(entry.field) else _steps(values, mask, entry)
 
 
-def _read(samples: Samples, transform: Transform | None, indices: Array, key: str) -> tuple[Batch, dict[str, str]]:
-    """Read only this key, unless a transform may need the others."""
-    if isinstance(samples, StoreSamples) and transform is None:
-        plan = samples._plan(samples._locate(indices))
-        if key in plan.reads or key in plan.known:
-            plan.reads = {name: read for name, read in plan.reads.items() if name == key}
-            return plan.start(samples.store._snapshot)(), {}
-    return transformed(transform, samples._read(indices), samples._entries)
+def _steps(values: Array, mask: Array, entry: Entry) -> Array:
+    """Pool the steps of a window, and the rows of a ragged field."""
+    pooled_axes = entry.leading + 1 if entry.field.ragged else entry.leading
+    return _pooled(values, mask, pooled_axes, values.shape[pooled_axes:])
 
 
-def _pooled(values: Array, mask: Array, entry: Entry) -> Array:
-    """Return the real values as [n, *dimensions]: steps of a window, ragged rows and pixels all count alike."""
-    leading = entry.leading + entry.field.ragged
-    shape = values.shape[leading:]
-    if is_picture(entry.field):
-        channels = (picture_shape(entry.field).channels,) if len(entry.field.shape) == 3 else ()
-        if channels and shape[-1:] != channels and shape[-3:-2] == channels:
-            mask, values = _spread(mask, values), np.moveaxis(values, -3, -1)
-            mask, leading, shape = np.moveaxis(mask, -3, -1), values.ndim - 1, (*channels, 1, 1)
-        else:
-            shape = shape[-1:] if channels else ()
-            leading = values.ndim - len(shape)
-    count = math.prod(values.shape[:leading])
+def _pixels(values: Array, mask: Array, entry: Entry) -> Array:
+    """Pool a picture's pixels by channel. With channels first, the result broadcasts against such a picture."""
+    if len(entry.field.shape) != 3:
+        return _pooled(values, mask, values.ndim, ())
+    channels = picture_shape(entry.field).channels
+    shape = values.shape[entry.leading + 1 if entry.field.ragged else entry.leading :]
+    has_channels_first = shape[-1:] != (channels,) and shape[-3:-2] == (channels,)
+    if not has_channels_first:
+        return _pooled(values, mask, values.ndim - 1, shape[-1:])
+    mask = np.moveaxis(_spread(mask, values), -3, -1)
+    return _pooled(np.moveaxis(values, -3, -1), mask, values.ndim - 1, (channels, 1, 1))
+
+
+def _pooled(values: Array, mask: Array, pooled_axes: int, shape: tuple[int, ...]) -> Array:
+    """Return the real values as [n, *shape], where n stands for all of the first `pooled_axes`."""
+    count = math.prod(values.shape[:pooled_axes])
     if mask.all():
         return values.reshape(count, *shape)
-    if mask.ndim <= leading:
-        values = values[mask]
-        return values.reshape(math.prod(values.shape[: leading - mask.ndim + 1]), *shape)
+    if mask.ndim <= pooled_axes:
+        real_values = values[mask]
+        return real_values.reshape(math.prod(real_values.shape[: pooled_axes - mask.ndim + 1]), *shape)
     # A mixture's mask also says which dimensions a sample has.
     real = _spread(mask, values).reshape(count, *shape)
     used = real.reshape(count, -1).any(axis=1)

@@ -17,19 +17,28 @@ from episodestore.sampling.plan import Batch
 
 Transform = Callable[[Batch], Batch]
 
-
-class _Running(NamedTuple):
-    given: Batch
-    entries: Entries
+#: While a transform runs: the batch as it was given, and the entries of its keys.
+_running: contextvars.ContextVar[tuple[Batch, Entries] | None] = contextvars.ContextVar("transform", default=None)
 
 
-_running: contextvars.ContextVar[_Running | None] = contextvars.ContextVar("running_transform", default=None)
+class Traced(NamedTuple):
+    """A batch after a transform."""
+
+    batch: Batch
+    #: For each key whose values the transform only passed on, the key that they had before.
+    passed_on: dict[str, str]
+
+
+def check_transform(transform: object) -> None:
+    if transform is not None and not callable(transform):
+        raise UsageError(f"transform must be a function from batch to batch, got {transform!r:.60}")
 
 
 def apply(transform: Transform | None, batch: Batch, entries: Entries | None = None) -> Batch:
+    """Return the batch after the transform, which may change the dict that it is given."""
     if transform is None:
         return batch
-    token = _running.set(_Running(given=dict(batch), entries=entries or {}))
+    token = _running.set((batch.copy(), entries or {}))
     try:
         result = transform(batch)
     finally:
@@ -39,38 +48,43 @@ def apply(transform: Transform | None, batch: Batch, entries: Entries | None = N
     return result
 
 
+def apply_traced(transform: Transform, batch: Batch, entries: Entries) -> Traced:
+    """Apply a transform, and keep each mask with its key, also where the transform dropped it or renamed the key."""
+    before = dict(batch)
+    after = dict(apply(transform, batch, entries))
+    old_keys = {id(values): key for key, values in before.items()}
+    passed_on = {key: old_keys[id(values)] for key, values in after.items() if id(values) in old_keys}
+    for key in list(after):
+        if f"mask/{key}" in after:
+            continue
+        old_mask_key = f"mask/{passed_on.get(key, key)}"
+        mask = after.get(old_mask_key, before.get(old_mask_key))
+        if mask is not None and np.shape(after[key])[: mask.ndim] == mask.shape:
+            after[f"mask/{key}"] = mask
+    for key in [key for key in before if key not in after]:
+        after.pop(f"mask/{key}", None)
+    if "sample/mask" in before:
+        after = {"sample/mask": before["sample/mask"]} | after
+    return Traced(batch=after, passed_on=passed_on)
+
+
 def current_entry(batch: Mapping[str, object], key: str) -> Entry | None:
     """Inside a transform, return the entry that a key stems from, under whatever name. Elsewhere return None."""
     running = _running.get()
     if running is None:
         return None
-    for source, entry in running.entries.items():
-        if running.given.get(source) is batch[key]:
+    given, entries = running
+    values = batch[key]
+    if given.get(key) is values:
+        return entries.get(key)
+    for source, entry in entries.items():
+        if given.get(source) is values:
             return entry
     # Computed values are padded where their mask says, but their dimensions may be in any order.
     mask = batch.get(f"mask/{key}")
-    for source, entry in running.entries.items():
-        if mask is not None and running.given.get(f"mask/{source}") is mask:
-            return dataclasses.replace(entry, names=None)
+    if mask is None:
+        return None
+    for source, entry in entries.items():
+        if given.get(f"mask/{source}") is mask:
+            return entry if entry.names is None else dataclasses.replace(entry, names=None)
     return None
-
-
-def transformed(transform: Transform | None, batch: Batch, entries: Entries) -> tuple[Batch, dict[str, str]]:
-    """Apply a transform, and keep each mask with its key, also where the transform dropped it or renamed the key.
-
-    Also returns, for each key whose values the transform only passed on, the key that they had before.
-    """
-    before = dict(batch)
-    after = dict(apply(transform, batch, entries))
-    names = {id(values): key for key, values in before.items()}
-    passed_on = {key: names[id(values)] for key, values in after.items() if id(values) in names}
-    for key in list(after):
-        source = passed_on.get(key, key)
-        mask = after.get(f"mask/{source}", before.get(f"mask/{source}"))
-        if mask is not None and f"mask/{key}" not in after and np.shape(after[key])[: mask.ndim] == mask.shape:
-            after[f"mask/{key}"] = mask
-    gone = [f"mask/{key}" for key in before if key not in after]
-    after = {key: values for key, values in after.items() if key not in gone}
-    if "sample/mask" in before:
-        after = {"sample/mask": before["sample/mask"]} | after
-    return after, passed_on

@@ -1,8 +1,8 @@
-"""What a transition is."""
+"""What a transition is: n-step returns, frame stacks and action chunks. Stores and the replay buffer share it."""
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -12,17 +12,39 @@ from episodestore.errors import NotFoundError, UsageError
 from episodestore.fields.field import describe
 from episodestore.fields.roles import action_names, reward_name
 from episodestore.fields.signature import Signature
-from episodestore.sampling.choices import PADS, chosen_fields
+from episodestore.sampling.choices import PADS, check_choice, chosen_fields
 from episodestore.sampling.entries import Entry, entry_of
 from episodestore.sampling.limits import steps_in_sample
-from episodestore.sampling.plan import Anchors, Plan, Read, RowSource, window
+from episodestore.sampling.offsets import rows_at
+from episodestore.sampling.plan import Anchors, Plan, Read, RowSource
 from episodestore.wording import listing
 
+#: Keys that are worked out, and so cannot be fields.
 _COMPUTED = ("reward", "discount", "terminated", "truncated")
 
 
+class TransitionSettings(TypedDict):
+    """The keyword arguments that make a `TransitionSpec`, or `Transitions` like it."""
+
+    n_step: int
+    gamma: float
+    frame_stack: int | None
+    pad: str
+    action_horizon: int | None
+    fields: list[str]
+    action: str | None
+    reward: str | None
+
+
 class TransitionSpec:
-    """What a transition is, apart from where its rows are kept. Its arguments are those of `Transitions`."""
+    """A `SampleSpec` of transitions. Its arguments are those of `Transitions`.
+
+    Attributes:
+        fields: The fields that a batch holds as they are stored.
+        actions: The signature's fields that are actions.
+        reward: The field that is summed into "reward", or None.
+        horizon: The length of an action chunk, or None for single actions.
+    """
 
     def __init__(
         self,
@@ -39,58 +61,70 @@ class TransitionSpec:
     ) -> None:
         if not isinstance(gamma, int | float | np.integer | np.floating) or not 0 <= gamma <= 1:
             raise UsageError(f"gamma must be a plain number from 0 to 1, got {gamma!r}")
-        if pad not in PADS:
-            raise UsageError(f"pad must be one of {listing(PADS)}, got {pad!r}")
+        check_choice(pad, PADS, "pad")
         self.signature = signature
         self.gamma = float(gamma)
         self.pad = pad
-        self.reward = reward
-        if reward == "reward" and reward not in signature:
-            self.reward = reward_name(signature) or reward
         self.frame_stack = None if frame_stack is None else steps_in_sample(frame_stack, "frame_stack")
         self.horizon = None if action_horizon is None else steps_in_sample(action_horizon, "action_horizon")
-        self.n_step = whole_number((self.horizon or 1) if n_step is None else n_step, "n_step", 1)
-        # A dict of actions is stored as action/<name>.
-        self.actions = [name for name in signature if action and f"{name}/".startswith(f"{action}/")]
-        if action == "action" and not self.actions:
-            self.actions = action_names(signature)
-        if fields is None:
-            self.fields = [name for name, f in signature.items() if f.observation or name in self.actions]
-        else:
-            # The reward comes as "reward". One that is also observed, such as obs/reward, comes as both.
-            both = [name for name, field in signature.items() if field.observation and name not in _COMPUTED]
-            self.fields = [name for name in chosen_fields(signature, fields) if name != self.reward or name in both]
-        self._check(action if fields is None or self.horizon else None)
-        self.settings: dict[str, Any] = {
-            "n_step": self.n_step,
-            "gamma": self.gamma,
-            "frame_stack": self.frame_stack,
-            "pad": pad,
-        }
-        self.settings |= {"action_horizon": self.horizon, "fields": self.fields, "action": action, "reward": reward}
+        if n_step is None:
+            n_step = self.horizon or 1
+        self.n_step = whole_number(n_step, "n_step", 1)
+        self.reward = _reward_field(signature, reward)
+        self.actions = _action_fields(signature, action)
+        self.fields = self._fields_to_read(fields)
 
-    def _check(self, action: str | None) -> None:
-        signature, reward = self.signature, self.reward
-        if not (observed := [name for name, field in signature.items() if field.observation]):
-            raise UsageError(
-                f"Transitions needs an observation field, and there is none among {listing(signature)}; "
-                "when writing, name one obs or obs/<name>, or declare it with observation=True; "
-                "in this store, copy one under such a name with writer.add_field, since renaming keeps its kind"
-            )
-        if not set(observed) & set(self.fields):
-            raise UsageError(
-                f"Transitions needs an observation field, and fields= has none; add any of {listing(observed)}"
-            )
-        for kind, name, found in (("action", action, bool(self.actions)), ("reward", reward, reward in signature)):
-            if name is not None and not found:
-                remedy = f"pass {kind}=<its name>, or {kind}=None; the fields are {listing(signature)}"
-                raise NotFoundError(f"there is no {kind} field {name!r}; {remedy}")
-        if clashes := [name for name in self.fields if name in _COMPUTED]:
-            raise UsageError(f"Transitions computes {listing(clashes)} itself; leave that field out, or rename it")
-        if reward is not None:
-            field = signature[reward]
-            if field.shape not in ((), (1,)) or field.dtype.kind not in "biuf" or field.per_episode or field.ragged:
-                raise UsageError(f"the reward must be one number a step, but {reward!r} is {describe(field)}")
+        self._check_observations()
+        needs_action = fields is None or self.horizon is not None
+        if needs_action and action is not None and not self.actions:
+            raise _no_such_field(signature, "action", action)
+        self._check_reward()
+        self.settings = TransitionSettings(
+            n_step=self.n_step,
+            gamma=self.gamma,
+            frame_stack=self.frame_stack,
+            pad=pad,
+            action_horizon=self.horizon,
+            fields=self.fields,
+            action=action,
+            reward=reward,
+        )
+
+    def stops(self, length: Array, final: Array, terminated: Array) -> Array:
+        """Return how many of each episode's steps have a next observation or end in termination."""
+        loses_last_step = ~(final | terminated)
+        stops: Array = length - loses_last_step
+        return stops
+
+    def plan(self, at: Anchors, source: RowSource) -> Plan:
+        step = at["step"]
+        length = at["length"]
+        final = at["final"]
+        rows = at["start"] + step
+
+        # Each transition spans `count` steps: `n_step`, or as many as its episode has left.
+        if self.n_step == 1:
+            count = np.ones(len(step), np.int64)
+            discount = np.full(len(step), self.gamma, np.float32)
+        else:
+            count = np.minimum(self.stops(length, final, at["terminated"]) - step, self.n_step)
+            powers = self.gamma ** np.arange(count.max(initial=0) + 1)
+            discount = powers.astype(np.float32).take(count)
+        ended = step + count == length
+        terminated = ended & at["terminated"]
+        discount[terminated] = 0
+
+        known = {}
+        if self.reward is not None:
+            known["reward"] = self._returns(source, self.reward, rows, count)
+        known["discount"] = discount
+        known["terminated"] = terminated
+        known["truncated"] = ended & at["truncated"]
+        known["sample/n_step"] = count
+
+        next_rows = rows + count
+        next_rows -= ended > final  # Ended and not final: a termination repeats the last observation.
+        return Plan(self._reads(at, rows, next_rows), known)
 
     @functools.cached_property
     def entries(self) -> dict[str, Entry]:
@@ -98,65 +132,105 @@ class TransitionSpec:
         entries = {}
         for name in self.fields:
             field = self.signature[name]
-            is_chunk = name in self.actions and bool(self.horizon) and not field.per_episode
-            is_stack = bool(field.observation and self.frame_stack)
-            entries[name] = entry_of(
-                field,
-                leading=2 if is_chunk or is_stack else 1,
-                pad=self.pad if is_chunk else None,
-            )
+            is_chunk = name in self.actions and self.horizon is not None and not field.per_episode
+            is_stack = field.observation and self.frame_stack is not None
+            leading = 2 if is_chunk or is_stack else 1
+            entries[name] = entry_of(field, leading=leading, pad=self.pad if is_chunk else None)
             if field.observation:
                 entries[f"next/{name}"] = entries[name]
         return entries
 
-    def stops(self, length: Any, final: Any, terminated: Any) -> Any:
-        """Return how many of an episode's steps have a next observation or end in termination."""
-        return length - ~(final | terminated)
-
-    def plan(self, at: Anchors, source: RowSource) -> Plan:
-        step, length, final = at["step"], at["length"], at["final"]
-        rows = at["start"] + step
-        if self.n_step == 1:
-            count, discount = np.ones(len(step), np.int64), np.full(len(step), self.gamma, np.float32)
-        else:
-            count = np.minimum(self.stops(length, final, at["terminated"]) - step, self.n_step)
-            discount = (self.gamma ** np.arange(count.max(initial=0) + 1)).astype(np.float32).take(count)
-        ended = step + count == length
-        terminated = ended & at["terminated"]
-        discount[terminated] = 0
-        known = {} if self.reward is None else {"reward": self._returns(source, self.reward, rows, count)}
-        known |= {"discount": discount, "terminated": terminated, "truncated": ended & at["truncated"]}
-        known["sample/n_step"] = count
-        next_rows = rows + count
-        next_rows -= ended > final  # With no final observation, a termination repeats the last one.
+    def _reads(self, at: Anchors, rows: Array, next_rows: Array) -> dict[str, Read]:
+        stack = rows
+        next_stack = next_rows
+        if self.frame_stack is not None:
+            back = np.arange(1 - self.frame_stack, 1)
+            first = at["start"][:, None]
+            stack = np.maximum(rows[:, None] + back, first)
+            next_stack = np.maximum(next_rows[:, None] + back, first)
         reads = {}
         for name in self.fields:
             field = self.signature[name]
             if field.per_episode:
                 reads[name] = Read(name, at["slot"])
-            elif name in self.actions and self.horizon:
-                reads[name] = Read(name, *window(at, np.arange(self.horizon), False), zero=self.pad == "zero")
+            elif self.horizon is not None and name in self.actions:
+                chunk, real, broken = rows_at(at, np.arange(self.horizon), observation=False)
+                reads[name] = Read(name, chunk, real, broken, zero=self.pad == "zero")
             elif field.observation:
-                reads[name] = Read(name, self._stacked(at, rows))
-                reads[f"next/{name}"] = Read(name, self._stacked(at, next_rows))
+                reads[name] = Read(name, stack)
+                reads[f"next/{name}"] = Read(name, next_stack)
             else:
                 reads[name] = Read(name, rows)
-        return Plan(reads, known)
-
-    def _stacked(self, at: Anchors, rows: Array) -> Array:
-        if self.frame_stack is None:
-            return rows
-        return np.maximum(rows[:, None] + np.arange(1 - self.frame_stack, 1), at["start"][:, None])
+        return reads
 
     def _returns(self, source: RowSource, name: str, rows: Array, count: Array) -> Array:
+        """Return the discounted sum of `count` rewards from each of `rows` on."""
         if self.n_step == 1:
             return source.gather(name, rows).reshape(-1).astype(np.float32, copy=False)
         ahead = np.arange(count.max(initial=1))
         held = np.minimum(ahead[:, None], count - 1)
         rewards = source.gather(name, rows + held).reshape(held.shape).astype(np.float64)
         rewards[held != ahead[:, None]] = 0
-        # Summed row by row, so a sample's return does not depend on what else is in the batch.
+        # Summed step by step, so a sample's return does not depend on what else is in the batch.
         total = np.zeros(len(rows))
-        for power, row in zip(self.gamma**ahead, rewards):
-            total += power * row
+        for power, rewards_of_step in zip(self.gamma**ahead, rewards):
+            total += power * rewards_of_step
         return total.astype(np.float32)
+
+    def _fields_to_read(self, given: Iterable[str] | None) -> list[str]:
+        if given is None:
+            return [name for name, field in self.signature.items() if field.observation or name in self.actions]
+        names = chosen_fields(self.signature, given)
+        if self.reward is not None and self.reward in names:
+            # The reward comes as "reward". One that is also observed, such as obs/reward, comes as both.
+            comes_as_both = self.signature[self.reward].observation and self.reward not in _COMPUTED
+            if not comes_as_both:
+                names.remove(self.reward)
+        return names
+
+    def _check_observations(self) -> None:
+        observed = [name for name, field in self.signature.items() if field.observation]
+        if not observed:
+            raise UsageError(
+                f"Transitions needs an observation field, and there is none among {listing(self.signature)}; "
+                "when writing, name one obs or obs/<name>, or declare it with observation=True; "
+                "in this store, copy one under such a name with writer.add_field, since renaming keeps its kind"
+            )
+        if not set(observed) & set(self.fields):
+            raise UsageError(
+                f"Transitions needs an observation field, and fields= has none; add any of {listing(observed)}"
+            )
+
+    def _check_reward(self) -> None:
+        """Check the reward's field, and that no field takes the place of a key that is computed."""
+        if self.reward is not None and self.reward not in self.signature:
+            raise _no_such_field(self.signature, "reward", self.reward)
+        clashes = [name for name in self.fields if name in _COMPUTED]
+        if clashes:
+            raise UsageError(f"Transitions computes {listing(clashes)} itself; leave that field out, or rename it")
+        if self.reward is None:
+            return
+        field = self.signature[self.reward]
+        if field.shape not in ((), (1,)) or field.dtype.kind not in "biuf" or field.per_episode or field.ragged:
+            raise UsageError(f"the reward must be one number a step, but {self.reward!r} is {describe(field)}")
+
+
+def _reward_field(signature: Signature, given: str | None) -> str | None:
+    if given == "reward" and given not in signature:
+        return reward_name(signature) or given
+    return given
+
+
+def _action_fields(signature: Signature, given: str | None) -> list[str]:
+    if not given:
+        return []
+    # A dict of actions is stored as action/<name>.
+    names = [name for name in signature if name == given or name.startswith(f"{given}/")]
+    if given == "action" and not names:
+        return action_names(signature)
+    return names
+
+
+def _no_such_field(signature: Signature, role: str, name: str) -> NotFoundError:
+    remedy = f"pass {role}=<its name>, or {role}=None; the fields are {listing(signature)}"
+    return NotFoundError(f"there is no {role} field {name!r}; {remedy}")

@@ -1,7 +1,8 @@
 """Drawing indices with replacement, by the shares of episodes or tasks."""
 
 import functools
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,9 @@ from episodestore.errors import NoSamplesError, UsageError
 from episodestore.hashing import below, mix
 from episodestore.wording import listing
 
+#: "episode", "task", a share for each task, a share for each episode, or None for the same share for each sample.
 Weights = str | Mapping[str, float] | ArrayLike | None
+#: Turns random uint64s, shaped [batches, batch size], into as many indices.
 Draw = Callable[[Array], Array]
 
 
@@ -23,6 +26,19 @@ class Episodes(Protocol):
     def tasks(self) -> list[str]: ...
     @property
     def episodes(self) -> Mapping[str, Array]: ...
+
+
+def drawing(weights: Weights, store: Episodes, counts: Array) -> Draw:
+    """Return the draw for episodes that have `counts` samples each, in index order."""
+    if weights is None:
+        return functools.partial(_uniform, int(counts.sum()))
+    by_episode = _episode_shares(weights, store, counts)
+    used = (by_episode > 0) & (counts > 0)
+    if not used.any():
+        raise NoSamplesError("every episode that has a sample has the weight 0")
+    edges = (by_episode[used] / by_episode[used].max()).cumsum()  # Scaled first, so that the sum cannot overflow.
+    firsts = counts.cumsum() - counts
+    return functools.partial(_weighted, edges / edges[-1], firsts[used], counts[used])
 
 
 def shares(values: ArrayLike, count: int, what: str) -> Array:
@@ -38,34 +54,45 @@ def shares(values: ArrayLike, count: int, what: str) -> Array:
     return weights
 
 
-def drawing(weights: Weights, store: Episodes, counts: Array) -> Draw:
-    """Return the draw for episodes that have `counts` samples each, in index order."""
-    if weights is None:
-        return functools.partial(_uniform, int(counts.sum()))
-    if isinstance(weights, Mapping) or (isinstance(weights, str) and weights == "task"):
-        tasks = store.episodes["task"]
-        totals = np.bincount(tasks, counts, len(store.tasks))
-        by_task = _task_shares(weights, store.tasks, totals) if isinstance(weights, Mapping) else totals > 0
-        by_episode = (by_task / np.maximum(totals, 1))[tasks] * counts
-    elif isinstance(weights, str):
-        if weights != "episode":
-            raise UsageError(f"weights are 'episode', 'task', a dict by task or a number an episode, not {weights!r}")
-        by_episode = np.ones(len(counts))
-    else:
-        by_episode = shares(weights, len(counts), "episode")
-    if not (used := (by_episode > 0) & (counts > 0)).any():
-        raise NoSamplesError("every episode that has a sample has the weight 0")
-    edges = (by_episode[used] / by_episode[used].max()).cumsum()
-    return functools.partial(_weighted, edges / edges[-1], (counts.cumsum() - counts)[used], counts[used])
-
-
-def _task_shares(weights: Mapping[str, float], tasks: list[str], totals: Array) -> Array:
-    if unknown := weights.keys() - set(tasks):
+def check_known_tasks(named: Iterable[str], tasks: list[str]) -> None:
+    unknown = set(named) - set(tasks)
+    if unknown:
         raise UsageError(f"weights name the unknown tasks {listing(unknown)}; the tasks are {listing(tasks)}")
-    if missing := [task for task, total in zip(tasks, totals) if total and task not in weights]:
+
+
+def weights_label(weights: Weights) -> str | None:
+    """Return what stands for these weights in a saved sampler state."""
+    if weights is None or isinstance(weights, str):
+        return weights
+    if isinstance(weights, Mapping):
+        content = repr(sorted((task, float(share)) for task, share in weights.items())).encode()
+    else:
+        content = np.asarray(weights, np.float64).tobytes()
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
+
+
+def _episode_shares(weights: str | Mapping[str, float] | ArrayLike, store: Episodes, counts: Array) -> Array:
+    if not isinstance(weights, str | Mapping):
+        return shares(weights, len(counts), "episode")
+    if weights == "episode":
+        return np.ones(len(counts))
+    if isinstance(weights, str) and weights != "task":
+        raise UsageError(f"weights are 'episode', 'task', a dict by task or a number an episode, not {weights!r}")
+    episode_tasks = store.episodes["task"]
+    task_counts = np.bincount(episode_tasks, counts, len(store.tasks))
+    by_task = _task_shares(weights, store.tasks, task_counts) if isinstance(weights, Mapping) else task_counts > 0
+    by_sample_of_task = by_task / np.maximum(task_counts, 1)
+    return np.asarray(by_sample_of_task[episode_tasks] * counts)
+
+
+def _task_shares(weights: Mapping[str, float], tasks: list[str], task_counts: Array) -> Array:
+    check_known_tasks(weights, tasks)
+    missing = [task for task, count in zip(tasks, task_counts) if count and task not in weights]
+    if missing:
         raise UsageError(f"weights lack the tasks {listing(missing)}; give 0 to leave one out")
     by_task = shares([weights.get(task, 0) for task in tasks], len(tasks), "task")
-    if empty := [task for task, share, total in zip(tasks, by_task, totals) if share and not total]:
+    empty = [task for task, share, count in zip(tasks, by_task, task_counts) if share and not count]
+    if empty:
         raise NoSamplesError(f"the tasks {listing(empty)} have a weight but no valid sample; give them 0")
     return by_task
 
@@ -75,6 +102,8 @@ def _uniform(size: int, bits: Array) -> Array:
 
 
 def _weighted(edges: Array, firsts: Array, counts: Array, bits: Array) -> Array:
+    """Draw an episode by where a fraction falls among `edges`, then one of its samples by other bits."""
     episodes = edges.searchsorted(below(bits, 1.0), "right")
-    indices: Array = firsts[episodes] + below(mix(~bits), counts[episodes]).astype(np.int64)
+    within = below(mix(~bits), counts[episodes]).astype(np.int64)
+    indices: Array = firsts[episodes] + within
     return indices

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import episodestore as es
 from episodestore.adapters.torch import loader
 from episodestore.io import threads
+from episodestore.sampling.samples.base import reader_of
 from tests.sampling.stores import write
 
 pytestmark = pytest.mark.filterwarnings(
@@ -119,7 +120,7 @@ def test_shared_memory_is_used_again_but_never_under_a_view(path):
 def test_workers_share_the_cores_and_fetch_their_next_batch_ahead(path, monkeypatch):
     samples, fetched = es.Windows(write(path, [{"x": np.zeros((6, 1 << 17))}]), {"x": 0}), []
     monkeypatch.setattr(threads, "count", 8)
-    monkeypatch.setattr(samples, "_prefetch", lambda indices: fetched.extend(indices.tolist()))
+    monkeypatch.setattr(reader_of(samples), "prefetch", lambda indices: fetched.extend(indices.tolist()))
     samples.transform = lambda batch: {"threads": threads.count, "fetched": list(fetched)}
     batches = list(forked(es.Sampler(samples, 1, order="sequential"), 2))
     assert [batch["fetched"] for batch in batches[:4]] == [[0, 2], [1, 3], [0, 2, 4], [1, 3, 5]]

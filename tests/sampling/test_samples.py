@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
+from episodestore.store.store import selection_of
 from tests.sampling.build import counting, everything, store_of
 
 T, F = True, False
@@ -121,7 +122,7 @@ def test_the_transform_sees_batches_even_for_one_sample(path):
 def test_a_frame_that_windows_share_is_decoded_once(path, monkeypatch):
     signature = {"obs": es.Field((4,), "int64", codec="zstd")}
     store = store_of(path, {"steps": {"obs": np.arange(24).reshape(6, 4)}}, signature=signature)
-    codec, decoded = type(store._snapshot.field("obs").layout.codec), []
+    codec, decoded = type(selection_of(store).snapshot.field("obs").layout.codec), []
     decode = codec.decode
     monkeypatch.setattr(codec, "decode", lambda self, chunk, out: decoded.append(decode(self, chunk, out)))
     batch = everything(es.Windows(store, {"obs": [-1, 0], "goal": ("obs", 2)}))

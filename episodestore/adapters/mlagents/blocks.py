@@ -9,7 +9,7 @@ from episodestore.adapters.mlagents.trajectories import Columns
 from episodestore.aliases import Array, PathLike
 from episodestore.edits.own_episodes import OwnEpisodes
 from episodestore.io.scratch import Scratch
-from episodestore.sampling.sequences import Sequences
+from episodestore.sampling.samples.sequences import Sequences
 from episodestore.store.store import Store
 from episodestore.writing.writer import Writer
 

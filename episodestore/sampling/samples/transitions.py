@@ -1,4 +1,4 @@
-"""Transitions for value learning: n-step returns, frame stacks and action chunks."""
+"""The public `Transitions`: samples for value learning."""
 
 import warnings
 from collections.abc import Iterable
@@ -6,23 +6,47 @@ from collections.abc import Iterable
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.sampling.plan import Anchors, Plan
 from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.transforms import Transform
 from episodestore.sampling.transition_spec import TransitionSpec
-from episodestore.store.store import Store
+from episodestore.sampling.valid_steps import ValidSteps
+from episodestore.storage.selection import Selection
+from episodestore.store.store import Store, selection_of
 from episodestore.wording import listing
 
 
 class Transitions(StoreSamples):
-    """Each observation field and its "next/<field>", the action, and as [B]: "reward", "discount",
-    "terminated", "truncated" and "sample/n_step". The target of a value is reward + discount * V(next).
+    """Transitions over *k* steps: `n_step`, or as many as the episode has left.
 
-    "reward" sums the k <= `n_step` steps that are left, and "discount" is gamma**k, or 0 after termination.
-    `frame_stack` gives observations as [B, F, ...], oldest first, repeating the first frame. `action_horizon`
-    gives actions as [B, H, ...] with a mask, padded by `pad`; `n_step` defaults to it. `fields` gives only
-    these fields. A step is valid if it has a next observation or ends in termination. A store without "reward"
-    may have "next.reward", as LeRobot's do.
+    The target of a value is `reward + discount * V(next)`.
+
+    | Key | Value |
+    |---|---|
+    | each observation field, and `next/<field>` | At the anchor, and *k* steps later. |
+    | the action | At the anchor. |
+    | `reward` | The discounted sum over the *k* steps. |
+    | `discount` | `gamma**k`, or 0 if the episode terminated within them. A truncated episode bootstraps. |
+    | `terminated`, `truncated` | Whether the episode ended so at the last of them. |
+    | `sample/n_step` | *k* |
+
+    A step is valid if it has a next observation or ends in termination. So in an episode with no final observation:
+
+    - if it terminated, the last step is valid, and its `next/` repeats the last observation;
+    - otherwise the last step is left out, with a warning if it has a reward, and sums stop at the last observation.
+
+    Args:
+        store: A store or a view.
+        n_step: The most steps that a transition spans; by default `action_horizon`, or 1. It has no limit.
+        gamma: The discount of one step, from 0 to 1.
+        frame_stack: Gives observations as `[B, F, ...]`, oldest first, repeating the episode's first frame.
+        action_horizon: Gives actions as `[B, H, ...]`, with a mask.
+        pad: What an action chunk holds past the episode's end: `"edge"`, `"zero"` or `"drop"`, as in `Windows`.
+        fields: The only fields to read, so include the action. By default the observations and the action.
+        action: The action's field, or None if there is none. Fields named `<action>/<name>` all count, and by
+            default `action.<name>` too.
+        reward: The reward's field, or None if there is none. A store with no `reward` may have `next.reward`, as
+            one from LeRobot does.
+        transform: A function from batch to batch.
     """
 
     def __init__(
@@ -39,9 +63,9 @@ class Transitions(StoreSamples):
         reward: str | None = "reward",
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(store, transform, {})
-        rule = self._rule = TransitionSpec(
-            self._signature,
+        super().__init__(store, transform)
+        spec = TransitionSpec(
+            store.signature,
             n_step=n_step,
             gamma=gamma,
             frame_stack=frame_stack,
@@ -51,26 +75,27 @@ class Transitions(StoreSamples):
             action=action,
             reward=reward,
         )
-        self._settings, episodes = rule.settings, store.episodes
-        stops = rule.stops(episodes["length"], episodes["has_final"], episodes["terminated"])
-        self._narrow("the last step has no next observation and does not terminate", stop=stops)
-        if rule.horizon and pad == "drop":
-            stop = episodes["length"] - rule.horizon + 1
-            self._narrow("the action chunk would need padding, and pad is 'drop'", stop=stop)
-        self._set_index()
-        if rule.reward is not None:
-            self._warn_of_lost_rewards(rule.reward, np.flatnonzero(stops < episodes["length"]))
+        episodes = store.episodes
+        length = episodes["length"]
+        stops = spec.stops(length, episodes["has_final"], episodes["terminated"])
+        valid = ValidSteps(selection_of(store))
+        valid.narrow("the last step has no next observation and does not terminate", stop=stops)
+        if spec.horizon is not None and pad == "drop":
+            valid.narrow("the action chunk would need padding, and pad is 'drop'", stop=length - spec.horizon + 1)
+        self._open(spec, valid.index(), valid)
+        if spec.reward is not None:
+            _warn_of_lost_rewards(selection_of(store), spec.reward, np.flatnonzero(stops < length))
 
-    def _warn_of_lost_rewards(self, reward: str, cut: Array) -> None:
-        episodes = self.store.episodes
-        last = self.store._snapshot.gather(reward, episodes["start"][cut] + episodes["length"][cut] - 1)
-        if len(ids := episodes["id"][cut[last.reshape(-1) != 0]]):
-            warnings.warn(
-                f"the last step of {len(ids):,} episode(s) has a reward that Transitions leaves out, as it has no "
-                f"next observation and does not terminate (ids {listing(ids.tolist(), 5)}); "
-                "store these episodes with final=, or with terminated=True if they did",
-                stacklevel=3,
-            )
 
-    def _plan(self, at: Anchors) -> Plan:
-        return self._rule.plan(at, self.store._snapshot)
+def _warn_of_lost_rewards(selection: Selection, reward: str, cut: Array) -> None:
+    """Warn if any of the episodes at the positions `cut`, whose last step is left out, has a reward there."""
+    last_rows = selection.rows(reward, cut, selection.column("length")[cut] - 1)
+    rewards = selection.snapshot.gather(reward, last_rows).reshape(-1)
+    ids = selection.column("id")[cut[rewards != 0]]
+    if len(ids):
+        warnings.warn(
+            f"the last step of {len(ids):,} episode(s) has a reward that Transitions leaves out, as it has no "
+            f"next observation and does not terminate (ids {listing(ids.tolist(), 5)}); "
+            "store these episodes with final=, or with terminated=True if they did",
+            stacklevel=3,
+        )

@@ -11,7 +11,8 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import Field, describe
 from episodestore.fields.rates import same_rate
 from episodestore.fields.roles import has_channels_first, is_picture, kind_of
-from episodestore.sampling.entries import Entry
+from episodestore.sampling.entries import Entry, with_axes
+from episodestore.sampling.plan import blank_of
 from episodestore.wording import listing
 
 ALIGNS = ("names", "position")
@@ -34,11 +35,13 @@ class Offer:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of its last axis, or none if they do not fit it."""
         names = self.entry.names or ()
         return names if self.values.shape[-1:] == (len(names),) else ()
 
     @property
     def folded(self) -> list[str]:
+        """Its names as they are compared: in any case."""
         return [name.casefold() for name in self.names]
 
 
@@ -50,7 +53,7 @@ class Spread:
     width: int
 
     def __call__(self, values: Array, mask: Array | None) -> tuple[Array, Array | None]:
-        spread = np.full((*values.shape[:-1], self.width), "" if values.dtype.hasobject else 0, values.dtype)
+        spread = np.full((*values.shape[:-1], self.width), blank_of(values), values.dtype)
         spread[..., self.columns] = values
         if len(self.columns) == self.width and (mask is None or mask.ndim < values.ndim):
             return spread, mask
@@ -66,23 +69,22 @@ class MoveChannels:
     to_first: bool
 
     def __call__(self, values: Array, mask: Array | None) -> tuple[Array, Array | None]:
-        return (np.moveaxis(values, -1, -3) if self.to_first else np.moveaxis(values, -3, -1)), mask
+        moved = np.moveaxis(values, -1, -3) if self.to_first else np.moveaxis(values, -3, -1)
+        return moved, mask
 
 
+#: Takes a source's values and their mask, and returns both as the mixture has them.
 Move = Spread | MoveChannels
 
 
 @dataclasses.dataclass(frozen=True)
 class Alignment:
+    """How the sources' values under one key become one array."""
+
     #: By source, for those whose values must move.
     moves: dict[int, Move]
     #: The names of the united last axis, if all sources agree on them.
     names: tuple[str, ...] | None
-
-
-def with_axes(mask: Array, axes: int) -> Array:
-    """Return a view of a mask that broadcasts against values with this many axes."""
-    return mask.reshape(mask.shape + (1,) * (axes - mask.ndim))
 
 
 def line_up(key: str, offers: Sequence[Offer], align: str | None) -> Alignment:
@@ -122,10 +124,15 @@ def _groups(key: str, named: list[Offer], total: int, align: str | None) -> list
         return [named]
     groups: list[list[Offer]] = []
     for offer in named:
-        joined = [group for group in groups if any(set(offer.folded) & set(other.folded) for other in group)]
+        joined = [group for group in groups if _shares_a_name(offer, group)]
         groups = [group for group in groups if not any(group is other for other in joined)]
-        groups.append(sorted([*itertools.chain(*joined), offer], key=lambda member: member.source))
+        members = [*itertools.chain(*joined), offer]
+        groups.append(sorted(members, key=lambda member: member.source))
     return groups
+
+
+def _shares_a_name(offer: Offer, group: list[Offer]) -> bool:
+    return any(set(offer.folded) & set(other.folded) for other in group)
 
 
 def _order(key: str, group: list[Offer], align: str | None) -> tuple[str, ...]:
@@ -161,7 +168,8 @@ def _check_pictures(key: str, offers: Sequence[Offer]) -> None:
     """Whole numbers and floats have different units: levels to 255 or to 1, millimetres or metres."""
     meanings = {(kind_of(offer.entry.field), offer.entry.field.dtype.kind == "f") for offer in offers}
     if len(meanings) > 1:
-        found = ", ".join(f"{kind_of(o.entry.field)} {describe(o.entry.field)} in source {o.source}" for o in offers)
+        fields = {offer.source: offer.entry.field for offer in offers}
+        found = ", ".join(f"{kind_of(field)} {describe(field)} in source {source}" for source, field in fields.items())
         raise UsageError(
             f"{key!r} is {found}, so its values would mean different things; "
             "convert it to one kind and unit in a source's transform, or rename it there"

@@ -1,0 +1,124 @@
+"""Reading a mixture: each index goes to its source, and the parts are united."""
+
+import functools
+import hashlib
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from episodestore.aliases import Array
+from episodestore.sampling.plan import Batch, Finish
+from episodestore.sampling.samples.base import StoreSamples, reader_of
+from episodestore.sampling.samples.mixing import shares
+from episodestore.sampling.samples.mixing.alignment import Alignment, Offer, check_rates, line_up
+from episodestore.sampling.samples.mixing.layout import UnitedLayout
+from episodestore.sampling.samples.mixing.source import Source
+from episodestore.sampling.weights import Draw, Weights
+from episodestore.wording import listing
+
+
+class MixtureReader:
+    """A `SampleReader` of several sample sets, end to end. Its arguments are those of `Mixture`.
+
+    It holds the public sets, not their readers: it runs their transforms, and they pickle without their indexes.
+    """
+
+    def __init__(
+        self, sets: Sequence[StoreSamples], weights: ArrayLike | None, *, align: str | None, mix_fps: bool
+    ) -> None:
+        sizes = np.array([len(samples) for samples in sets], np.int64)
+        self.size = int(sizes.sum())
+        self.is_weighted = weights is not None
+        self.is_batchwise = any(samples.transform is not None for samples in sets)
+        self._sets = sets
+        self._firsts = sizes.cumsum() - sizes
+        self._shares = shares.of_sources(weights, sizes)
+        self._tasks = shares.UnitedTasks(sets)
+        self._sources = [self._source(number) for number in np.flatnonzero(sizes).tolist()]
+        self._alignments = _line_up_all(self._sources, align=align, mix_fps=mix_fps)
+        self._layout = UnitedLayout(self._sources, self._alignments)
+        self.entries = self._layout.entries
+
+    def read(self, indices: Array) -> Batch:
+        batch = self._layout.empty(len(indices))
+        for source, places, own_indices in self._split(indices):
+            self._layout.put(batch, places, source, source.part(own_indices))
+        return batch
+
+    def start(self, indices: Array) -> Finish:
+        return lambda: self.read(indices)
+
+    def read_key(self, indices: Array, key: str) -> Batch:
+        return self.read(indices)
+
+    def prefetch(self, indices: Array) -> None:
+        for source, _, own_indices in self._split(indices):
+            reader_of(source.samples).prefetch(own_indices)
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(self._tasks.tasks)
+
+    @functools.cached_property
+    def bytes_per_sample(self) -> int:
+        parts = [reader_of(source.samples).bytes_per_sample for source in self._sources]
+        return self._layout.bytes_per_sample + max(parts, default=0)
+
+    @functools.cached_property
+    def cost(self) -> int:
+        parts = [reader_of(source.samples).cost for source in self._sources]
+        return max([self._layout.bytes_per_sample, *parts])
+
+    def drawing(self, weights: Weights) -> Draw:
+        """Where the sources have shares of their own, a Sampler's weights apply within each."""
+        if weights is not None and not self.is_weighted:
+            return shares.drawing_across(self._sets, weights, self._tasks)
+        own_weights = shares.weights_by_source(self._sets, weights, self._tasks)
+        return shares.drawing_within(self._sets, own_weights, self._shares, self._firsts)
+
+    def fingerprint(self) -> str:
+        content = repr([reader_of(samples).fingerprint() for samples in self._sets]).encode()
+        content += self._shares.tobytes()
+        content += bytes([self.is_weighted])
+        return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+    def explain(self) -> str:
+        lines = [f"{self.size:,} samples from {len(self._sets)} sources"]
+        fractions = self._shares / (self._shares.sum() or 1)
+        for number, samples in enumerate(self._sets):
+            lines.append(f"source {number}, {samples.store.path}: {fractions[number]:.1%} of a random batch")
+            lines.append(textwrap.indent(samples.explain(), "  "))
+        for key, alignment in self._alignments.items():
+            if alignment.moves and alignment.names:
+                lines.append(f"{key!r} is lined up by name: {listing(alignment.names, 40)}")
+        return "\n".join(lines)
+
+    def _source(self, number: int) -> Source:
+        first = int(self._firsts[number])
+        return Source(self._sets[number], number=number, first=first, task_positions=self._tasks.positions[number])
+
+    def _split(self, indices: Array) -> Iterator[tuple[Source, Array, Array]]:
+        """Yield each source that has some of these samples, their places in the batch, and its own indices of them."""
+        owners = self._firsts.searchsorted(indices, "right") - 1
+        for source in self._sources:
+            places = (owners == source.number).nonzero()[0]
+            if len(places):
+                yield source, places, indices[places] - source.first
+
+
+def _line_up_all(sources: Sequence[Source], *, align: str | None, mix_fps: bool) -> dict[str, Alignment]:
+    """Return how each key lines up, and tell each source what it must move for that."""
+    offers: dict[str, list[Offer]] = {}
+    for source in sources:
+        for key, offer in source.offers.items():
+            offers.setdefault(key, []).append(offer)
+    if not mix_fps:
+        check_rates(offers)
+    alignments = {key: line_up(key, offered, align) for key, offered in offers.items()}
+    for source in sources:
+        for key, alignment in alignments.items():
+            if source.number in alignment.moves:
+                source.moves[key] = alignment.moves[source.number]
+    return alignments

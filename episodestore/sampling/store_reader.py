@@ -1,0 +1,151 @@
+"""Reading the samples of one store: from indices to anchors, to a plan, to a batch."""
+
+import functools
+import hashlib
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.arrays import buffers
+from episodestore.fields.field import is_mapped, row_bytes
+from episodestore.sampling.entries import Entries, planned_entries
+from episodestore.sampling.index import Index, Located
+from episodestore.sampling.plan import Anchors, Batch, Finish, Plan, SampleSpec
+from episodestore.sampling.valid_steps import LeftOut
+from episodestore.sampling.weights import Draw, Weights, drawing
+from episodestore.storage import table
+from episodestore.store.store import Store, selection_of
+from episodestore.wording import counted
+
+# Rough memory beyond the values: a sample's anchor and `sample/` keys, and a row's number and masks.
+_BYTES_OF_ANCHOR = 128
+_BYTES_OF_ROW = 32
+# Rough work, in bytes copied: for a sample, a mapped row, an encoded row, and each byte that is decoded.
+_COST_OF_ANCHOR = 64
+_COST_OF_ROW = 8
+_COST_OF_ENCODED_ROW = 1024
+_COST_OF_DECODED_BYTE = 8
+#: What says which episodes these are, wherever their rows lie.
+_IDENTIFYING_COLUMNS = [table.ID, table.LENGTH, table.FINAL, table.ENDING, table.TASK, table.DIGEST]
+
+
+class StoreReader:
+    """A `SampleReader` of the samples that `spec` describes, at the anchors in `index`.
+
+    `left_out` accounts for the store's other steps. `kind`, the public class's name, is part of the fingerprint.
+    """
+
+    is_batchwise = False
+    is_weighted = False
+
+    def __init__(self, store: Store, spec: SampleSpec, index: Index, *, left_out: list[LeftOut], kind: str) -> None:
+        self.spec = spec
+        self.index = index
+        self.size = index.size
+        self.left_out = left_out
+        self._kind = kind
+        self._store = store
+        self._snapshot = selection_of(store).snapshot
+        self._columns = _columns_by_run(store, index)
+        buffers.keep_heap()
+
+    def read(self, indices: Array) -> Batch:
+        return self.start(indices)()
+
+    def start(self, indices: Array) -> Finish:
+        anchors = self.locate(indices)
+        plan = self.spec.plan(anchors, self._snapshot)
+        finish = plan.start(self._snapshot)
+        known = plan.known
+        known["sample/index"] = indices
+        known["sample/episode_id"] = anchors["id"]
+        known["sample/step"] = anchors["step"]
+        known["sample/length"] = anchors["length"]
+        known["sample/task"] = anchors["task"]
+        return finish
+
+    def locate(self, indices: Array) -> Anchors:
+        """Return the anchors of these samples, with their episodes' `id` and `task` too."""
+        runs, steps = self.index.locate(indices)
+        return Located(self._columns, runs, steps)
+
+    def read_key(self, indices: Array, key: str) -> Batch:
+        plan = self._plan(indices)
+        if key not in plan.reads and key not in plan.known:
+            return self.read(indices)
+        plan.reads = {name: read for name, read in plan.reads.items() if name == key}
+        return plan.start(self._snapshot)()
+
+    def prefetch(self, indices: Array) -> None:
+        rows_by_field: dict[str, list[Array]] = {}
+        for read in self._plan(indices).reads.values():
+            rows_by_field.setdefault(read.field, []).append(read.rows.reshape(-1))
+        for name, rows in rows_by_field.items():
+            self._snapshot.field(name).prefetch(np.concatenate(rows))
+
+    @property
+    def tasks(self) -> list[str]:
+        return self._store.tasks
+
+    @functools.cached_property
+    def entries(self) -> Entries:
+        return planned_entries(self._plan_of_one, self._snapshot.signature)
+
+    @functools.cached_property
+    def bytes_per_sample(self) -> int:
+        size = _BYTES_OF_ANCHOR
+        for read in self._plan_of_one.reads.values():
+            size += read.rows.size * (_BYTES_OF_ROW + row_bytes(self._snapshot.signature[read.field]))
+        return size
+
+    @functools.cached_property
+    def cost(self) -> int:
+        cost = _COST_OF_ANCHOR
+        for read in self._plan_of_one.reads.values():
+            field = self._snapshot.signature[read.field]
+            if is_mapped(field):
+                cost += read.rows.size * (_COST_OF_ROW + row_bytes(field))
+            else:
+                cost += read.rows.size * (_COST_OF_ENCODED_ROW + _COST_OF_DECODED_BYTE * row_bytes(field))
+        return cost
+
+    def episode_counts(self) -> Array:
+        """Return how many samples each of the store's episodes has."""
+        return np.bincount(self.index.episodes, self.index.counts, len(self._store)).astype(np.int64)
+
+    def drawing(self, weights: Weights) -> Draw:
+        return drawing(weights, self._store, self.episode_counts())
+
+    def fingerprint(self) -> str:
+        digest = hashlib.blake2b(repr((self._kind, self.spec.settings)).encode(), digest_size=12)
+        digest.update(selection_of(self._store).records[:, _IDENTIFYING_COLUMNS].tobytes())
+        digest.update(self.index.counts.tobytes())
+        return digest.hexdigest()
+
+    def explain(self) -> str:
+        store = self._store
+        if not len(store):
+            return f"no samples: {selection_of(store).place} is empty"
+        lines = [f"{self.size:,} of {store.num_steps:,} steps are valid, in {counted(len(store), 'episode')}"]
+        for left_out in self.left_out:
+            lines += left_out.lines()
+        return "\n".join(lines)
+
+    def _plan(self, indices: Array) -> Plan:
+        return self.spec.plan(self.locate(indices), self._snapshot)
+
+    @functools.cached_property
+    def _plan_of_one(self) -> Plan:
+        return self._plan(np.zeros(1, np.int64))
+
+
+def _columns_by_run(store: Store, index: Index) -> dict[str, Array]:
+    """Return the columns that anchors have, with a value for each run of the index."""
+    columns = store.episodes
+    columns["final"] = columns.pop("has_final")
+    columns["slot"] = selection_of(store).column("slot")
+    episodes = index.episodes
+    has_one_run_each = len(episodes) == len(store) and (episodes[1:] > episodes[:-1]).all()
+    if has_one_run_each:
+        return columns
+    return {name: column[episodes] for name, column in columns.items()}
