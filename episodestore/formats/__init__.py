@@ -1,9 +1,12 @@
-"""Other people's files. Each format is one module, loaded on use."""
+"""Other people's files. Each format is a module or a package, loaded on use.
+
+To add one, write a reader as `importing.source` describes, or an exporter as `exporting.target` does, and give it a
+line below. The key is its name for `--format`, and the value is its place under this package.
+"""
 
 import importlib
-from typing import Any
 
-# In the order of detection: folders, then files with a signature, then text.
+#: In the order of detection: folders, then files with a signature, then text.
 SOURCES = {
     "lerobot": "lerobot.importing.reader.LeRobot",
     "minari": "minari.Minari",
@@ -30,7 +33,7 @@ TARGETS = {
 }
 
 
-def load(entry: str) -> Any:
+def load(entry: str) -> object:
     """Return the class or function that a value of `SOURCES` or `TARGETS` names."""
     module, name = entry.rsplit(".", 1)
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -2,7 +2,11 @@
 
 import dataclasses
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
+
+from episodestore.aliases import Json
+
+NoteKind = Literal["skipped", "converted", "guessed", "warning"]
 
 
 class Failure(NamedTuple):
@@ -13,14 +17,21 @@ class Failure(NamedTuple):
     error: str
 
     def __str__(self) -> str:
-        return f"{self.source}{f', {self.episode}' if self.episode else ''}: {self.error}"
+        place = f"{self.source}, {self.episode}" if self.episode else self.source
+        return f"{place}: {self.error}"
 
 
 @dataclasses.dataclass
 class Report:
-    """`episodes` and `steps` were written; `existing` were stored by an earlier run.
+    """What an import or an export did, and what it left out or changed.
 
-    `notes` counts each (kind, text), where the kind is "skipped", "converted", "guessed" or "warning".
+    Attributes:
+        formats: The formats that were read or written.
+        episodes: How many episodes this run wrote.
+        steps: How many steps those have.
+        existing: How many episodes were stored already.
+        failed: The `source`, `episode` and `error` of each one that `skip_bad` passed over.
+        notes: How often each `(kind, text)` was noted. The kind is "skipped", "converted", "guessed" or "warning".
     """
 
     formats: list[str] = dataclasses.field(default_factory=list)
@@ -30,6 +41,8 @@ class Report:
     failed: list[Failure] = dataclasses.field(default_factory=list)
     notes: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
 
-    def to_json(self) -> dict[str, Any]:
-        notes = [{"kind": kind, "text": text, "count": n} for (kind, text), n in self.notes.items()]
-        return vars(self) | {"failed": [failure._asdict() for failure in self.failed], "notes": notes}
+    def to_json(self) -> dict[str, Json]:
+        """Return what `--json` prints: the same keys, with `notes` as a list of `kind`, `text` and `count`."""
+        failed = [failure._asdict() for failure in self.failed]
+        notes = [{"kind": kind, "text": text, "count": count} for (kind, text), count in self.notes.items()]
+        return vars(self) | {"failed": failed, "notes": notes}

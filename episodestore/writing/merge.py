@@ -72,13 +72,6 @@ def rehearse_merge(stores: list[Store], path: PathLike, *, codecs: Mapping[str, 
     return list(range(base.commit.next_id, base.commit.next_id + count))
 
 
-def append_copies(store: Store, path: PathLike) -> None:
-    """Append episodes to a store with the same fields, as if they had been written there."""
-    with Committer(Folder(path)).changing() as change:
-        for draft in copies(selection_of(store), change.base.signature):
-            change.add(draft)
-
-
 def _stores(sources: Source | Iterable[Source]) -> list[Store]:
     is_many = isinstance(sources, Iterable) and not isinstance(sources, Store | Episode | str)
     stores = []

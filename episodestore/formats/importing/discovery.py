@@ -2,21 +2,32 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from episodestore.errors import FormatError, MissingExtraError, UsageError
 from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.containers.hdf5 import is_hdf5, open_file
-from episodestore.formats.importing.source import head, natural
+from episodestore.formats.importing.source import Options, Source, head, natural
 from episodestore.formats.report import Failure, Report
 from episodestore.wording import listing
 
-_COMPANIONS = ("", ".json", ".md", ".txt", ".yaml", ".yml")
+#: Files that describe a dataset, and so are passed over in silence beside one.
+_DESCRIPTIONS = (".json", ".md", ".txt", ".yaml", ".yml")
+_COMPANIONS = ("", *_DESCRIPTIONS)
+_NO_FORMAT = ""
+_TAR_MARK = slice(257, 262)
+
+
+def reader_of(format: str) -> type[Source]:
+    return cast(type[Source], load(SOURCES[format]))
 
 
 class Dataset(NamedTuple):
     format: str
     path: Path
+
+    def open(self, options: Options) -> Source:
+        return reader_of(self.format)(self.path, options)
 
 
 def discover(sources: Iterable[Path], format: str | None, store: Path, report: Report) -> list[Dataset]:
@@ -24,35 +35,49 @@ def discover(sources: Iterable[Path], format: str | None, store: Path, report: R
     if format is not None and format not in SOURCES:
         raise UsageError(f"the format must be one of {listing(SOURCES, 99)}, got {format!r}")
     datasets: list[Dataset] = []
-    seen, strays = {store.resolve()}, []
+    seen = {store.resolve()}
+    strays = []
     for source in sources:
-        if not source.exists():
-            raise FormatError(f"{source} does not exist; a source is a dataset's file or folder on this machine")
-        if source.resolve() == store.resolve():
-            raise UsageError(f"{source} is both a source and the store; name a new store last")
+        _check_source(source, store)
         if source.is_dir() and source.resolve() in seen:
             continue
         failures = len(report.failed)
         entries = list(_walk(source, [format] if format else list(SOURCES), seen, report))
         # A table beside a dataset is its notes, not more episodes.
-        found = [entry for entry in entries if entry.format not in ("", "logs")]
+        found = [entry for entry in entries if entry.format not in (_NO_FORMAT, "logs")]
         found = found or [entry for entry in entries if entry.format]
         if found or len(report.failed) > failures:
-            _account(sorted(set(entries) - set(found)), found, report)
+            _report_neighbours(sorted(set(entries) - set(found)), found, report)
         elif format and source.is_file():
-            found = [Dataset(format, source)]
-        elif source.is_file() and source.suffix in _COMPANIONS[1:]:  # Such as a shell's `*` brings along.
+            found = [Dataset(format=format, path=source)]
+        elif source.is_file() and source.suffix in _DESCRIPTIONS:  # Such as a shell's `*` brings along.
             strays.append(source)
         else:
-            report.failed.append(Failure(str(source), None, _unknown(source)))
+            report.failed.append(_unknown(source))
         datasets += found
+    _report_strays(strays, datasets, report)
+    return datasets
+
+
+def _check_source(source: Path, store: Path) -> None:
+    if not source.exists():
+        raise FormatError(f"{source} does not exist; a source is a dataset's file or folder on this machine")
+    if source.resolve() == store.resolve():
+        raise UsageError(f"{source} is both a source and the store; name a new store last")
+
+
+def _report_strays(strays: list[Path], datasets: list[Dataset], report: Report) -> None:
+    """Report the files that were named and hold no episodes, but for a dataset's own description."""
     described = {dataset.path.with_suffix(".json") for dataset in datasets if dataset.path.is_file()}
     strays = [path for path in strays if path not in described]
     if datasets and strays:
         report.notes["skipped", f"files that hold no episodes: {listing(map(str, strays), 5)}"] += 1
     elif strays:
-        report.failed.append(Failure(str(strays[0]), None, _unknown(strays[0])))
-    return datasets
+        report.failed.append(_unknown(strays[0]))
+
+
+def _is_store(path: Path) -> bool:
+    return (path / "steps" / "zarr.json").exists()
 
 
 def _walk(path: Path, formats: list[str], seen: set[Path], report: Report) -> Iterator[Dataset]:
@@ -61,19 +86,19 @@ def _walk(path: Path, formats: list[str], seen: set[Path], report: Report) -> It
     if path.is_dir() and path.resolve() in seen:
         return
     for format in formats:
-        reader = load(SOURCES[format])
+        reader = reader_of(format)
         try:
             found = reader.detect(path)
         except MissingExtraError:
             raise
         except Exception as error:  # Each library has its own errors for a damaged file.
-            report.failed.append(Failure(str(path), None, cause(error)))
+            report.failed.append(Failure(source=str(path), episode=None, error=cause(error)))
             return
         if found:
-            yield Dataset(format, path)
+            yield Dataset(format=format, path=path)
             return
-    if not path.is_dir() or (path / "steps" / "zarr.json").exists():
-        yield Dataset("", path)
+    if not path.is_dir() or _is_store(path):
+        yield Dataset(format=_NO_FORMAT, path=path)
         return
     seen.add(path.resolve())
     for child in sorted(path.iterdir(), key=lambda child: natural(child.name)):
@@ -81,23 +106,27 @@ def _walk(path: Path, formats: list[str], seen: set[Path], report: Report) -> It
             yield from _walk(child, formats, seen, report)
 
 
-def _account(others: list[Dataset], found: list[Dataset], report: Report) -> None:
+def _report_neighbours(others: list[Dataset], found: list[Dataset], report: Report) -> None:
     """Report the files beside a dataset. One that is named like its files is taken to be damaged."""
     suffixes = {dataset.path.suffix for dataset in found} - set(_COMPANIONS)
     left = []
     for format, path in others:
         if path.suffix in suffixes and not format:
-            report.failed.append(Failure(str(path), None, _unknown(path)))
+            report.failed.append(_unknown(path))
         elif format or path.suffix not in _COMPANIONS:
             left.append(path.name)
     if left:
         report.notes["skipped", f"files that are no part of a dataset: {listing(left, 5)}"] += 1
 
 
-def _unknown(path: Path) -> str:
+def _unknown(path: Path) -> Failure:
+    return Failure(source=str(path), episode=None, error=_why_unknown(path))
+
+
+def _why_unknown(path: Path) -> str:
     """Return why nothing here can be imported."""
     start = head(path, 512)
-    if (path / "steps" / "zarr.json").exists():
+    if _is_store(path):
         return "it is already a store; `episodestore merge` copies one store into another"
     if path.is_file() and not start:
         return "the file is empty; get it again"
@@ -106,7 +135,7 @@ def _unknown(path: Path) -> str:
     if is_hdf5(path):
         with open_file(path) as file:
             return f"it is HDF5, but in no layout that is known; it holds {listing(file)}"
-    if start.startswith((b"PK\3\4", b"\x1f\x8b")) or start[257:262] == b"ustar":
+    if start.startswith((b"PK\3\4", b"\x1f\x8b")) or start[_TAR_MARK] == b"ustar":
         return "it is an archive in no format that is known; if a dataset is inside, unpack it first"
     return f"found no dataset in a known format ({', '.join(SOURCES)}); if it is one, name it with --format"
 

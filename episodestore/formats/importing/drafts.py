@@ -1,16 +1,17 @@
 """An imported episode as a draft, read and encoded a block of steps at a time."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from episodestore.aliases import Attrs
 from episodestore.codecs import codec_for
 from episodestore.fields.field import is_sequential, row_bytes
 from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
+from episodestore.formats.importing.conform import final_of
 from episodestore.formats.importing.fit import check_held
 from episodestore.formats.importing.jobs import reading
-from episodestore.formats.importing.source import Lazy, SourceEpisode
+from episodestore.formats.importing.source import Lazy, SourceEpisode, Steps
 from episodestore.io import threads
 from episodestore.storage.conform import conform_steps, count_steps
 from episodestore.storage.draft import Draft, Part, encode, ending_of, final_parts, value_parts
@@ -21,9 +22,7 @@ _BLOCK_BYTES = 8 << 20
 _BLOCK_STEPS = 1 << 15
 
 
-def draft_of(
-    episode: SourceEpisode, given: Signature, stored: Signature, *, key: str, attrs: Mapping[str, Any]
-) -> Draft:
+def draft_of(episode: SourceEpisode, given: Signature, stored: Signature, *, key: str, attrs: Attrs) -> Draft:
     """Return the draft of an episode whose fields, `given`, fit the store's. Its parts are read as they are drawn."""
     place = f"episode {key!r}"
     return Draft(
@@ -48,7 +47,7 @@ def block_steps(signature: Signature) -> int:
     return max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // max(1, step_bytes(signature))))
 
 
-def blocks(steps: Any, size: int) -> Iterator[tuple[int, Any]]:
+def blocks(steps: Steps, size: int) -> Iterator[tuple[int, Steps]]:
     """Yield a field's steps in arrays or lists of at most `size`, each after the number of its first step."""
     start = 0
     with reading():
@@ -60,21 +59,23 @@ def blocks(steps: Any, size: int) -> Iterator[tuple[int, Any]]:
             raise ValueError(f"a field has {start:,} steps where {len(steps):,} were declared")
 
 
-def _pieces(steps: Any, size: int) -> Iterator[Any]:
+def _pieces(steps: Steps, size: int) -> Iterator[Steps]:
     if not isinstance(steps, Lazy):
         yield steps
     elif steps.blocks:
         yield from steps.blocks()
     else:
         rows = iter(steps)
-        yield from iter(lambda: list(itertools.islice(rows, size)), [])
+        while piece := list(itertools.islice(rows, size)):
+            yield piece
 
 
 def _step_parts(episode: SourceEpisode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
+    """Yield a block of each field in turn, since a reader may decode them all from one pass over its file."""
     size = block_steps(stored)
     columns = [blocks(steps, size) for steps in episode.steps.values()]
     encoders = {name: codec_for(stored[name]).encoder() for name in episode.steps if is_sequential(stored[name])}
-    drawn: dict[str, tuple[int, Any]] = {}
+    drawn: dict[str, tuple[int, Steps]] = {}
     parts: list[Part] = []
 
     def encode_block(name: str) -> None:
@@ -96,8 +97,9 @@ def _step_parts(episode: SourceEpisode, given: Signature, stored: Signature, pla
 
 
 def _single_parts(episode: SourceEpisode, given: Signature, stored: Signature, place: str) -> Iterator[Part]:
+    """Yield the per-episode values and the final observation."""
     with reading():
-        final = episode.final() if callable(episode.final) else episode.final
+        final = final_of(episode)
     for name, value in (episode.values | (final or {})).items():
         check_held(name, [value], given[name], stored[name])
     yield from value_parts(stored, episode.values, place)

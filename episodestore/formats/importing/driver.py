@@ -5,25 +5,21 @@ import dataclasses
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+from episodestore.aliases import PathLike
 from episodestore.errors import FormatError, UsageError
 from episodestore.extras import require
-from episodestore.formats import SOURCES, interrupts, load
+from episodestore.formats import interrupts
 from episodestore.formats.importing.cluster import on_ray
-from episodestore.formats.importing.command import import_command
-from episodestore.formats.importing.conform import check_options
-from episodestore.formats.importing.discovery import discover
-from episodestore.formats.importing.fit import MISFIT
+from episodestore.formats.importing.discovery import discover, reader_of
 from episodestore.formats.importing.jobs import Job
 from episodestore.formats.importing.loader import Loader
-from episodestore.formats.importing.parts import on_processes, run_in_parts
-from episodestore.formats.importing.source import Options
+from episodestore.formats.importing.options import Options, check_options, import_command
+from episodestore.formats.importing.parts import run_in_parts
+from episodestore.formats.importing.processes import on_processes
 from episodestore.formats.report import Report
 from episodestore.io.scratch import sweep
 from episodestore.wording import listing
-
-PathLike = str | os.PathLike[str]
 
 
 def import_dataset(
@@ -45,17 +41,69 @@ def import_dataset(
     relabel_fps: bool = False,
     mix_fps: bool = False,
     split_on: Sequence[str] = (),
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> Report:
-    """Append the datasets at or below `sources` to `store`, and return what was done and left out.
+    """Append datasets to a store as they were downloaded, without the frameworks that wrote them.
 
-    Episodes that an earlier run stored are passed over. One that cannot be read raises FormatError, with
-    those before it stored, or with `skip_bad` is listed in the report. The result is the same for any number
-    of `workers`, which are spawned: call this under `if __name__ == "__main__":`. With `ray` they are Ray tasks,
-    by default one for each CPU of the cluster. `progress` is called with the pieces of work done and their
-    total. The other arguments are the flags of `episodestore import`.
+    The action is named `action`, the reward `reward`, and observations `obs` or `obs/<name>`; LeRobot keeps its own
+    names. Step t holds an observation, the action taken from it, and the reward for that action. A final observation
+    is stored only where the source has one. Dtypes stay as they are, and JPEG and PNG files are not encoded again.
+    A dataset's metadata becomes `store.attrs`, an episode's `episode.attrs`, and its split `attrs["split"]`. Pickles
+    are read through an allow-list of plain data, and never run code.
+
+    **Several sources** in one store must have the same fields, with the names of their entries in the same order, and
+    the same rate to within 2%, unless their steps have their own times. Another dtype is taken where the store's holds
+    every value exactly. Where other metadata differs from the store's, the episodes carry it.
+
+    **A second run** adds only the episodes that the store lacks, and changes none. An episode's key is its name in the
+    dataset and a digest of a sample of its content, so the dataset may move, and namesakes are told apart. The first
+    stored episode is compared with its source, and so are all those of a dataset that has a file newer than the
+    store: other values under the same key are an error. Final observations and fields that were encoded with loss are
+    not compared. An option that asks for what the stored episodes lack is an error that gives the command for it, or a
+    warning if new episodes were added.
+
+    **Memory** is bounded by a few blocks of rows, except for what a format can only read whole. Other writers of the
+    store wait only while an episode's rows are copied in; for one of over 16 MB with no compressed field, that
+    includes reading it.
+
+    Args:
+        sources: Files or folders. The format is detected from the content, and folders are searched.
+        store: A folder on this machine. The first episode gives a new store its fields.
+        format: Look for this format only.
+        workers: Read and encode in this many processes, which pays when decoding or encoding is the cost. Any number
+            gives the same episodes in the same order. They are spawned, so call this under
+            `if __name__ == "__main__":`. They write to a hidden `.import-*` folder beside the store, which the next
+            run clears if this one is killed.
+        ray: Make the workers Ray tasks, by default one for each CPU of the cluster.
+        skip_bad: List an episode that cannot be read in the report, and go on; a later run adds it once it is mended.
+            A new store then gets the fields that are most common among the first few episodes.
+        progress: Called with the pieces of work done, and their total.
+        fields: Import only the fields that these globs match. Globs match the names before `rename`, and a group's
+            name matches the fields in it.
+        exclude: Leave out the fields that these globs match.
+        rename: A new name for a field, or for a group such as `obs`.
+        codecs: For a name or a glob: `raw`, `zstd`, `lz4`, `png`, `jpeg[:QUALITY]` or `video[:QUALITY]`. The last
+            match wins. By a glob, `jpeg` and `video` go only to RGB cameras with their channels last, and `png` only
+            to pictures.
+        task: Every episode's task.
+        ending: Every episode's ending: "terminated", "truncated" or "none".
+        fps: The rate of a source that states none. A bag is resampled to it; any other source with another rate is
+            refused.
+        relabel_fps: The source's own rate is wrong, and `fps` is right.
+        mix_fps: Take episodes at another rate than the store's. Each keeps its own, as the attr `fps`.
+        split_on: Cut a flat file after the rows where such a flag is set, or where such an episode number changes.
+        settings: The format's own settings, which its reader lists.
+
+    Returns:
+        What was written, left out, converted and guessed.
+
+    Raises:
+        FormatError: An episode is damaged, missing, ambiguous or unlike the store's, or there is none. Those before
+            it stay stored, as they do after Ctrl-C.
+        ValueError: An argument is wrong, such as a name that no dataset's first episode has.
     """
-    paths = [Path(source).expanduser() for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = [Path(source).expanduser() for source in given]
     if workers is not None and (type(workers) is not int or workers < 1):
         raise UsageError(f"workers must be a whole number, 1 or more, got {workers!r}")
     if "://" in os.fspath(store):
@@ -91,7 +139,8 @@ def import_dataset(
             for done in running:
                 if progress:
                     progress(done, len(jobs))
-    if left_out := sorted(name for name in [*options.asked] if not options.wants(name)):
+    left_out = [name for name in sorted(options.asked) if not options.wants(name)]
+    if left_out:
         report.notes["skipped", f"{listing(left_out, 100)}, as asked"] += 1
     _check_result(loader, paths)
     _check_met(loader)
@@ -104,11 +153,13 @@ def _listed(names: Sequence[str]) -> list[str]:
 
 def _run(loader: Loader, jobs: list[Job], workers: int | None, ray: bool) -> Generator[int, None, None]:
     """Yield the number of jobs done. The first episode is imported here, since it settles the signature."""
-    spread = ray or workers not in (None, 1)
+    has_workers = ray or workers not in (None, 1)
+    destination = loader.destination
     for done, job in enumerate(jobs):
         yield done
-        if spread and loader.checked and loader.signature and len(jobs) - done > 1 and not loader.known.find(job):
-            loader.flush()
+        is_settled = loader.has_checked_names and destination.signature
+        if has_workers and is_settled and len(jobs) - done > 1 and not destination.known.find(job):
+            destination.flush()
             pool = on_ray(workers) if ray else on_processes(workers or 1)
             with contextlib.closing(run_in_parts(loader, jobs[done:], pool)) as running:
                 yield from (done + count for count in running)
@@ -120,8 +171,9 @@ def _run(loader: Loader, jobs: list[Job], workers: int | None, ray: bool) -> Gen
 
 
 def _check_understood(formats: list[str], options: Options) -> None:
+    """Raise for an option that one of these formats would ignore."""
     for format in formats:
-        reader = load(SOURCES[format])
+        reader = reader_of(format)
         if options.split_on and not reader.splits:
             raise UsageError(f"{format} data is already cut into episodes; leave out --split-on")
         for name in options.settings.keys() - reader.settings.keys():
@@ -130,19 +182,21 @@ def _check_understood(formats: list[str], options: Options) -> None:
 
 
 def _check_result(loader: Loader, sources: list[Path]) -> None:
+    """Raise if the run stopped at a failure, or found nothing."""
     report = loader.report
     stored = report.episodes + report.existing
     if loader.stopped and (stored or report.formats):
         kept = f"{stored:,} episodes are stored, and a second run goes on from there; " if stored else ""
-        odd = stored == 1 and MISFIT in report.failed[0].error
-        remedy = "; if the stored one is the odd one, use it with a new store" if odd else ""
+        may_be_odd = stored == 1 and loader.has_misfit
+        remedy = "; if the stored one is the odd one, use it with a new store" if may_be_odd else ""
         failure = str(report.failed[0])
         gap = "  " if failure.endswith("\n") else " "  # After a list of commands, this is a line of its own.
         raise FormatError(f"{failure}{gap}({kept}--skip-bad goes on past it{remedy})")
     if not stored and report.failed:
         raise FormatError(str(report.failed[0]))
     if not stored:
-        why = "".join([f"; skipped {text}" for kind, text in report.notes if kind == "skipped"][:3])
+        skipped = [f"; skipped {text}" for kind, text in report.notes if kind == "skipped"]
+        why = "".join(skipped[:3])
         raise FormatError(f"found no episodes in {listing(map(str, sources))}{why}")
 
 

@@ -11,10 +11,14 @@ from episodestore.fields.field import Field, is_lossy, is_mapped, is_media
 from episodestore.fields.rates import has_own_times
 from episodestore.fields.roles import is_picture
 from episodestore.fields.signature import Signature
-from episodestore.formats.importing.source import Source
+from episodestore.formats.importing.source import Source, Steps
 from episodestore.wording import listing
 
-MISFIT = "its fields differ from the store's"
+_MOST_DIFFERENCES = 5
+
+
+class MisfitError(SignatureError):
+    """An episode's fields differ from the store's. Either of them may be the odd one."""
 
 
 def check_fit(stored: Signature, given: Signature, source: Source) -> None:
@@ -24,9 +28,9 @@ def check_fit(stored: Signature, given: Signature, source: Source) -> None:
     adapted = {name: _adapted(name, field, stored.get(name, field)) for name, field in given.items()}
     found = differences(stored, adapted)
     if found:
-        raise SignatureError(
-            f"{MISFIT}: {'; '.join(found[:5])}; make them agree with --fields, "
-            "--exclude, --rename or --codec, or import it into a store of its own"
+        raise MisfitError(
+            f"its fields differ from the store's: {'; '.join(found[:_MOST_DIFFERENCES])}; make them agree "
+            "with --fields, --exclude, --rename or --codec, or import it into a store of its own"
         )
     for name, theirs in given.items():
         ours = stored[name]
@@ -56,14 +60,17 @@ def _adapted(name: str, field: Field, stored: Field) -> Field:
 
 
 def _may_cast(name: str, field: Field, stored: Field) -> bool:
-    """Another sort of number in a picture or a clock is another unit: 0 to 1 for 0 to 255, or seconds for ms."""
+    """Say whether a value means the same in the store's dtype.
+
+    Another sort of number in a picture or a clock is another unit: 0 to 1 for 0 to 255, or seconds for ms.
+    """
     sorts = {field.dtype.kind, stored.dtype.kind}
     if is_picture(stored, name) or has_own_times({name: stored}):
         return len(sorts) == 1
     return len(sorts) == 1 or sorts <= set("biuf")
 
 
-def check_held(name: str, values: Any, given: Field, stored: Field) -> None:
+def check_held(name: str, values: Steps, given: Field, stored: Field) -> None:
     """Raise unless the store's dtype holds each of these steps' values exactly."""
     if given.dtype == stored.dtype:
         return
@@ -74,7 +81,8 @@ def check_held(name: str, values: Any, given: Field, stored: Field) -> None:
             changed = (cast != exact) | (cast.astype(given.dtype) != exact)
         changed &= ~(np.isnan(cast) & np.isnan(exact))
         if changed.any():
-            raise SignatureError(
-                f"{MISFIT}: {name!r} is stored as {stored.dtype}, which cannot hold the {given.dtype} value "
-                f"{exact[changed][0]}; import into a new store with this source named first, so that it gets that type"
+            raise MisfitError(
+                f"its fields differ from the store's: {name!r} is stored as {stored.dtype}, which cannot hold the "
+                f"{given.dtype} value {exact[changed][0]}; import into a new store with this source named first, "
+                "so that it gets that type"
             )

@@ -1,16 +1,16 @@
-"""A job: one unit of one dataset, and what goes wrong in reading it."""
+"""Reading sources: a job is one unit of one dataset, and an error in reading it is the source's fault."""
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import NamedTuple
 
 from episodestore.errors import MissingExtraError, UsageError
 from episodestore.fields.signature import Signature
-from episodestore.formats import SOURCES, interrupts, load
+from episodestore.formats import interrupts
 from episodestore.formats.importing.conform import conform
 from episodestore.formats.importing.discovery import Dataset, cause
-from episodestore.formats.importing.source import Options, SourceEpisode, Unit
+from episodestore.formats.importing.source import Options, Source, SourceEpisode, Unit
 
 
 class Job(NamedTuple):
@@ -43,11 +43,23 @@ def length_of(episode: SourceEpisode) -> int:
     return max(map(len, episode.steps.values()), default=0)
 
 
+def keyed_episodes(job: Job, source: Source) -> Iterator[tuple[str, SourceEpisode]]:
+    """Yield the job's episodes, each after its key. Only a list of one takes the job's own."""
+    with reading():
+        episodes = source.read(job.unit)
+        is_alone = isinstance(episodes, Sized) and len(episodes) == 1
+        for index, episode in enumerate(episodes):
+            key = job.key if is_alone else f"{job.key}#{index}"
+            yield key, episode
+
+
 def preview(jobs: list[Job], options: Options) -> Iterator[Signature]:
     """Yield the fields of the first episode of each job that can be read."""
-    for dataset, group in itertools.groupby(jobs, lambda job: job.dataset):
-        with contextlib.closing(load(SOURCES[dataset.format])(dataset.path, options)) as source:
-            for job in group:
+    for dataset, its_jobs in itertools.groupby(jobs, lambda job: job.dataset):
+        with contextlib.closing(dataset.open(options)) as source:
+            for job in its_jobs:
                 with contextlib.suppress(UnreadableError), reading():
-                    episodes = (episode for episode in source.read(job.unit) if length_of(episode))
-                    yield from (conform(episode, source)[1] for episode in itertools.islice(episodes, 1))
+                    with_steps = filter(length_of, source.read(job.unit))
+                    for episode in itertools.islice(with_steps, 1):
+                        _, fields = conform(episode, source)
+                        yield fields

@@ -20,16 +20,19 @@ class Known:
         self._changed: dict[Path, bool] = {}
 
     def learn(self, store: Store) -> None:
+        """Take in the keys that the store has."""
         self._made = os.stat(Path(store.path, CONTROL, "zarr.json")).st_mtime_ns  # It is written once.
         for episode in store:
             key = episode.key
             if key is not None:
                 self.ids[key] = episode.id
             if key and "+" in key:
-                self._parts.setdefault(_split(key)[0], []).append(key)
+                stem, _ = _split(key)
+                self._parts.setdefault(stem, []).append(key)
 
-    def add(self, key: str, origin: Path | None, id_: int | None = None) -> None:
-        self.ids[key] = id_
+    def add(self, key: str, origin: Path | None) -> None:
+        """Record a key that this run adds, and its dataset if that is known."""
+        self.ids.setdefault(key, None)
         self._origins[key] = origin
 
     def is_new(self, key: str) -> bool:
@@ -44,7 +47,7 @@ class Known:
         if stem in self.ids:
             return stem
         for key in self._parts.get(stem, ()):
-            theirs = _split(key)[1]
+            _, theirs = _split(key)
             if parts <= theirs or theirs <= parts:
                 return key
         return None

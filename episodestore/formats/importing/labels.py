@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from episodestore.aliases import Attrs
 from episodestore.errors import UsageError
 from episodestore.fields.rates import has_own_times, rate_of, same_rate
 from episodestore.fields.signature import Signature
@@ -45,13 +44,13 @@ def _measured(episode: SourceEpisode, fields: Signature, near: float) -> float |
     return measured_rate(np.asarray(times), near)
 
 
-def dataset_attrs(source: Source, rate: float | None) -> dict[str, Any]:
+def dataset_attrs(source: Source, rate: float | None) -> Attrs:
     """Return the dataset's attrs, with `fps` as a number: the user's, else its own, else the episode's `rate`."""
     fps = source.options.fps or rate_of({"fps": plain(source.attrs.get("fps"))}) or rate
     return source.attrs | ({"fps": plain_rate(fps)} if fps else {})
 
 
-def own_attrs(attrs: Mapping[str, Any], stored: Mapping[str, Any], source: Source) -> dict[str, Any]:
+def own_attrs(attrs: Attrs, stored: Attrs, source: Source) -> Attrs:
     """Return the dataset's attrs that the store, made from another dataset, does not have."""
     own = {}
     for name, value in attrs.items():
@@ -65,7 +64,7 @@ def own_attrs(attrs: Mapping[str, Any], stored: Mapping[str, Any], source: Sourc
     return own
 
 
-def is_same_attr(value: Any, stored: Any) -> bool:
+def is_same_attr(value: object, stored: object) -> bool:
     with contextlib.suppress(ValueError):  # An array has no truth value.
         if value == stored:
             return True

@@ -4,33 +4,29 @@ import collections
 import contextlib
 import dataclasses
 import itertools
-import multiprocessing
-import os
 import shutil
-import signal
-import sys
-import threading
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from multiprocessing.connection import Connection
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from episodestore.errors import FormatError
+from episodestore.aliases import Attrs
 from episodestore.fields.rates import same_rate
 from episodestore.fields.signature import Signature
-from episodestore.formats import SOURCES, interrupts, load
+from episodestore.formats import interrupts
+from episodestore.formats.importing.discovery import reader_of
 from episodestore.formats.importing.jobs import Job
 from episodestore.formats.importing.loader import Loader
 from episodestore.formats.importing.source import Options
 from episodestore.formats.report import Report
-from episodestore.io import threads
 from episodestore.io.scratch import scratch
 from episodestore.opening import open as open_store
 
 _MOST_JOBS = 256
+_BATCHES_PER_WORKER = 8
+#: A worker's next batch is sent while it still writes one.
+_SENT_PER_WORKER = 2
 
 
 class Part(NamedTuple):
@@ -41,7 +37,7 @@ class Part(NamedTuple):
     options: Options
     skip_bad: bool
     signature: Signature
-    attrs: dict[str, Any]
+    attrs: Attrs
 
 
 class Written(NamedTuple):
@@ -51,51 +47,56 @@ class Written(NamedTuple):
     report: Report
     rate: float | None
     asked: set[str]
+    has_misfit: bool
 
 
 class Pool(NamedTuple):
+    """Workers, each of which runs `write_part` on what is submitted."""
+
     submit: Callable[[Part], Future[Written]]
     workers: int
 
 
-def batches(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
-    """Cut the jobs into runs, small enough to keep every worker busy and large enough to be worth a store."""
-    size = min(_MOST_JOBS, len(jobs) // (8 * workers))
-    runs: list[list[Job]] = []
-    for job in jobs:
-        bound = runs and runs[-1][-1].dataset == job.dataset and not load(SOURCES[job.dataset.format]).divisible
-        if not runs or (len(runs[-1]) >= size and not bound):
-            runs.append([])
-        runs[-1].append(job)
-    return runs
+class _Batch(NamedTuple):
+    """Jobs that stand together. If they are stored already, they need no worker."""
+
+    jobs: list[Job]
+    is_stored: bool
 
 
 def write_part(part: Part) -> Written:
     """Import the part's jobs into a new store in its folder."""
     # A try that was given up for dead may have left half a store, or still be writing one.
-    loader = Loader(part.folder / uuid.uuid4().hex, part.options, part.skip_bad, part.signature, part.attrs)
-    try:
+    path = part.folder / uuid.uuid4().hex
+    with contextlib.closing(Loader(path, part.options, part.skip_bad, part.signature, part.attrs)) as loader:
         for job in part.jobs:
             loader.run(job)
-    finally:
-        loader.close()
-    return Written(loader.path, loader.report, loader.rate, part.options.asked)
+    return Written(
+        path=path,
+        report=loader.report,
+        rate=loader.destination.rate,
+        asked=part.options.asked,
+        has_misfit=loader.has_misfit,
+    )
 
 
-def join_part(loader: Loader, jobs: Sequence[Job], part: Written) -> None:
+def _join_part(loader: Loader, jobs: Sequence[Job], part: Written) -> None:
     """Append a finished part to the loader's store, add its report, and delete it.
 
     A worker knows neither the store's episodes nor the other parts. Where that matters, its jobs are done again here.
     """
     new = open_store(part.path)
-    other_rate = loader.rate and part.rate and not same_rate(loader.rate, part.rate) and not loader.mixes_rates
-    if other_rate or any(episode.key in loader.known.ids for episode in new):
+    destination = loader.destination
+    has_other_rate = destination.rate and part.rate and not same_rate(destination.rate, part.rate)
+    has_wrong_rate = has_other_rate and not loader.mixes_rates(destination.signature)
+    if has_wrong_rate or any(episode.key in destination.known.ids for episode in new):
         for job in jobs:
             loader.run(job)
     else:
         interrupts.check()
-        loader.append(new)
-        loader.rate = loader.rate or part.rate
+        destination.append(new)
+        destination.rate = destination.rate or part.rate
+        loader.has_misfit |= part.has_misfit
         loader.options.asked.update(part.asked)
         loader.report.existing += part.report.existing
         loader.report.failed += part.report.failed
@@ -110,75 +111,52 @@ def run_in_parts(
     if loader.stopped:
         return
     running: collections.deque[tuple[list[Job], Future[Written] | None]] = collections.deque()
-    with scratch(loader.path.absolute().parent, "import") as folder, starting as pool:
-        waiting = collections.deque(_batches_by_place(loader, jobs, pool.workers))
+    with scratch(loader.destination.path.absolute().parent, "import") as folder, starting as pool:
+        waiting = collections.deque(_batches(loader, jobs, pool.workers))
         done = 0
         while (waiting or running) and not loader.stopped:
-            while waiting and sum(future is not None for _, future in running) < 2 * pool.workers:
-                batch, is_stored = waiting.popleft()
-                # A copy of the options, since another thread pickles them while this one adds to `asked`.
-                options = dataclasses.replace(loader.options, asked=set())
-                part = Part(folder, batch, options, loader.skip_bad, loader.signature, loader.attrs)
-                running.append((batch, None if is_stored else pool.submit(part)))
-            batch, future = running.popleft()
+            while waiting and sum(future is not None for _, future in running) < _SENT_PER_WORKER * pool.workers:
+                batch = waiting.popleft()
+                submitted = None if batch.is_stored else pool.submit(_part(loader, folder, batch.jobs))
+                running.append((batch.jobs, submitted))
+            next_jobs, future = running.popleft()
             if future is None:
-                for job in batch:
+                for job in next_jobs:
                     loader.run(job)
             else:
-                join_part(loader, batch, future.result())
-            done += len(batch)
+                _join_part(loader, next_jobs, future.result())
+            done += len(next_jobs)
             yield done
 
 
-def _batches_by_place(loader: Loader, jobs: Sequence[Job], workers: int) -> Iterator[tuple[list[Job], bool]]:
-    """Yield the batches in order, each with whether it is stored already, and so needs no worker."""
-    for is_stored, run in itertools.groupby(jobs, lambda job: loader.known.find(job) is not None):
-        alike = list(run)
-        for batch in [alike] if is_stored else batches(alike, workers):
-            yield batch, is_stored
+def _part(loader: Loader, folder: Path, jobs: list[Job]) -> Part:
+    return Part(
+        folder=folder,
+        jobs=jobs,
+        # A copy, since another thread pickles it while this one adds to `asked`.
+        options=dataclasses.replace(loader.options, asked=set()),
+        skip_bad=loader.skip_bad,
+        signature=loader.destination.signature,
+        attrs=loader.destination.attrs,
+    )
 
 
-@contextlib.contextmanager
-def on_processes(workers: int) -> Iterator[Pool]:
-    # Spawned, since a fork would inherit the threads and open files of HDF5, Arrow and the video decoders.
-    context = multiprocessing.get_context("spawn")
-    lifeline, held = context.Pipe(duplex=False)
-    executor = ProcessPoolExecutor(workers, context, _start_worker, (workers, lifeline))
-
-    def submit(part: Part) -> Future[Written]:
-        with _sigint_blocked():  # A worker that starts now inherits this, so Ctrl-C gives it no traceback.
-            return executor.submit(write_part, part)
-
-    try:
-        yield Pool(submit, workers)
-    except BrokenProcessPool as error:
-        raise FormatError(
-            "a worker died; what was imported is stored. In a script, import under "
-            '`if __name__ == "__main__":`; otherwise run again with one worker to find the cause'
-        ) from error
-    finally:
-        held.close()  # Whatever they are still doing is not wanted.
-        executor.shutdown()
-        lifeline.close()
+def _batches(loader: Loader, jobs: Sequence[Job], workers: int) -> Iterator[_Batch]:
+    known = loader.destination.known
+    for is_stored, alike in itertools.groupby(jobs, lambda job: known.find(job) is not None):
+        together = list(alike)
+        runs = [together] if is_stored else _cut(together, workers)
+        for run in runs:
+            yield _Batch(jobs=run, is_stored=is_stored)
 
 
-@contextlib.contextmanager
-def _sigint_blocked() -> Iterator[None]:
-    with contextlib.ExitStack() as undo:
-        if sys.platform != "win32":
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-        yield
-
-
-def _start_worker(workers: int, lifeline: Connection) -> None:
-    """Share the cores, and end quietly once the parent closes the lifeline or dies."""
-
-    def watch() -> None:
-        with contextlib.suppress(EOFError, OSError):
-            lifeline.recv()
-        os._exit(1)
-
-    threads.limit((os.cpu_count() or 1) // workers)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+def _cut(jobs: list[Job], workers: int) -> list[list[Job]]:
+    """Cut the jobs into runs, small enough to keep every worker busy and large enough to be worth a store."""
+    size = min(_MOST_JOBS, len(jobs) // (_BATCHES_PER_WORKER * workers))
+    runs = [jobs[:1]]
+    for before, job in itertools.pairwise(jobs):
+        may_cut = job.dataset != before.dataset or reader_of(job.dataset.format).divisible
+        if may_cut and len(runs[-1]) >= size:
+            runs.append([])
+        runs[-1].append(job)
+    return runs

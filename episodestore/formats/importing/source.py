@@ -1,71 +1,70 @@
-"""The interface that every importable format implements."""
+"""All that a format's reader needs: subclass `Source`, and name the class in `formats.SOURCES`.
+
+A reader for files such as `walk.toy`, each one episode as JSON:
+
+```python
+class Toy(Source):
+    @classmethod
+    def detect(cls, path):
+        return path.suffix == ".toy" and head(path, 1) == b"{"
+
+    def units(self):
+        return [Unit(name=self.path.name, digest=fingerprint(self.path))]
+
+    def read(self, unit):
+        record = json.loads(self.path.read_text())
+        steps = {"obs": np.array(record["states"]), "action": np.array(record["moves"])}
+        return [SourceEpisode(steps, ending="terminated")]
+```
+
+The driver does the rest: folders, options, codecs, workers, second runs, and errors that name the file.
+"""
 
 import abc
 import contextlib
 import dataclasses
-import fnmatch
 import hashlib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from episodestore.aliases import Attrs
 from episodestore.fields.field import Field
-from episodestore.formats.importing.coding import suits
+from episodestore.formats.importing.options import Options, matches
+from episodestore.formats.report import NoteKind
 
+__all__ = [
+    "Ending", "Lazy", "Options", "Source", "SourceEpisode", "Steps", "Unit", "Value",
+    "fingerprint", "head", "matches", "natural",
+]  # fmt: skip
+
+#: One value as a format's library gives it: an array, a number, text, or the bytes of a picture's file.
+Value = Any
+#: A field's values, one for each step: an array, a list or a `Lazy`.
+Steps = Any
 Ending = Literal["terminated", "truncated"] | None
 
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """What the user asked for. Patterns are globs over the names that the format gives, before `rename`.
-
-    The driver applies `fields`, `exclude`, `rename`, `codecs`, `task` and `ending` to every episode; a
-    format looks at them only to save work. `split_on` and `settings` are the format's to apply.
-    """
-
-    fields: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    rename: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    codecs: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    task: str | None = None
-    ending: str | None = None
-    fps: float | None = None
-    split_on: Sequence[str] = ()
-    settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    mix_fps: bool = False
-    relabel_fps: bool = False
-    asked: set[str] = dataclasses.field(default_factory=set, compare=False)  # Every name put to `wants`.
-    # The lengths that `units` finds for a simulator's state vector, in all datasets. With several, it is ragged.
-    sizes: dict[str, set[int]] = dataclasses.field(default_factory=dict, compare=False)
-    # The import as a shell line, for a refusal to print.
-    command: str = dataclasses.field(default="episodestore import SOURCE STORE", compare=False)
-
-    def wants(self, name: str) -> bool:
-        self.asked.add(name)
-        chosen = not self.fields or any(matches(name, pattern) for pattern in self.fields)
-        return chosen and not any(matches(name, pattern) for pattern in self.exclude)
-
-    def codec(self, name: str, field: Field | None = None) -> str | None:
-        """Return the last codec, such as "jpeg:90", that is asked for by name, or by a glob and suits `field`."""
-        for pattern, codec in reversed([*self.codecs.items()]):
-            if pattern == name or (matches(name, pattern) and (field is None or suits(name, field, codec))):
-                return codec
-        return None
+# These two are part of every stored key.
+_SAMPLED_BLOCKS = 64
+_BLOCK_BYTES = 1 << 14
 
 
 class Unit(NamedTuple):
     """A piece of work that can be read alone: one episode where the format allows, else a file.
 
-    `name` tells it from its neighbours, and holds no folder above the dataset. `digest` comes from content
-    (see `fingerprint`) and tells it from a namesake in another dataset; it should not change when other
-    episodes are appended. Together they are the episode's key. A digest may go on with `+<part>` for each field
-    that is read only if wanted: two keys then agree if one has all of the other's parts. `where` is the
-    format's own, and must pickle.
+    Its name and digest make the episode's key, by which a second run knows it. Never change how they are made.
+
+    Attributes:
+        name: Tells it from its neighbours. It holds no folder above the dataset, so the dataset can move.
+        digest: A `fingerprint` of its content, which tells it from a namesake in another dataset. It stays the same
+            when other episodes are appended. It may go on with `+<part>` for each field that is read only if wanted:
+            two keys then agree if one has all of the other's parts.
+        where: Whatever `read` needs to find it. It must pickle.
     """
 
     name: str
@@ -78,62 +77,84 @@ class Lazy:
     """A field's steps, too large to hold: `produce()` yields `length` values, and may be called again."""
 
     length: int
-    produce: Callable[[], Iterable[Any]]
-    blocks: Callable[[], Iterable[Any]] | None = None
+    produce: Callable[[], Iterable[Value]]
+    blocks: Callable[[], Iterable[Steps]] | None = None
 
     @classmethod
-    def in_blocks(cls, length: int, blocks: Callable[[], Iterable[Any]]) -> "Lazy":
+    def in_blocks(cls, length: int, blocks: Callable[[], Iterable[Steps]]) -> "Lazy":
         """Return the steps that `blocks()` yields as arrays or lists, which spares the work on each step."""
-        return cls(length, lambda: itertools.chain.from_iterable(blocks()), blocks)
+        return cls(length=length, produce=lambda: itertools.chain.from_iterable(blocks()), blocks=blocks)
 
     def __len__(self) -> int:
         return self.length
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Value]:
         return iter(self.produce())
 
 
 @dataclasses.dataclass
 class SourceEpisode:
-    """One episode under flat a/b names. Each of `steps` is an array, a list or a `Lazy` of T values.
+    """One episode as a reader gives it, under flat names: `obs` or `obs/<name>`, `action`, `reward` and any others.
 
-    `final` holds every observation field, or is None; as a callable, it is called once the steps are read.
-    Values of a field declared jpeg, png or video may be encoded `bytes`. When the user asks for another
-    codec the driver decodes jpeg and png; a format that has video packets must give frames instead.
+    Values of a field that `Source.fields` declares as jpeg, png or video may be encoded `bytes`. When the user asks
+    for another codec the driver decodes jpeg and png; a reader that has video packets must give frames instead.
+
+    Attributes:
+        steps: Each field's T values. Step t has an observation, the action taken from it, and that action's reward.
+        final: Each observation field's value after the last action, or None if the source has none: never make one
+            up. A function is called once the steps are read.
+        values: The fields that have one value for the whole episode.
+        task: What was to be done, in words.
+        ending: None if the source does not say.
+        attrs: The episode's metadata, such as its `split`.
     """
 
-    steps: dict[str, Any]
-    final: dict[str, Any] | Callable[[], dict[str, Any]] | None = None
-    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    steps: dict[str, Steps]
+    final: dict[str, Value] | Callable[[], dict[str, Value]] | None = None
+    values: dict[str, Value] = dataclasses.field(default_factory=dict)
     task: str | None = None
     ending: Ending = None
-    attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    attrs: Attrs = dataclasses.field(default_factory=dict)
 
 
 class Source(abc.ABC):
-    """One dataset: a file or a folder. The driver searches folders that no format claims.
+    """One dataset: a file or a folder. Write `detect`, `units` and `read`; all else is optional.
 
-    Making one is cheap, and each worker makes its own, so `read` must work without a call to `units`.
-    `fields` and `attrs` (the store's: fps, robot) are looked at after each episode is read. A field that
-    is not in `fields` is inferred from its first value, and is an observation if so named or in `final`.
+    Making one must be cheap. Each worker makes its own, so `read` must work without a call to `units`.
+
+    Attributes:
+        path: The file or folder that `detect` accepted.
+        options: What the user asked for.
+        fields: Declare here a field whose codec, entry names or ragged rows matter. Any other is inferred from its
+            first value, and is an observation if it is so named or is in `final`. Looked at after each `read`.
+        attrs: The dataset's metadata, such as `fps` and `robot`, for the store. Looked at after each `read`.
+        opened: Put open files here, to have them closed.
     """
 
-    settings: ClassVar[Mapping[str, str]] = {}  # The format's own `--set NAME=VALUE`, as name -> help.
-    splits: ClassVar[bool] = False  # Whether it applies `Options.split_on`.
-    resamples: ClassVar[bool] = False  # Whether it makes its steps at `Options.fps`.
-    divisible: ClassVar[bool] = True  # False gives all its units to one worker, since opening it is the cost.
+    #: The format's own `--set NAME=VALUE`: each name, and its help. The values come in `options.settings`.
+    settings: ClassVar[Mapping[str, str]] = {}
+    #: Whether it applies `options.split_on`.
+    splits: ClassVar[bool] = False
+    #: Whether it makes its steps at `options.fps`.
+    resamples: ClassVar[bool] = False
+    #: False gives all its units to one worker, for a format in which opening the dataset is the cost.
+    divisible: ClassVar[bool] = True
 
     def __init__(self, path: Path, options: Options) -> None:
-        self.path, self.options = path, options
+        self.path = path
+        self.options = options
         self.fields: dict[str, Field] = {}
-        self.attrs: dict[str, Any] = {}
+        self.attrs: Attrs = {}
         self.notes: Counter[tuple[str, str]] = Counter()
         self.opened = contextlib.ExitStack()
 
     @classmethod
     @abc.abstractmethod
     def detect(cls, path: Path) -> bool:
-        """Say from its content whether this file or folder is ours, without an extra until it may be."""
+        """Say from its content whether this file or folder is ours. A folder that no format claims is searched.
+
+        It is asked about every file, so it must not need an extra until the file may be ours.
+        """
 
     @abc.abstractmethod
     def units(self) -> Iterable[Unit]:
@@ -147,18 +168,13 @@ class Source(abc.ABC):
         and its stored episodes are passed over. An episode's `Lazy` fields are used up before the next is drawn.
         """
 
-    def note(self, kind: Literal["skipped", "converted", "guessed", "warning"], text: str) -> None:
+    def note(self, kind: NoteKind, text: str) -> None:
         """Add a line to the closing report. Equal lines are counted, so leave the episode's name out."""
         self.notes[kind, text] += 1
 
     def close(self) -> None:
         """Release the files that were put in `opened`."""
         self.opened.close()
-
-
-def matches(name: str, pattern: str) -> bool:
-    """Say whether a glob names this field or a group that holds it."""
-    return name == pattern or any(fnmatch.fnmatchcase(name, glob) for glob in (pattern, f"{pattern}/*"))
 
 
 def head(path: Path, size: int) -> bytes:
@@ -169,36 +185,42 @@ def head(path: Path, size: int) -> bytes:
         return file.read(size)
 
 
-def natural(name: object) -> list[Any]:
+def natural(name: object) -> list[str | int]:
     """Return a sort key that puts demo_2 before demo_10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(name)))]
+    pieces = re.split(r"([0-9]+)", str(name))  # Every second one is a number.
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*parts: object) -> str:
     """Return a short digest of arrays, bytes, plain values and files (a `Path`: never its name).
 
     A file counts whole up to 1 MiB; a larger one by its size and 64 evenly spread blocks.
     """
     digest = hashlib.blake2b(digest_size=8)
     for part in parts:
-        if isinstance(part, Path):
-            part = _sample(part)
-        elif isinstance(part, np.ndarray | np.generic):
-            part = part.tolist() if part.dtype.kind in "OT" else part.tobytes()
-        data = part if isinstance(part, bytes) else repr(part).encode()
+        data = _as_bytes(part)
         digest.update(len(data).to_bytes(8, "little") + data)
     return digest.hexdigest()
 
 
-def _sample(path: Path, blocks: int = 64, block: int = 1 << 14) -> bytes:
+def _as_bytes(part: object) -> bytes:
+    if isinstance(part, Path):
+        return _sample(part)
+    if isinstance(part, np.ndarray | np.generic):
+        holds_pointers = part.dtype.kind in "OT"
+        part = part.tolist() if holds_pointers else part.tobytes()
+    return part if isinstance(part, bytes) else repr(part).encode()
+
+
+def _sample(path: Path) -> bytes:
     if not path.is_file():
         return b""
     size = path.stat().st_size
-    if size <= blocks * block:
+    if size <= _SAMPLED_BLOCKS * _BLOCK_BYTES:
         return path.read_bytes()
+    pieces = [b"%d" % size]
     with path.open("rb") as file:
-        pieces = [b"%d" % size]
-        for i in range(blocks):
-            file.seek((size - block) * i // (blocks - 1))
-            pieces.append(file.read(block))
+        for index in range(_SAMPLED_BLOCKS):
+            file.seek((size - _BLOCK_BYTES) * index // (_SAMPLED_BLOCKS - 1))
+            pieces.append(file.read(_BLOCK_BYTES))
     return b"".join(pieces)

@@ -290,8 +290,8 @@ def test_a_field_that_only_a_later_dataset_has_can_be_named(tmp_path, path):
 def test_repair_brings_back_no_part_of_an_episode_whose_import_was_killed(tmp_path, path):
     source = robomimic(tmp_path / "lift.hdf5", [2, 5])
     script = (
-        "import os, sys; from episodestore.formats.importing import drafts, driver, loader; real = drafts.blocks; "
-        "loader._HELD_BYTES = 0; "
+        "import os, sys; from episodestore.formats.importing import destination, drafts, driver; "
+        "real = drafts.blocks; destination._HELD_BYTES = 0; "
         "drafts.blocks = lambda steps, _: (os._exit(9) if pair[0] == 4 else pair for pair in real(steps, 1)); "
         "driver.import_dataset(*sys.argv[1:])"
     )

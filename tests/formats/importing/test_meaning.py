@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.formats.importing import drafts, loader
+from episodestore.formats.importing import destination, drafts
 from tests.formats.array_sets import contents, imported, notes, robomimic, write_hdf5
 
 
@@ -174,7 +174,7 @@ def test_the_size_of_the_blocks_changes_nothing(tmp_path, monkeypatch, codec):
     source = robomimic(tmp_path / "lift.hdf5", [7], side=16)
     whole, _ = imported(source, tmp_path / "whole", codecs={"obs/camera": codec})
     monkeypatch.setattr(drafts, "_BLOCK_STEPS", 2)
-    monkeypatch.setattr(loader, "_HELD_BYTES", 0)
+    monkeypatch.setattr(destination, "_HELD_BYTES", 0)
     assert contents(imported(source, tmp_path / "cut", codecs={"obs/camera": codec})[0]) == contents(whole)
 
 
