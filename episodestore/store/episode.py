@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
+from episodestore.display.notebook import episode_html
 from episodestore.fields.signature import Signature, lookup
 from episodestore.storage import table
 from episodestore.storage.commit import KEYS, TASKS
@@ -109,9 +110,7 @@ class Episode:
         return self._snapshot.field(name).read(start, start + count)
 
     def _repr_html_(self) -> str:
-        from episodestore.display.html import episode_html
-
-        return episode_html(self)
+        return episode_html(self._snapshot, self._named)
 
     def __repr__(self) -> str:
         ending = ("no ending", "terminated", "truncated")[self._named.ending]

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from episodestore.aliases import Array, Attrs, Json
 from episodestore.arguments import integers, seed_of
+from episodestore.display.notebook import store_html
 from episodestore.errors import NotFoundError, OutOfRangeError, UsageError
 from episodestore.fields.signature import Signature
 from episodestore.stats.moments import Stats
@@ -121,9 +122,7 @@ class Store:
         return f"<{what} {self.path}: {size}, fields {listing(self.signature)}>"
 
     def _repr_html_(self) -> str:
-        from episodestore.display.html import store_html
-
-        return store_html(self)
+        return store_html(self._selection)
 
     def by_id(self, id: int) -> Episode:
         """Return the episode with this id, which never changes."""

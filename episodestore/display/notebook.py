@@ -1,0 +1,101 @@
+"""What a notebook shows for a store, a view or an episode that is a cell's last value.
+
+A store shows its size, fields and most common tasks, without reading any steps. An episode shows five frames of each
+camera and small plots, drawn from at most 300 evenly spread steps.
+"""
+
+import html
+import itertools
+
+import numpy as np
+
+from episodestore.aliases import Attrs
+from episodestore.display import markup
+from episodestore.display.previews import preview
+from episodestore.errors import EpisodeStoreError
+from episodestore.fields.field import Field, describe
+from episodestore.fields.roles import is_picture
+from episodestore.storage import table
+from episodestore.storage.commit import TASKS
+from episodestore.storage.selection import Selection
+from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.table import Record
+from episodestore.wording import counted
+
+_MOST_FIELDS = 40
+_MOST_TASKS = 8
+_MOST_ATTRS = 8
+
+
+def store_html(episodes: Selection) -> str:
+    """Summarise the table and the signature."""
+    snapshot = episodes.snapshot
+    what = "Store" if episodes.chosen is None else "View of"
+    facts = _sizes(episodes) + _pairs(snapshot.about())
+    rows = [
+        [markup.text(name), markup.text(describe(field)), field.codec, markup.text(_remarks(field))]
+        for name, field in itertools.islice(snapshot.signature.items(), _MOST_FIELDS)
+    ]
+    fields = markup.table(["field", "type", "codec", ""], rows, total=len(snapshot.signature))
+    return markup.block(f"{what} {snapshot.folder.path}", facts, fields, _tasks(episodes))
+
+
+def episode_html(snapshot: Snapshot, record: Record) -> str:
+    """Show each field as frames, curves or text."""
+    rows = []
+    for name, field in itertools.islice(snapshot.signature.items(), _MOST_FIELDS):
+        try:
+            shown = preview(snapshot, record, name)
+        except EpisodeStoreError as error:  # Such as a codec that is not installed: the other fields still show.
+            shown = html.escape(str(error))
+        rows.append([markup.text(name), markup.text(describe(field)), shown])
+    title = f"Episode {record.id}"
+    task = snapshot.text(TASKS, record.task)
+    if task:
+        title += f": {task[: markup.LONGEST]}"
+    ending = ending_in_words(table.ENDINGS[record.ending])
+    facts = [counted(record.length, "step"), ending, *_pairs(snapshot.attrs(record.attrs))]
+    return markup.block(title, facts, markup.table(["field", "type", ""], rows, total=len(snapshot.signature)))
+
+
+def ending_in_words(ending: str) -> str:
+    """Return one of `table.ENDINGS` as a list of facts gives it."""
+    return "no ending" if ending == "none" else ending
+
+
+def _sizes(episodes: Selection) -> list[str]:
+    lengths = episodes.column("length")
+    facts = [counted(len(episodes), "episode"), counted(int(lengths.sum()), "step")]
+    if len(episodes):
+        facts.append(f"lengths {lengths.min():,} to {lengths.max():,}")
+    for ending in (table.TERMINATED, table.TRUNCATED):
+        count = np.count_nonzero(episodes.column("ending") == ending)
+        if count:
+            facts.append(f"{count:,} {table.ENDINGS[ending]}")
+    return facts
+
+
+def _tasks(episodes: Selection) -> str:
+    """Return a table of the most common tasks, or nothing if no episode has one."""
+    counts = np.bincount(episodes.column("task"))
+    used = int(np.count_nonzero(counts))
+    commonest = np.argsort(-counts, kind="stable")[: min(_MOST_TASKS, used)]
+    tasks = {episodes.snapshot.text(TASKS, row): counts[row] for row in commonest.tolist()}
+    if not any(tasks):
+        return ""
+    rows = [[markup.text(task or "(no task)"), f"{count:,}"] for task, count in tasks.items()]
+    return markup.table(["task", "episodes"], rows, total=used)
+
+
+def _remarks(field: Field) -> str:
+    remarks = [
+        field.kind if is_picture(field) else None,
+        "observation" if field.observation else None,
+        "per episode" if field.per_episode else None,
+        ", ".join(field.names or ()),
+    ]
+    return "; ".join(filter(None, remarks))
+
+
+def _pairs(attrs: Attrs) -> list[str]:
+    return [f"{name}={value!r:.40}" for name, value in itertools.islice(attrs.items(), _MOST_ATTRS)]
