@@ -1,6 +1,7 @@
 """The `doctor` command."""
 
 import collections
+import dataclasses
 import itertools
 from typing import Any
 
@@ -9,8 +10,9 @@ import click
 from episodestore.cli import render
 from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
 from episodestore.cli.render import Styled
-from episodestore.inspect.doctor import CHECKS, examine
-from episodestore.inspect.mending import LOCAL
+from episodestore.inspect.doctor.findings import CHECKS
+from episodestore.inspect.doctor.report import examine
+from episodestore.inspect.shell import LOCAL
 from episodestore.io.folder import is_url
 from episodestore.opening import open as open_store
 from episodestore.wording import counted
@@ -35,7 +37,7 @@ def doctor(path: str, everything: bool, chosen: Selection, as_json: bool) -> Non
       episodestore doctor demos.zarr
       episodestore doctor demos.zarr --ids 200- --all
     """
-    report = examine(select(open_store(path), chosen), path)
+    report = dataclasses.asdict(examine(select(open_store(path), chosen), path))
     levels = collections.Counter(finding["level"] for finding in report["findings"])
     if as_json:
         emit_json(report)

@@ -3,7 +3,7 @@
 import click
 
 from episodestore.cli.common import dry_run_option, emit_json, json_option, plain, store_argument
-from episodestore.inspect.mending import editable
+from episodestore.inspect.shell import editable
 from episodestore.io.folder import is_url
 from episodestore.replay.recovery import repair as repair_store
 from episodestore.upkeep.damage import Damage

@@ -1,5 +1,6 @@
 """The `info` command."""
 
+import dataclasses
 from typing import Any
 
 import click
@@ -8,7 +9,7 @@ from episodestore.cli import render
 from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
 from episodestore.cli.render import Cell, Styled
 from episodestore.fields.field import describe
-from episodestore.inspect.mending import editable
+from episodestore.inspect.shell import editable
 from episodestore.inspect.summary import summarize
 from episodestore.opening import open as open_store
 from episodestore.store.store import Store
@@ -34,7 +35,9 @@ def info(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
       episodestore info demos.zarr --where success=true
     """
     store = select(open_store(path), chosen)
-    summary = summarize(store, None if everything or as_json else _MOST)
+    summary = dataclasses.asdict(
+        summarize(store, most_tasks=None if everything or as_json else _MOST, exact_duration=everything)
+    )
     summary["unfinished"] = _unfinished(store)
     if as_json:
         return emit_json(summary)
@@ -73,9 +76,10 @@ def _print_unfinished(path: str, recordings: int, steps: int) -> None:
     render.line(f"  To drop:    episodestore repair {editable(path)} --discard")
 
 
-def _pace(seconds: float, min_fps: float, max_fps: float) -> str:
+def _pace(seconds: float, min_fps: float, max_fps: float, estimated: bool) -> str:
     rates = f"{min_fps:g}" if min_fps == max_fps else f"{min_fps:g} to {max_fps:g}"
-    return f"{_duration(seconds)} at {rates} fps"
+    about = "about " if estimated else ""
+    return f"{about}{_duration(seconds)} at {rates} fps"
 
 
 def _duration(seconds: float) -> str:

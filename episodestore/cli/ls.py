@@ -47,7 +47,7 @@ def ls(
     if limit is None and render.on_terminal() and not (everything or as_json):
         limit = _ON_A_TERMINAL
     positions = _order(store, sort, reverse)[:limit]
-    rows = (episode_row(store[position]) for position in positions)
+    rows = (vars(episode_row(store[position])) for position in positions)
     if as_json:
         return emit_json({"total": len(store), "episodes": list(rows)})
     page = list(itertools.islice(rows, _PAGE))

@@ -15,8 +15,9 @@ from episodestore.display.pictures import shown_as
 from episodestore.fields.field import Field, describe, is_text
 from episodestore.fields.rates import rate_of
 from episodestore.fields.roles import is_picture
+from episodestore.inspect.clip import write_clip
+from episodestore.inspect.contact_sheet import contact_sheet
 from episodestore.inspect.series import changes, curves, sole_value
-from episodestore.inspect.sheets import contact_sheet, write_clip
 from episodestore.inspect.summary import episode_row
 from episodestore.opening import open as open_store
 from episodestore.sampling.choices import chosen_fields
@@ -70,8 +71,8 @@ def show(
     if as_json:
         for dimension in (dimension for field in fields.values() for dimension in field.get("dimensions", ())):
             del dimension["values"]
-        return emit_json(episode_row(episode) | {"fields": fields, "files": files})
-    _print_head(episode_row(episode))
+        return emit_json(vars(episode_row(episode)) | {"fields": fields, "files": files})
+    _print_head(vars(episode_row(episode)))
     _print_fields(fields, store.signature, most)
 
 

@@ -19,6 +19,9 @@ _LABELS = re.compile(r"segment|semantic|panoptic|(?<![a-z])(seg|segm|segmap|mask
 _CAMERA = re.compile(r"image|img|rgb|cam|pixel|gr[ae]y|frame|screen", re.IGNORECASE)
 _ACTIONS = ("action", "actions")
 _REWARDS = ("reward", "next.reward")
+_CLOCK = re.compile(r"(.*[/.])?(\w*time_?stamps?|times?|stamp|t)(_(s|sec|ms|us|ns))?", re.IGNORECASE)
+_COUNTER = re.compile(r"(.*[/._])?(index|idx|id)|(stamp|age)/.*")
+_OUTCOME = re.compile(r"(.*[/._])?(rewards?|returns?|discounts?|dones?|terminals?|timeouts?|success)")
 
 
 class PictureShape(NamedTuple):
@@ -81,13 +84,6 @@ def is_colour_camera(field: Field, name: str = "") -> bool:
     return kind_of(field, name) == "image" and field.dtype == np.uint8 and picture_shape(field).channels == 3
 
 
-def is_image(field: Field) -> bool:
-    """Say whether the field holds pictures: a media codec, or uint8 with 1, 3 or 4 channels last."""
-    shape = field.shape
-    looks_like_one = field.dtype == np.uint8 and len(shape) == 3 and shape[2] in (1, 3, 4)
-    return is_media(field) or (looks_like_one and not field.ragged)
-
-
 def has_channels_first(field: Field) -> bool:
     """Say whether a picture is (channels, height, width)."""
     return len(field.shape) == 3 and field.shape[0] <= 4 < field.shape[2]
@@ -114,6 +110,24 @@ def _first_part(name: str) -> str:
 
 def named_like_observation(name: str) -> bool:
     return _first_part(name) in ("obs", "observation", "observations")
+
+
+def named_like_clock(name: str) -> bool:
+    return bool(_CLOCK.fullmatch(name))
+
+
+def named_like_counter(name: str) -> bool:
+    """Say whether a name is that of an index, an id, or a message's stamp or age."""
+    return bool(_COUNTER.fullmatch(name))
+
+
+def named_like_outcome(name: str) -> bool:
+    """Say whether a name is that of a reward, a return, a discount or an ending flag."""
+    return bool(_OUTCOME.fullmatch(name))
+
+
+def named_like_info(name: str) -> bool:
+    return name.startswith(("info/", "infos/"))
 
 
 def action_names(signature: Mapping[str, Field]) -> list[str]:

@@ -1,39 +1,60 @@
 """The rate of each episode of a store, and how long they take together."""
 
+import dataclasses
 import json
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.fields.rates import rate_of
-from episodestore.storage import table
-from episodestore.storage.commit import ATTRS
-from episodestore.store.store import Store
+from episodestore.inspect.attributes import attrs_texts
+from episodestore.storage.selection import Selection
 
-_BLOCK = 4096
+#: An episode's own rate is in its attrs, each of which is compressed alone. Up to this many are read in a moment.
+_QUICKLY_READ = 5000
+#: Of more, this many decide whether the rest need reading.
+_SAMPLED = 100
 
 
-def episode_rates(store: Store) -> Array:
+@dataclasses.dataclass
+class Duration:
+    """The time that all steps take. If it is `estimated`, the rates are those of a sample of the episodes."""
+
+    seconds: float
+    min_fps: float
+    max_fps: float
+    estimated: bool
+
+
+def episode_rates(episodes: Selection) -> Array:
     """Return each episode's own rate, or else the store's, or NaN if neither has one."""
-    store_attrs = store.attrs
-    rows, positions = np.unique(store._records[:, table.ATTRS], return_inverse=True)
+    store_attrs = episodes.snapshot.about()
+    rows, row_of_episode = np.unique(episodes.column("attrs"), return_inverse=True)
     rates = np.full(len(rows), rate_of(store_attrs) or np.nan)
-    stored = np.flatnonzero(rows >= 0)
-    blocks = np.split(stored, np.flatnonzero(np.diff(rows[stored] // _BLOCK)) + 1) if len(stored) else []
-    for block in blocks:
-        first = int(rows[block[0]])
-        texts = store._snapshot.texts(ATTRS, first, int(rows[block[-1]]) + 1)
-        for place, row in zip(block.tolist(), rows[block].tolist()):
-            text = texts[row - first]
-            if '"fps"' in text:  # Most have none, and need no parsing.
-                rates[place] = rate_of(store_attrs, json.loads(text)) or np.nan
-    return rates[positions]
+    for at, text in enumerate(attrs_texts(episodes.snapshot, rows)):
+        if '"fps"' in text:  # Most have none, and need no parsing.
+            rates[at] = rate_of(store_attrs, json.loads(text)) or np.nan
+    return rates[row_of_episode]
 
 
-def duration(store: Store) -> dict[str, float] | None:
-    """Return the `seconds` of all steps and the `min_fps` and `max_fps`, or None unless every episode has a rate."""
-    rates = episode_rates(store)
-    if not len(rates) or np.isnan(rates).any():
+def duration(episodes: Selection, *, exact: bool) -> Duration | None:
+    """Return how long the episodes take, or None unless each has a rate.
+
+    Unless `exact`, a large store in which an even sample of episodes has one rate is taken to have only that one.
+    """
+    if not len(episodes):
         return None
-    seconds = (store.episodes["length"] / rates).sum()
-    return {"seconds": float(seconds), "min_fps": float(rates.min()), "max_fps": float(rates.max())}
+    is_large = len(episodes) > _QUICKLY_READ and np.count_nonzero(episodes.column("attrs") >= 0) > _QUICKLY_READ
+    if is_large:
+        sampled = episode_rates(episodes.subset(np.linspace(0, len(episodes) - 1, _SAMPLED, dtype=np.int64)))
+        if np.isnan(sampled).any():
+            return None
+        if not exact and sampled.min() == sampled.max():
+            return _duration(episodes, sampled[:1], estimated=True)
+    rates = episode_rates(episodes)
+    return None if np.isnan(rates).any() else _duration(episodes, rates, estimated=False)
+
+
+def _duration(episodes: Selection, rates: Array, *, estimated: bool) -> Duration:
+    seconds = float((episodes.column("length") / rates).sum())
+    return Duration(seconds=seconds, min_fps=float(rates.min()), max_fps=float(rates.max()), estimated=estimated)

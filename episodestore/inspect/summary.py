@@ -1,99 +1,160 @@
-"""What a store holds, from its commit and its episode table alone."""
+"""What a store holds, from its commit and its episode table. No payload is read.
+
+The attributes of these records are the keys that `info --json` and `ls --json` print.
+"""
 
 import contextlib
-from typing import Any
+import dataclasses
 
 import numpy as np
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Attrs, Json
 from episodestore.arrays.layout import Layout
 from episodestore.fields.field import is_text
-from episodestore.inspect.pace import duration
+from episodestore.inspect.pace import Duration, duration
+from episodestore.inspect.series import round_numbers
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.commit import TASKS, array_of
-from episodestore.storage.table import ENDINGS
-from episodestore.store.episode import Episode
-from episodestore.store.store import Store
+from episodestore.storage.selection import Selection
+from episodestore.storage.snapshot import Snapshot
+from episodestore.store.episode import Episode, record_of
+from episodestore.store.store import Store, selection_of
 
-_BINS = 10
+_MOST_BINS = 10
+#: Up to this many tasks are read one by one, which spares loading all of a store's.
+_FEW_TASKS = 1000
 
 
-def summarize(store: Store, most_tasks: int | None = None) -> dict[str, Any]:
-    """Return the report of `info --json`, with at most `most_tasks` tasks, largest first. No payload is read.
+@dataclasses.dataclass
+class TaskSize:
+    task: str
+    episodes: int
+    steps: int
 
-    Bytes and `removed_steps` are those of the whole store, also for a view.
+
+@dataclasses.dataclass
+class Bin:
+    """How many episodes have from `min` to `max` steps."""
+
+    min: int
+    max: int
+    episodes: int
+
+
+@dataclasses.dataclass
+class Lengths:
+    min: int
+    median: float
+    mean: float
+    max: int
+    histogram: list[Bin]
+
+
+@dataclasses.dataclass
+class Summary:
+    """A store or a view. Bytes and `removed_steps` are always those of the whole store.
+
+    Each of `fields` has its Field's attributes, its `bytes` as stored, and its `decoded_bytes`, which text lacks.
     """
-    records = store._records
-    lengths, task_rows = np.ascontiguousarray(records[:, table.LENGTH]), np.ascontiguousarray(records[:, table.TASK])
-    episodes, steps = np.bincount(task_rows), np.bincount(task_rows, lengths).astype(np.int64)
-    used = np.flatnonzero(episodes)
-    largest = used[np.argsort(-steps[used], kind="stable")[:most_tasks]]
-    fields = _fields(store)
-    return {
-        "path": store.path,
-        "episodes": len(store),
-        "steps": int(lengths.sum()),
-        "duration": duration(store),
-        "bytes": sum(field["bytes"] for field in fields.values()),
-        "removed_steps": _removed_steps(store),
-        "attrs": store.attrs,
-        "fields": fields,
-        "lengths": _lengths(lengths) if len(store) else None,
-        "endings": dict(zip(ENDINGS, np.bincount(records[:, table.ENDING], minlength=3).tolist())),
-        "with_final": int(records[:, table.FINAL].sum()),
-        "num_tasks": len(used),
-        "tasks": [
-            {"task": task, "episodes": count, "steps": total}
-            for task, count, total in zip(
-                task_names(store, largest), episodes[largest].tolist(), steps[largest].tolist()
-            )
-        ],
+
+    path: str
+    episodes: int
+    steps: int
+    duration: Duration | None
+    bytes: int
+    removed_steps: int
+    attrs: Attrs
+    fields: dict[str, dict[str, Json]]
+    lengths: Lengths | None
+    endings: dict[str, int]
+    with_final: int
+    num_tasks: int
+    tasks: list[TaskSize]
+
+
+@dataclasses.dataclass
+class EpisodeRow:
+    """An episode without its fields."""
+
+    id: int
+    length: int
+    task: str
+    ending: str
+    has_final: bool
+    key: str | None
+    attrs: Attrs
+
+
+def summarize(store: Store, *, most_tasks: int | None, exact_duration: bool = False) -> Summary:
+    """Summarise a store, with its `most_tasks` largest tasks. For `exact_duration`, see `pace.duration`."""
+    episodes = selection_of(store)
+    fields = {name: _field_summary(episodes.snapshot, name) for name in episodes.signature}
+    endings = np.bincount(episodes.column("ending"), minlength=len(table.ENDINGS))
+    return Summary(
+        path=store.path,
+        episodes=len(store),
+        steps=store.num_steps,
+        duration=duration(episodes, exact=exact_duration),
+        bytes=sum(field["bytes"] for field in fields.values()),
+        removed_steps=_removed_steps(episodes.snapshot),
+        attrs=store.attrs,
+        fields=fields,
+        lengths=_lengths(episodes.column("length")) if len(store) else None,
+        endings=dict(zip(table.ENDINGS, endings.tolist())),
+        with_final=int(episodes.column("final").sum()),
+        num_tasks=int(np.count_nonzero(np.bincount(episodes.column("task")))),
+        tasks=largest_tasks(episodes, most_tasks),
+    )
+
+
+def episode_row(episode: Episode) -> EpisodeRow:
+    record = record_of(episode)
+    return EpisodeRow(
+        id=record.id,
+        length=record.length,
+        task=episode.task,
+        ending=table.ENDINGS[record.ending],
+        has_final=bool(record.final),
+        key=episode.key,
+        attrs=episode.attrs,
+    )
+
+
+def largest_tasks(episodes: Selection, most: int | None = None) -> list[TaskSize]:
+    """Return the tasks in use, those with the most steps first."""
+    snapshot = episodes.snapshot
+    counts = np.bincount(episodes.column("task"))
+    steps = np.bincount(episodes.column("task"), episodes.column("length")).astype(np.int64)
+    used = np.flatnonzero(counts)
+    rows = used[np.argsort(-steps[used], kind="stable")[:most]].tolist()
+    sizes = []
+    for row in rows:
+        task = snapshot.tasks[row] if len(rows) > _FEW_TASKS else snapshot.text(TASKS, row)
+        sizes.append(TaskSize(task=task or "", episodes=int(counts[row]), steps=int(steps[row])))
+    return sizes
+
+
+def _field_summary(snapshot: Snapshot, name: str) -> dict[str, Json]:
+    field = snapshot.signature[name]
+    layout = snapshot.commit.arrays[array_of(name, field)]
+    return vars(field) | {
+        "dtype": field.dtype.name,
+        "bytes": _stored_bytes(snapshot.folder, layout),
+        "decoded_bytes": None if is_text(field) else _decoded_bytes(layout),
     }
 
 
-def episode_row(episode: Episode) -> dict[str, Any]:
-    """Return an episode's entry in `ls --json`."""
-    record = episode._record
-    return {
-        "id": episode.id,
-        "length": len(episode),
-        "task": episode.task,
-        "ending": ENDINGS[record[table.ENDING]],
-        "has_final": bool(record[table.FINAL]),
-        "key": episode.key,
-        "attrs": episode.attrs,
-    }
-
-
-def task_names(store: Store, rows: Array) -> list[str]:
-    """Return the tasks at these positions of `store.tasks`, without loading all of them for a few."""
-    if len(rows) > 1000:
-        return [store._snapshot.tasks[row] for row in rows.tolist()]
-    return [store._snapshot.text(TASKS, row) or "" for row in rows.tolist()]
-
-
-def _fields(store: Store) -> dict[str, dict[str, Any]]:
-    snapshot, fields = store._snapshot, {}
-    for name, field in store.signature.items():
-        layout = snapshot.commit.arrays[array_of(name, field)]
-        fields[name] = vars(field) | {
-            "dtype": field.dtype.name,
-            "bytes": _stored_bytes(snapshot.folder, layout),
-            "decoded_bytes": None if is_text(field) else _rows(layout) * layout.row_bytes,
-        }
-    return fields
-
-
-def _rows(layout: Layout) -> int:
-    """Count the rows in an array's files, where retired ones stay until their whole shard goes."""
-    return layout.stop - layout.start + layout.start % layout.shard_rows
+def _decoded_bytes(layout: Layout) -> int:
+    """Measure the rows in an array's files, where retired ones stay until their whole shard goes."""
+    retired = layout.start % layout.shard_rows
+    return (layout.stop - layout.start + retired) * layout.row_bytes
 
 
 def _stored_bytes(folder: Folder, layout: Layout) -> int:
     if layout.raw or not layout.shards:
-        return _rows(layout) * layout.row_bytes
+        return _decoded_bytes(layout)
     sizes = [layout.end]
 
     def measure(shard: int) -> None:
@@ -105,29 +166,25 @@ def _stored_bytes(folder: Folder, layout: Layout) -> int:
     return sum(max(0, size - layout.body) for size in sizes)
 
 
-def _removed_steps(store: Store) -> int:
+def _removed_steps(snapshot: Snapshot) -> int:
     """Count the rows of deleted and trimmed steps, which a compaction would free."""
-    snapshot = store._snapshot
-    if len(snapshot.history) == len(snapshot.records):
+    never_edited = len(snapshot.history) == len(snapshot.records)
+    if never_edited:
         return 0
-    layout = next(snapshot.commit.arrays[array_of(n, f)] for n, f in store.signature.items() if not f.per_episode)
+    array = next(array_of(name, field) for name, field in snapshot.signature.items() if not field.per_episode)
+    layout = snapshot.commit.arrays[array]
     live = sum(int(snapshot.records[:, column].sum()) for column in (table.LENGTH, table.FINAL, table.LEAD))
     return max(0, layout.stop - layout.start - live)
 
 
-def _lengths(lengths: Array) -> dict[str, Any]:
-    low, high = int(lengths.min()), int(lengths.max())
-    widths = (digit * 10**power for power in range(17) for digit in (1, 2, 5))
-    width = next(width for width in widths if high // width - low // width < _BINS)
+def _lengths(lengths: Array) -> Lengths:
+    low = int(lengths.min())
+    high = int(lengths.max())
+    width = next(width for width in round_numbers() if high // width - low // width < _MOST_BINS)
     counts = np.bincount(lengths // width - low // width).tolist()
     firsts = range(low - low % width, high + 1, width)
-    return {
-        "min": low,
-        "median": float(np.median(lengths)),
-        "mean": float(lengths.mean()),
-        "max": high,
-        "histogram": [
-            {"min": max(first, low), "max": min(first + width - 1, high), "episodes": count}
-            for first, count in zip(firsts, counts)
-        ],
-    }
+    histogram = [
+        Bin(min=max(first, low), max=min(first + width - 1, high), episodes=count)
+        for first, count in zip(firsts, counts)
+    ]
+    return Lengths(min=low, median=float(np.median(lengths)), mean=float(lengths.mean()), max=high, histogram=histogram)

@@ -1,5 +1,6 @@
 """The page's questions, answered from the store's latest commit."""
 
+import dataclasses
 import functools
 import re
 import threading
@@ -9,7 +10,7 @@ from typing import Any
 
 from episodestore.errors import NotFoundError, StaleSnapshotError, UsageError
 from episodestore.fields.rates import rate_of
-from episodestore.inspect.mending import editable, quote
+from episodestore.inspect.shell import editable, quote
 from episodestore.inspect.summary import summarize
 from episodestore.storage.commit import read_commit
 from episodestore.store.store import Store
@@ -30,7 +31,7 @@ class _State:
 
     @functools.cached_property
     def overview(self) -> dict[str, Any]:
-        summary = summarize(self.store, _MOST_TASKS)
+        summary = dataclasses.asdict(summarize(self.store, most_tasks=_MOST_TASKS))
         return {name: summary[name] for name in ("path", "episodes", "steps", "bytes", "num_tasks")} | {
             "version": zlib.crc32(self.commit),
             "selected": self.store._chosen is not None,

@@ -6,7 +6,7 @@ import pytest
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.inspect.doctor import CHECKS
+from episodestore.inspect.doctor.findings import CHECKS
 from tests.cli.running import report
 
 DOCS = Path(__file__).parents[2] / "docs"

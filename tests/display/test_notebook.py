@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import episodestore as es
+from tests.viewer import stores
 from tests.viewer.stores import LENGTHS, MARKUP, pixels
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    return stores.make(tmp_path_factory.mktemp("notebook") / "sample.zarr")
 
 
 class Parsed(HTMLParser):

@@ -9,8 +9,10 @@ import pytest
 
 import episodestore as es
 from episodestore.formats.importing.driver import import_dataset
-from episodestore.inspect import scan
-from episodestore.inspect.mending import id_list, quote
+from episodestore.inspect import series
+from episodestore.inspect.doctor import doctor_input
+from episodestore.inspect.doctor.fix_commands import id_list
+from episodestore.inspect.shell import quote
 from tests.cli.running import ENVIRONMENT, report, run
 
 T = 80
@@ -157,8 +159,8 @@ def test_a_planted_fault_is_all_that_is_found_and_its_command_mends_it(path, epi
     findings, commands = examined(path)
     assert findings == [finding]
     with monkeypatch.context() as patch:  # Small parts and blocks put a boundary inside the fault.
-        patch.setattr(scan, "_PART_STEPS", 400)
-        patch.setattr(scan, "BLOCK_BYTES", 6400)
+        patch.setattr(doctor_input, "_PART_STEPS", 400)
+        patch.setattr(series, "BLOCK_BYTES", 6400)
         assert examined(path) == (findings, commands)
     assert [line.replace(f" {quote(str(path))}", "") for line in commands] == [f"episodestore {command}"] * bool(
         command
@@ -267,7 +269,7 @@ def test_ids_are_written_as_ranges():
 
 
 def test_memory_does_not_follow_the_steps(path, monkeypatch):
-    monkeypatch.setattr(scan, "_PART_STEPS", 1 << 13)
+    monkeypatch.setattr(doctor_input, "_PART_STEPS", 1 << 13)
     values = np.random.default_rng(0).normal(size=(5100, 8)).astype(np.float32)
     with es.Writer(path) as writer:
         writer.extend({"steps": {"obs": values[at : at + 5000]}} for at in range(100))

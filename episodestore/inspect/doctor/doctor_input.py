@@ -1,0 +1,105 @@
+"""What every check is given: the episodes to examine, and what each field is taken for.
+
+| Role | Fields |
+|---|---|
+| Camera | Those whose `kind` is image or depth. Labels may rightly be empty or still. |
+| Clock | One number a step, named `time`, `stamp` or `t`, or ending in `timestamp`, perhaps with a unit like `_ns`. |
+| Counter | Clocks, names that end in `index`, `idx` or `id`, and those under `stamp/` and `age/`. |
+| Action | `action`, `actions`, and the fields under them. |
+| Reward | `reward` or `next.reward`. |
+| Signal | Numeric observations and actions, and other floats except rewards, ending flags and `infos/...`. |
+| State | The signals that are observations, or if there are none, all that are not actions. |
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.fields import roles
+from episodestore.fields.field import Field, row_bytes
+from episodestore.inspect.doctor.parts import WIDEST, Part
+from episodestore.inspect.doctor.scale import Scale
+from episodestore.inspect.pace import episode_rates
+from episodestore.inspect.series import split_where_changed
+from episodestore.storage.selection import Selection
+
+_PART_STEPS = 1 << 17
+_PAUSE_STEPS = 10
+_PAUSE_SECONDS = 0.5
+#: A dimension whose usual step is over this share of its range is noise.
+_NOISY = 0.15
+
+
+class DoctorInput:
+    """At least one episode, and the names of the fields in each role.
+
+    Attributes:
+        pauses: For each episode, the fewest steps for which standing still is more than a pause.
+    """
+
+    def __init__(self, episodes: Selection) -> None:
+        self.episodes = episodes
+        self.signature = episodes.signature
+        self.num_steps = int(episodes.column("length").sum())
+        steps_in_time = np.round(episode_rates(episodes) * _PAUSE_SECONDS)
+        self.pauses = np.fmax(_PAUSE_STEPS, steps_in_time).astype(np.int64)
+        self.shortest_pause = int(self.pauses.min())
+        self._scales: dict[str, Scale] = {}
+
+        per_step = {name: field for name, field in self.signature.items() if not field.per_episode and row_bytes(field)}
+        numeric = {name: field for name, field in per_step.items() if _is_plain_numbers(field)}
+        scalars = [name for name, field in numeric.items() if field.shape in ((), (1,))]
+        self.cameras = [name for name, field in per_step.items() if roles.kind_of(field) in ("image", "depth")]
+        self.clocks = [name for name in scalars if roles.named_like_clock(name)]
+        self.counters = [name for name in self.signature if name in self.clocks or roles.named_like_counter(name)]
+        self.actions = roles.action_names(per_step)
+        self.reward = roles.reward_name(self.signature)
+        self.signals = [name for name in numeric if self._is_signal(name)]
+        sensed = [name for name in self.signals if name not in self.actions]
+        self.states = [name for name in sensed if numeric[name].observation] or sensed
+
+    def _is_signal(self, name: str) -> bool:
+        """Say whether a numeric field is something that the robot sensed or did."""
+        field = self.signature[name]
+        if name in self.counters:
+            return False
+        if field.observation or name in self.actions:
+            return True
+        return field.dtype.kind == "f" and not roles.named_like_outcome(name) and not roles.named_like_info(name)
+
+    def is_needed(self, name: str) -> bool:
+        """Say whether training cannot do without a field. A wrong yes costs little, so any hint of an action counts."""
+        return "action" in name.casefold() or name in self.clocks or roles.named_like_outcome(name)
+
+    def scale(self, name: str) -> Scale:
+        """Return what is usual for a numeric field. It is worked out once."""
+        if name not in self._scales:
+            self._scales[name] = Scale(self.episodes, name)
+        return self._scales[name]
+
+    def motion_limits(self, names: list[str], *, of_width: float, of_change: float) -> dict[str, Array]:
+        """Return for each dimension how far is a motion: a share of its range or of a large step, whichever is less.
+
+        Where some dimensions are smooth, those that are mere noise tell nothing, and their limit is infinite.
+        """
+        scales = {name: self.scale(name) for name in names}
+        is_noise = {name: scale.usual_change > _NOISY * scale.width for name, scale in scales.items()}
+        any_smooth = any(((scale.usual_change > 0) & ~is_noise[name]).any() for name, scale in scales.items())
+        limits = {}
+        for name, scale in scales.items():
+            limit = np.minimum(scale.width * of_width, scale.large_change * of_change)
+            limits[name] = np.where(is_noise[name] & any_smooth, np.inf, limit)
+        return limits
+
+    def parts(self, finals_of: str | None = None) -> Iterator[Part]:
+        """Yield all episodes in parts. If `finals_of` names an observation field, with their final observations."""
+        with_finals = finals_of is not None and bool(self.signature[finals_of].observation)
+        part_numbers = np.cumsum(self.episodes.column("length")) // _PART_STEPS
+        for positions in split_where_changed(np.arange(len(self.episodes)), part_numbers):
+            yield Part(self.episodes.subset(positions), self.pauses[positions], with_finals=with_finals)
+
+
+def _is_plain_numbers(field: Field) -> bool:
+    """Say whether each dimension of a value is a quantity of its own."""
+    return field.dtype.kind in "iuf" and not field.ragged and not roles.is_picture(field) and row_bytes(field) <= WIDEST

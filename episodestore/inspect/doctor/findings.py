@@ -1,0 +1,110 @@
+"""What the doctor can find, and the edits that it can advise."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+Level = Literal["error", "warning", "note"]
+
+
+class Check(NamedTuple):
+    """How a report presents one kind of finding."""
+
+    level: Level
+    title: str
+    advice: str = ""
+
+
+#: Gravest first, which is the order of a report.
+CHECKS = {
+    "not-finite": Check("error", "NaN or infinity"),
+    "black-camera": Check("warning", "Black camera"),
+    "frozen-camera": Check("warning", "Frozen camera"),
+    "duplicate": Check("warning", "Duplicate episodes"),
+    "spike": Check("warning", "Spikes"),
+    "time-gap": Check("warning", "Gaps in time"),
+    "idle": Check("warning", "Idle steps"),
+    "lost-reward": Check(
+        "warning",
+        "Final rewards that Transitions leaves out",
+        advice="Their step has no next observation and does not terminate. If the episodes did end there:",
+    ),
+    "task-spelling": Check("warning", "One task under two names"),
+    "length": Check("note", "Outlying lengths", advice="Look at them with `episodestore show` first."),
+    "last-reward": Check(
+        "note",
+        "Last rewards that Transitions leaves out",
+        advice="Their step has no next observation; when recording, pass final= to keep it.",
+    ),
+    "constant": Check(
+        "note", "Dimensions that never move", advice="Do not divide by their standard deviation, which is 0."
+    ),
+    "unbalanced": Check(
+        "note", "Unbalanced tasks", advice='Sampler(order="random", weights="task") draws them evenly.'
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Delete:
+    """Delete the episode, for a fault of its own."""
+
+
+@dataclasses.dataclass(frozen=True)
+class DeleteCopy:
+    """Delete the episode, since the one with the id `original` is the same."""
+
+    original: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Trim:
+    """Keep the episode's steps from `start` up to `stop`."""
+
+    start: int
+    stop: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Terminate:
+    """Mark the episode as terminated."""
+
+
+@dataclasses.dataclass(frozen=True)
+class DropField:
+    """Drop the field from the whole store."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RenameTask:
+    """Give all episodes of one task another."""
+
+    old: str
+    new: str
+
+
+Remedy = Delete | DeleteCopy | Trim | Terminate | DropField | RenameTask
+
+
+class Steps(NamedTuple):
+    """A stretch of an episode, with both ends. The final observation is step T."""
+
+    first: int
+    last: int
+
+
+@dataclasses.dataclass
+class Finding:
+    """One fault. `check` is a key of `CHECKS`, and `episode` an id. What does not apply is None."""
+
+    check: str
+    message: str
+    _: dataclasses.KW_ONLY
+    episode: int | None = None
+    field: str | None = None
+    steps: Steps | None = None
+    remedy: Remedy | None = None
+
+    def withdraw_remedy(self, remark: str = "") -> None:
+        """Take back a remedy that would do harm. The remark, which says why, ends the message."""
+        self.remedy = None
+        self.message += remark

@@ -1,0 +1,107 @@
+"""The checks of jumps from a step to the next. Both are mended by cutting.
+
+- `spike` (warning): a signal of floats suddenly jumps to at least four ranges outside its range. The steps until it is
+  back count too. A dimension that is much quieter than its field's others, or nearly constant, must jump further.
+- `time-gap` (warning): a clock goes back, stands still, or advances by more than 1.9 usual steps.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.inspect.doctor.doctor_input import DoctorInput
+from episodestore.inspect.doctor.findings import Finding
+from episodestore.inspect.doctor.parts import Part
+from episodestore.inspect.doctor.scale import Scale, change
+from episodestore.inspect.doctor.values import in_dimension
+
+#: A spike is this many ranges away; in a quiet dimension up to this many; in a flag, this many times its size.
+_RANGES = 4
+_QUIET_RANGES = 30
+_FLAG_SIZES = 1000
+#: A dimension is a flag if its size is this many times its range.
+_FLAG_STEADINESS = 1e6
+_LONGEST_TICK = 1.9
+_NO_DIMENSION = -1
+
+
+def spikes(given: DoctorInput) -> Iterator[Finding]:
+    changes = given.num_steps - len(given.episodes)
+    if changes < 2 * given.shortest_pause:  # Too few to say what is usual.
+        return
+    for name in given.signals:
+        if given.signature[name].dtype.kind == "f":
+            for part in given.parts(finals_of=name):
+                yield from _spikes(part, name, given.scale(name))
+
+
+def _spikes(part: Part, name: str, scale: Scale) -> Iterator[Finding]:
+    judge = functools.partial(_wild_dimensions, part, name, scale)
+    outside, spiking = part.verdicts(name, judge, reach=1).T
+    # A sensor may stick at its wild value. With only the jumps marked, that stretch would be the one to keep.
+    for run in part.runs(outside != _NO_DIMENSION):
+        is_unmarked = spiking[run] == _NO_DIMENSION
+        if not is_unmarked.all():
+            spiking[run] = np.where(is_unmarked, outside[run], spiking[run])
+
+    def describe(place: int) -> str:
+        dimension = int(spiking[place])
+        value = part.numbers(name, slice(place, place + 1))[0, dimension]
+        high = scale.high[dimension]
+        low = high - scale.width[dimension]
+        return f"{value:.4g}{in_dimension(part.signature[name], dimension)}, which is mostly {low:.4g} to {high:.4g}"
+
+    return part.findings("spike", name, spiking != _NO_DIMENSION, describe)
+
+
+def _spike_distance(scale: Scale) -> Array:
+    """Return for each dimension how far outside its range is a spike."""
+    usual = _RANGES * np.maximum(scale.width, scale.large_change)
+    # A quiet dimension, such as the speed of an object that is then touched, may move as far as the field's others.
+    if_quiet = np.minimum(np.fmax.reduce(scale.width), _QUIET_RANGES * scale.width)
+    # A dimension that is nearly always the same is a flag or a contact, which may jump to any likely size.
+    size = np.maximum(np.abs(scale.high), 1)
+    varies = scale.width > size / _FLAG_STEADINESS
+    return np.where(varies, np.maximum(usual, if_quiet), size * _FLAG_SIZES)
+
+
+def _wild_dimensions(part: Part, name: str, scale: Scale, span: slice) -> Array:
+    """Return two columns: for each place a dimension that is far out, and one that also jumps there or back."""
+    far = _spike_distance(scale)
+    values = part.numbers(name, span)
+    outside = (values > scale.high + far) | (values < scale.high - scale.width - far)
+    if not outside.any():
+        return np.full((len(values), 2), _NO_DIMENSION)
+    is_later = part.step[span, None] > 0
+    outside &= (values != 0) | is_later  # A reset leaves speeds at zero.
+    sudden = (np.abs(np.diff(values, axis=0)) > far) & is_later[1:]
+    arrives = np.pad(sudden, ((1, 0), (0, 0)))
+    leaves = np.pad(sudden, ((0, 1), (0, 0)))
+    return np.stack([_first_dimension(outside), _first_dimension(outside & (arrives | leaves))], axis=1)
+
+
+def _first_dimension(marked: Array) -> Array:
+    return np.where(marked.any(axis=1), marked.argmax(axis=1), _NO_DIMENSION)
+
+
+def time_gaps(given: DoctorInput) -> Iterator[Finding]:
+    for name in given.clocks:
+        usual = float(given.scale(name).usual_change[0])
+        if usual > 0:  # A clock that mostly stands is coarser than the steps, and says nothing of them.
+            for part in given.parts():
+                yield from _time_gaps(part, name, usual)
+
+
+def _time_gaps(part: Part, name: str, usual: float) -> Iterator[Finding]:
+    times = part.read(name, slice(None)).reshape(-1)
+    ticks = np.where(part.step > 0, change(np.roll(times, 1), times) / usual, 1)
+
+    def describe(place: int) -> str:
+        tick = ticks[place]
+        if tick > 0:
+            return f"jumps by {tick * usual:.4g}, {tick:.1f} times the usual step"
+        return f"goes back by {-tick * usual:.4g}" if tick else "stands still"
+
+    return part.findings("time-gap", name, (ticks > _LONGEST_TICK) | (ticks <= 0), describe)

@@ -1,0 +1,77 @@
+"""What is usual for each dimension of a numeric field, against which the checks measure."""
+
+import math
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.fields.field import row_bytes
+from episodestore.storage.selection import Selection
+
+_FEWEST_SAMPLED = 64
+_MOST_SAMPLED = 20_000
+_SAMPLE_BYTES = 8 << 20
+#: A value of so many times the field's usual size is garbage.
+_WILD = 10_000
+
+
+class Scale:
+    """One number for each flattened dimension, from an even sample of steps and their successors.
+
+    Attributes:
+        high: The top of the range, which holds 98% of the values.
+        width: The size of the range.
+        usual_change: The median change from a step to the next.
+        large_change: The change that 99% of the steps stay below.
+    """
+
+    def __init__(self, episodes: Selection, name: str) -> None:
+        field = episodes.signature[name]
+        fitting = _SAMPLE_BYTES // (8 * row_bytes(field))
+        rows = _rows_with_successors(episodes, most=min(_MOST_SAMPLED, max(_FEWEST_SAMPLED, fitting)))
+        shape = (len(rows), math.prod(field.shape))
+        before = episodes.snapshot.gather(name, rows).reshape(shape)
+        after = episodes.snapshot.gather(name, rows + 1).reshape(shape)
+        values = before.astype(np.float64)
+        changes = np.abs(change(before, after))
+
+        # Garbage may be common, as in each episode's first step, but it is not usual.
+        wild = _WILD * np.fmax.reduce(_quantile(np.abs(values), 0.9), initial=1)
+        values[np.abs(values) > wild] = np.nan
+        changes[changes > wild] = np.nan
+
+        self.high = _quantile(values, 0.99, spared=2)
+        low = -_quantile(-values, 0.99, spared=2)
+        self.width = self.high - low
+        self.usual_change = _quantile(changes, 0.5)
+        self.large_change = _quantile(changes, 0.99, spared=4)
+
+
+def change(before: Array, after: Array) -> Array:
+    """Subtract, in float64. Nanosecond clocks are subtracted first, since they have more digits than a float."""
+    if before.dtype.kind in "iu":
+        return np.asarray(after.astype(np.int64) - before.astype(np.int64), np.float64)
+    return np.asarray(after.astype(np.float64) - before)
+
+
+def _rows_with_successors(episodes: Selection, most: int) -> Array:
+    """Return the rows of all steps that are not their episode's last, or of a random `most` of them."""
+    counts = episodes.column("length") - 1
+    ends = np.cumsum(counts)
+    total = int(ends[-1])
+    picks = np.arange(total) if total <= most else np.random.default_rng(0).integers(0, total, most)
+    positions = ends.searchsorted(picks, "right")
+    steps = picks - (ends - counts)[positions]
+    return np.asarray(episodes.column("start")[positions] + steps)
+
+
+def _quantile(values: Array, share: float, spared: int = 0) -> Array:
+    """Return a quantile of each column's finite values, with at least `spared` of them above it, or else NaN."""
+    columns = values.shape[1]
+    finite = np.isfinite(values)
+    padded = np.vstack([np.where(finite, values, np.nan), np.full(columns, np.nan)])  # So that no column is empty.
+    ordered = np.sort(padded, axis=0)
+    last = finite.sum(axis=0) - 1
+    highest_allowed = np.maximum(last - spared, last / 2)
+    ranks = np.minimum(last * share, highest_allowed).astype(np.int64)
+    return np.asarray(ordered[np.maximum(ranks, 0), np.arange(columns)])

@@ -1,0 +1,29 @@
+"""Words for the commands that a report gives its reader to copy."""
+
+import shlex
+
+from episodestore.io.folder import is_url
+
+#: Stands in commands for the folder that a bucket's store was published from, which only the user knows.
+LOCAL = "LOCAL_STORE"
+
+
+def quote(text: str) -> str:
+    """Return one word for bash or zsh that holds nothing a terminal would act on."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = "".join(map(_escaped, text.encode(errors="surrogateescape")))
+    return f"$'{escaped}'"
+
+
+def _escaped(byte: int) -> str:
+    character = chr(byte)
+    is_harmless = character.isascii() and character.isprintable() and character not in "\\'"
+    return character if is_harmless else f"\\x{byte:02x}"
+
+
+def editable(path: str) -> str:
+    """Return the word by which a command that edits names the store."""
+    if is_url(path):
+        return LOCAL
+    return quote(f"./{path}" if path.startswith("-") else path)
