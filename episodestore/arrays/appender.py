@@ -6,7 +6,8 @@ import zlib
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arrays.layout import SLOT, Layout, Rows, as_bytes
+from episodestore.arrays.layout import NO_CHUNK, SLOT, SLOT_DTYPE, Layout, Tail
+from episodestore.arrays.rows import StoredRows, as_bytes
 from episodestore.codecs.base import Chunk
 from episodestore.io import files
 from episodestore.io.folder import Folder
@@ -16,23 +17,34 @@ _TAIL_BYTES = 4096
 
 
 class Appender:
-    """Writes from the layout's `stop` on, over whatever a failed append left there."""
+    """Writes from the layout's `stop` on, over whatever a failed append left there.
+
+    It syncs nothing, but adds each file and folder that it changes to `unsynced`.
+    """
 
     def __init__(self, folder: Folder, layout: Layout, unsynced: set[str]) -> None:
-        self._folder, self._layout, self._unsynced = folder, layout, unsynced
-        self._written, self._end, self._tail = layout.stop, layout.end, layout.tail
+        self._folder = folder
+        self._layout = layout
+        self._unsynced = unsynced
+        self._raw = layout.raw
+        #: The number of the next row.
+        self.stop = layout.stop
+        # The rows from `_written` to `stop` are held back: as blocks of rows if raw, else as a chunk for each.
+        self._written = layout.stop
         self._pending: list[Chunk | None] = []
         self._pending_bytes = 0
-        self._raw = layout.raw
-        self.stop = layout.stop
+        self._end = layout.end
+        self._tail = layout.tail
 
-    def append(self, rows: Rows) -> None:
+    def append(self, rows: StoredRows) -> None:
         """Add rows. Small ones are held back and written together."""
         if isinstance(rows, np.ndarray):
             data = as_bytes(rows)
-            if len(data) >= _BUFFER_BYTES:
+            if len(data) >= _BUFFER_BYTES:  # It is written below, by itself, so it needs no copy.
                 self._flush()
-            self._pending.append(data if len(data) >= _BUFFER_BYTES else bytes(data))
+                self._pending.append(data)
+            else:
+                self._pending.append(bytes(data))
             self._pending_bytes += len(data)
         else:
             self._pending += rows
@@ -44,8 +56,8 @@ class Appender:
     def skip(self, count: int) -> None:
         """Add filler: zeros if raw, else empty index slots."""
         while count > 0:
-            size = self._layout.row_bytes
-            rows = min(count, max(1, _BUFFER_BYTES // max(size if self._raw else SLOT, 1)))
+            size = self._layout.row_bytes if self._raw else SLOT
+            rows = min(count, max(1, _BUFFER_BYTES // max(1, size)))
             self.append(np.zeros((rows, size), np.uint8) if self._raw else [None] * rows)
             count -= rows
 
@@ -55,48 +67,71 @@ class Appender:
         return dataclasses.replace(self._layout, stop=self.stop, end=self._end, tail=self._tail)
 
     def _flush(self) -> None:
-        layout, pending, done = self._layout, self._pending, 0
-        self._pending, self._pending_bytes = [], 0
+        layout = self._layout
+        pending = self._pending
+        self._pending = []
+        self._pending_bytes = 0
         if not layout.row_bytes:
             self._written = self.stop
         data = memoryview(_join(pending) if self._raw else b"")
+        done = 0
         while self._written < self.stop:
             shard, row = divmod(self._written, layout.shard_rows)
             count = min(self.stop - self._written, layout.shard_rows - row)
             if self._raw:
-                body = data[done * layout.row_bytes : (done + count) * layout.row_bytes]
-                offset, slots = layout.body + row * layout.row_bytes, layout.raw_slots(row, row + count)
+                self._write_raw(shard, row, count, data[done * layout.row_bytes : (done + count) * layout.row_bytes])
             else:
-                chunks = pending[done : done + count]
-                body, offset = memoryview(_join(chunks)), self._end if row else layout.body
-                slots, self._end = _encoded_slots(chunks, offset), offset + len(body)
-            self._write(shard, row, count, slots, offset, body)
-            self._written, done = self._written + count, done + count
+                self._write_encoded(shard, row, pending[done : done + count])
+            self._written += count
+            done += count
 
-    def _write(self, shard: int, row: int, count: int, slots: Array, offset: int, body: memoryview) -> None:
+    def _write_raw(self, shard: int, row: int, count: int, data: memoryview) -> None:
+        layout = self._layout
+        offset = layout.body + row * layout.row_bytes
+        slots = layout.raw_slots(row, row + count)
+        self._write(shard, row, slots, offset, data, file_size=layout.raw_size(row + count))
+
+    def _write_encoded(self, shard: int, row: int, chunks: list[Chunk | None]) -> None:
+        offset = self._end if row else self._layout.body
+        data = memoryview(_join(chunks))
+        self._end = offset + len(data)
+        self._write(shard, row, _encoded_slots(chunks, offset), offset, data)
+
+    def _write(self, shard: int, row: int, slots: Array, offset: int, data: memoryview, file_size: int = 0) -> None:
+        """Put the bytes of the rows from `row` on at `offset`, and then their slots into the index."""
         layout = self._layout
         path = self._folder.locate(layout.shard_name(shard))
         pieces: list[tuple[int, files.Buffer]] = []
         if row == 0:
             files.unlink(path)
-            pieces.append((0, b"\xff" * layout.index_bytes + layout.stamp(shard)))
+            pieces.append((0, layout.head(shard)))
             self._unsynced.add(self._folder.locate(layout.path))
-        pieces += [(offset, body), (row // layout.chunk_rows * SLOT, as_bytes(slots))]
+        pieces.append((offset, data))
+        pieces.append((row // layout.chunk_rows * SLOT, as_bytes(slots)))
         self._unsynced.add(path)
-        files.write(path, pieces, size=layout.raw_size(row + count) if self._raw else 0)
-        for stop in range(len(body), 0, -_TAIL_BYTES):
-            start = max(0, stop - _TAIL_BYTES)
-            if newest := bytes(body[start:stop]).rstrip(b"\0"):
-                self._tail = (shard, offset + start, len(newest), zlib.crc32(newest))
-                break
+        files.write(path, pieces, size=file_size)
+        self._tail = _tail_of(shard, offset, data) or self._tail
+
+
+def _tail_of(shard: int, offset: int, data: memoryview) -> Tail | None:
+    """Return the tail of bytes that were written at `offset`, or None if they are all zeros."""
+    for stop in range(len(data), 0, -_TAIL_BYTES):
+        start = max(0, stop - _TAIL_BYTES)
+        newest = bytes(data[start:stop]).rstrip(b"\0")
+        if newest:
+            return Tail(shard=shard, offset=offset + start, size=len(newest), crc=zlib.crc32(newest))
+    return None
 
 
 def _join(chunks: list[Chunk | None]) -> Chunk:
-    return (chunks[0] or b"") if len(chunks) == 1 else b"".join(filter(None, chunks))
+    if len(chunks) == 1:  # It may be large, and joining would copy it.
+        return chunks[0] or b""
+    return b"".join(filter(None, chunks))
 
 
 def _encoded_slots(chunks: list[Chunk | None], offset: int) -> Array:
     sizes = np.array([len(chunk or b"") for chunk in chunks], np.int64)
-    slots = np.stack([offset + sizes.cumsum() - sizes, sizes], axis=1).astype("<i8")
-    slots[sizes == 0] = -1
+    offsets = offset + sizes.cumsum() - sizes
+    slots = np.stack([offsets, sizes], axis=1).astype(SLOT_DTYPE)
+    slots[sizes == 0] = NO_CHUNK
     return slots

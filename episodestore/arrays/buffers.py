@@ -4,18 +4,19 @@ import collections
 import functools
 import math
 import weakref
-from typing import Any
 
 import numpy as np
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Dtype
 
-_SMALLEST, _LARGEST = 1 << 20, 512 << 20
+# Arrays between these sizes, in bytes, reuse memory.
+_SMALLEST = 1 << 20
+_LARGEST = 512 << 20
 _CACHE_LINE = 64
 _free: collections.deque[Array] = collections.deque(maxlen=6)
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def empty(shape: tuple[int, ...], dtype: Dtype) -> Array:
     """Return an uninitialised array. Its memory is reused only after it and all views of it are gone."""
     size = math.prod(shape) * dtype.itemsize
     if dtype.hasobject or not _SMALLEST <= size <= _LARGEST:
@@ -37,6 +38,7 @@ def keep_heap() -> None:
 
 
 def _reuse(size: int) -> Array:
+    """Return at least `size` bytes: a freed buffer of less than twice that, or else a new one."""
     for _ in range(len(_free)):
         try:
             memory = _free.pop()
@@ -47,4 +49,5 @@ def _reuse(size: int) -> Array:
         _free.appendleft(memory)
     # malloc's blocks start 16 bytes into a line, and AMD's processors copy aligned rows to those a third slower.
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % _CACHE_LINE :][:size]
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size]

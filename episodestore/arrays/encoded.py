@@ -1,50 +1,137 @@
 """Reading encoded arrays: one chunk a row, found through the shard's index."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arrays.layout import SLOT
+from episodestore.arrays.layout import NO_CHUNK, SLOT, SLOT_DTYPE
 from episodestore.arrays.reader import Reader
 from episodestore.codecs.base import Chunk
+from episodestore.errors import EpisodeStoreError
 from episodestore.io import threads
 from episodestore.io.folder import File
 
-#: The first row of consecutive chunks that start at a keyframe, the chunks, and where each is wanted.
-_Run = tuple[int, list[Chunk], list[Array | None]]
+
+@dataclasses.dataclass(slots=True)
+class _Run:
+    """Consecutive rows that start at a keyframe: their chunks, and the array that each goes into, if it is wanted."""
+
+    first_row: int
+    chunks: list[Chunk]
+    outs: list[Array | None]
 
 
-class EncodedReader(Reader[tuple[File, Array]]):
-    def _load(self, number: int, file: File) -> tuple[File, Array]:
-        layout = self.layout
-        rows = layout.rows_in(number)
+class EncodedReader(Reader):
+    """Rows are decoded when they are taken, on threads if the codec is heavy. Nothing decoded is kept."""
+
+    def _content(self, number: int, file: File) -> Array:
+        rows = self.layout.rows_in(number)
         if file.size < rows * SLOT:
             raise self.damaged(number, "is cut short")
-        slots = file.view(0, rows * SLOT).view("<i8").reshape(rows, 2)
+        slots = file.view(0, rows * SLOT).view(SLOT_DTYPE).reshape(rows, 2)
         if not self._salvage:
-            # Chunks lie back to back, so a slot that was changed breaks the chain.
-            offsets, sizes = slots[(slots[:, 0] & slots[:, 1]) != -1].T
-            edges = np.concatenate([[layout.body], offsets + sizes])
-            whole = (sizes > 0).all() and (edges >= layout.body).all() and (edges[:-1] == offsets).all()
-            if not whole or (number == layout.shards[-1] and edges[-1] != layout.end):
-                raise self.damaged(number, "has a damaged index")
-            if edges[-1] > file.size:
-                raise self.damaged(number, f"is cut short: it has {file.size:,} bytes of {edges[-1]:,}")
-        return file, slots
+            self._check_index(number, file, slots)
+        return slots
 
-    def _chunks(self, number: int, within: Array | slice) -> list[Chunk | None]:
-        file, slots = self.shard(number)
-        offsets, sizes = np.maximum(slots[within], 0).T.tolist()
-        return [piece or None for piece in file.pieces(offsets, sizes)]
+    def _check_index(self, number: int, file: File, slots: Array) -> None:
+        """Chunks lie back to back, so a slot that was changed breaks the chain."""
+        layout = self.layout
+        is_used = (slots[:, 0] != NO_CHUNK) | (slots[:, 1] != NO_CHUNK)
+        offsets, sizes = slots[is_used].T
+        edges = np.concatenate([[layout.body], offsets + sizes])
+        chained = (sizes > 0).all() and (edges >= layout.body).all() and (edges[:-1] == offsets).all()
+        end = edges[-1]
+        if not chained or (number == layout.shards[-1] and end != layout.end):
+            raise self.damaged(number, "has a damaged index")
+        if end > file.size:
+            raise self.damaged(number, f"is cut short: it has {file.size:,} bytes of {end:,}")
 
     def stored(self, start: int, stop: int) -> list[Chunk | None]:
-        spans = self._spans(start, stop)
-        return [chunk for number, first, last in spans for chunk in self._chunks(number, slice(first, last))]
+        chunks: list[Chunk | None] = []
+        for number, first, last in self._spans(start, stop):
+            chunks += self._chunks(number, slice(first, last))
+        return chunks
 
     def chunk(self, row: int) -> Chunk:
         """Return one row's chunk. Filler, where a value should be, is damage."""
-        return self._present(row, self.stored(row, row + 1)[0] if row >= self.layout.start else None)
+        found = self.stored(row, row + 1)[0] if row >= self.layout.start else None
+        return self._present(row, found)
+
+    def keyframe_before(self, row: int) -> int:
+        """Return the row from which `row` can be decoded."""
+        while not self._is_keyframe(row, self.chunk(row)):
+            row -= 1
+        return row
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.take(np.arange(start, stop))
+
+    def take(self, rows: Array) -> Array:
+        out = self._empty(len(rows))
+        if not out.size:
+            return out
+        # Each row is decoded once, into its first place, however many windows share it.
+        distinct, first_places, inverse = np.unique(rows, return_index=True, return_inverse=True)
+        runs = self._runs(distinct, [out[place, ...] for place in first_places.tolist()])
+        decoded_at = first_places[inverse]
+        repeats = np.flatnonzero(decoded_at != np.arange(len(rows)))
+        if self.layout.codec.heavy:
+            threads.each(self._decode, runs)
+            for place in repeats.tolist():  # Indexing them all at once would copy each twice.
+                out[place] = out[decoded_at[place]]
+        else:
+            for run in runs:
+                self._decode(run)
+            out[repeats] = out[decoded_at[repeats]]
+        return out
+
+    def prefetch(self, rows: Array) -> None:
+        if not self.layout.row_bytes or not self.layout.codec.heavy:
+            return
+        if self.layout.codec.sequential:  # The keyframe is most often the row before.
+            rows = np.concatenate([rows, np.maximum(rows - 1, self.layout.start)])
+        for number, _, within in self._by_shard(np.unique(rows)):
+            shard = self.shard(number)
+            slots = shard.content[within]
+            offsets, sizes = slots[slots[:, 1] > 0].T
+            shard.file.prefetch(offsets, sizes)
+
+    def _chunks(self, number: int, within: Array | slice) -> list[Chunk | None]:
+        """Return the chunks of some rows of one shard."""
+        shard = self.shard(number)
+        offsets, sizes = np.maximum(shard.content[within], 0).T.tolist()
+        return [piece or None for piece in shard.file.pieces(offsets, sizes)]
+
+    def _gather(self, rows: Array) -> tuple[list[Chunk | None], Callable[[int], Chunk]]:
+        """Return the chunks of ascending rows, and the function that gives those back to their keyframes."""
+        chunks: list[Chunk | None] = []
+        for number, _, within in self._by_shard(rows):
+            chunks += self._chunks(number, within)
+        return chunks, self.chunk
+
+    def _runs(self, rows: Array, outs: list[Array]) -> list[_Run]:
+        """Group ascending rows with the rows back to their keyframes."""
+        chunks, earlier_chunk = self._gather(rows)
+        sequential = self.layout.codec.sequential
+        runs: list[_Run] = []
+        last_run_stop = None
+        for row, chunk, out in zip(rows.tolist(), chunks, outs):
+            run = _Run(first_row=row, chunks=[self._present(row, chunk)], outs=[out])
+            # Reach back to a keyframe, or to the last run, which has one.
+            while sequential and not self._is_keyframe(run.first_row, run.chunks[0]):
+                if run.first_row == last_run_stop:
+                    runs[-1].chunks += run.chunks
+                    runs[-1].outs += run.outs
+                    break
+                run.first_row -= 1
+                run.chunks.insert(0, earlier_chunk(run.first_row))
+                run.outs.insert(0, None)
+            else:
+                runs.append(run)
+            last_run_stop = row + 1
+        return runs
 
     def _present(self, row: int, chunk: Chunk | None) -> Chunk:
         if chunk is None:
@@ -55,75 +142,13 @@ class EncodedReader(Reader[tuple[File, Array]]):
         try:
             return self.layout.codec.is_keyframe(chunk)
         except ValueError as error:
-            raise self.damaged(row >> self._shift, f"cannot be decoded at row {row}: {error}") from None
-
-    def keyframe_before(self, row: int) -> int:
-        """Return the row from which `row` can be decoded."""
-        while not self._is_keyframe(row, self.chunk(row)):
-            row -= 1
-        return row
-
-    def take(self, rows: Array) -> Array:
-        out = self._empty(len(rows))
-        if not out.size:
-            return out
-        # Each row is decoded once, into its first place, however many windows share it.
-        distinct, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
-        runs = self._runs(distinct, [out[place, ...] for place in firsts.tolist()])
-        if self.layout.codec.heavy:
-            threads.each(self._decode, runs)
-        else:
-            for run in runs:
-                self._decode(run)
-        sources = firsts[inverse]
-        repeats = np.flatnonzero(sources != np.arange(len(rows)))
-        if self.layout.codec.heavy:
-            for place in repeats.tolist():
-                out[place] = out[sources[place]]
-        else:
-            out[repeats] = out[sources[repeats]]
-        return out
-
-    def _gather(self, rows: Array) -> tuple[list[Chunk | None], Callable[[int], Chunk]]:
-        """Return the chunks of ascending rows, and the function that gives those back to their keyframes."""
-        chunks = [chunk for number, _, within in self._by_shard(rows) for chunk in self._chunks(number, within)]
-        return chunks, self.chunk
-
-    def _runs(self, rows: Array, outs: list[Array]) -> list[_Run]:
-        """Group ascending rows with the rows back to their keyframes."""
-        chunks, earlier = self._gather(rows)
-        sequential, previous = self.layout.codec.sequential, -1
-        runs: list[_Run] = []
-        for row, chunk, out in zip(rows.tolist(), chunks, outs):
-            first, needed = row, [self._present(row, chunk)]
-            while sequential and not self._is_keyframe(first, needed[0]):
-                if runs and first - 1 == previous:
-                    break
-                first -= 1
-                needed.insert(0, earlier(first))
-            else:
-                runs.append((first, [], []))
-            runs[-1][1].extend(needed)
-            runs[-1][2].extend([*[None] * (row - first), out])
-            previous = row
-        return runs
+            raise self._undecodable(row, error) from None
 
     def _decode(self, run: _Run) -> None:
-        row, chunks, outs = run
         try:
-            self.layout.codec.decode_run(chunks, outs)
+            self.layout.codec.decode_run(run.chunks, run.outs)
         except ValueError as error:
-            raise self.damaged(row >> self._shift, f"cannot be decoded at row {row}: {error}") from None
+            raise self._undecodable(run.first_row, error) from None
 
-    def read(self, start: int, stop: int) -> Array:
-        return self.take(np.arange(start, stop))
-
-    def prefetch(self, rows: Array) -> None:
-        if not self.layout.row_bytes or not self.layout.codec.heavy:
-            return
-        if self.layout.codec.sequential:  # The keyframe is most often the row before.
-            rows = np.concatenate([rows, np.maximum(rows - 1, self.layout.start)])
-        for number, _, within in self._by_shard(np.unique(rows)):
-            file, slots = self.shard(number)
-            found = slots[within]
-            file.prefetch(*found[found[:, 1] > 0].T)
+    def _undecodable(self, row: int, error: ValueError) -> EpisodeStoreError:
+        return self.damaged(row >> self._shift, f"cannot be decoded at row {row}: {error}")

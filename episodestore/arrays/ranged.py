@@ -4,57 +4,61 @@ import contextlib
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays.encoded import EncodedReader
-from episodestore.arrays.layout import Layout
-from episodestore.arrays.raw import LARGE_ROW, RawReader
-from episodestore.arrays.reader import Reader
+from episodestore.arrays.raw import RawReader
+from episodestore.arrays.reader import Reader, Shard
 from episodestore.codecs.base import Chunk
 from episodestore.errors import EpisodeStoreError
-from episodestore.io.folder import File, Folder
+from episodestore.io.folder import File
 from episodestore.io.remote.folder import Changed, Range, RemoteFile, RemoteFolder, fetch
+from episodestore.io.retry import retried
 
 T = TypeVar("T")
 
 # Bounds on what is fetched ahead for one array, in case it is never taken.
-_MOST_ORDERS, _MOST_BYTES = 64, 2 << 30
+_MOST_ORDERS = 64
+_MOST_BYTES = 2 << 30
+#: How often a read is tried, if its shard is published again each time.
+_ATTEMPTS = 9
 
 
 @dataclasses.dataclass(eq=False)
 class _Order:
-    """Rows that are on their way."""
+    """Rows that are on their way: their numbers, their bytes in all, and the function that waits for them."""
 
     rows: list[int]
     size: int
     wait: Callable[[], list[memoryview]]
 
 
-class _Ranged(Reader[tuple[File, Array]]):
-    """Its state is only ever replaced, never locked: a race between threads costs a request, and a fork nothing."""
+class _RangedReader(Reader):
+    """Keeps each shard's index, and fetches rows by range requests.
+
+    Its state is only ever replaced, never locked: a race between threads costs a request, and a fork nothing.
+    """
 
     folder: RemoteFolder
+    #: What was prefetched and is not taken yet, oldest first.
     _orders: tuple[_Order, ...] = ()
-    _used: _Order | None = None
+    #: The order that was taken last. It serves again, since a raw field is taken once for each of its keys.
+    _last_taken: _Order | None = None
 
     @abstractmethod
     def _extents(self, number: int, within: Array) -> tuple[list[int], list[int]]:
         """Return the offsets and sizes of a shard's rows."""
 
     def _open_file(self, name: str) -> File:
-        return self.folder.open(name, self.layout.body)
+        return self.folder.open(name, kept=self.layout.body)
 
-    def _order(self, rows: Array) -> _Order:
-        """Start fetching distinct, ascending rows."""
-        ranges: list[Range] = []
-        for number, _, within in self._by_shard(rows):
-            file = self.shard(number)[0]
-            assert isinstance(file, RemoteFile)
-            ranges += ((file, offset, size) for offset, size in zip(*self._extents(number, within)))
-        return _Order(rows.tolist(), sum(size for _, _, size in ranges), fetch(ranges))
+    def file(self, number: int) -> File:
+        open_file = super().file
+        # It may be published again between two requests.
+        return retried(lambda: open_file(number), on=Changed, attempts=2)
 
     def prefetch(self, rows: Array) -> None:
         with contextlib.suppress(EpisodeStoreError):  # It belongs to the batch that takes these rows, not an earlier.
@@ -63,118 +67,138 @@ class _Ranged(Reader[tuple[File, Array]]):
                 orders = orders[1:]
             self._orders = orders
 
-    def _fetched(self, rows: Array) -> dict[int, memoryview]:
-        """Return the bytes of these rows, and maybe of more, from the oldest order that has them all."""
+    def _order(self, rows: Array) -> _Order:
+        """Start fetching distinct, ascending rows."""
+        ranges: list[Range] = []
+        for number, _, within in self._by_shard(rows):
+            file = self.shard(number).file
+            assert isinstance(file, RemoteFile)
+            offsets, sizes = self._extents(number, within)
+            ranges += (Range(file=file, offset=offset, size=size) for offset, size in zip(offsets, sizes))
+        return _Order(rows=rows.tolist(), size=sum(part.size for part in ranges), wait=fetch(ranges))
+
+    def _take_order(self, rows: Array) -> _Order | None:
+        """Return the oldest order that has all of these rows, if any."""
         wanted = set(rows.tolist())
-        # The last order serves again, since a raw field is taken once for each of its keys.
-        order = next((o for o in (*self._orders, self._used) if o and wanted.issubset(o.rows)), None)
-        if order in self._orders:
-            self._orders, self._used = tuple(other for other in self._orders if other is not order), order
-        early = [order] if order else []
+        for order in self._orders:
+            if wanted.issubset(order.rows):
+                self._orders = tuple(other for other in self._orders if other is not order)
+                self._last_taken = order
+                return order
+        last = self._last_taken
+        return last if last and wanted.issubset(last.rows) else None
+
+    def _fetched(self, rows: Array) -> dict[int, memoryview]:
+        """Return the bytes of these rows, and maybe of more, by row."""
+        prefetched = self._take_order(rows)
 
         def read() -> dict[int, memoryview]:
-            order = early.pop() if early else self._order(np.unique(rows))
+            nonlocal prefetched
+            order = prefetched or self._order(np.unique(rows))
+            prefetched = None  # Another attempt needs requests of its own.
             return dict(zip(order.rows, order.wait()))
 
         return self._following(read)
 
     def _following(self, read: Callable[[], T]) -> T:
         """Return what `read` does, going on with a last shard that has been published again with more rows."""
-        for _ in range(8):
+
+        def attempt() -> T:
             try:
                 return read()
             except Changed as change:
                 self._reopen(change.file)
-        return read()
+                raise
 
-    def _reopen(self, old: RemoteFile | None) -> None:
-        for number, (file, index) in list(self._open.items()):
-            if old is not None and file is old:
-                new = self.file(number)  # Raises if it is gone, short, another array's, or lacks the newest rows.
-                assert isinstance(new, RemoteFile)
-                shard = self._load(number, new)
-                grown = new.mark.rows > old.mark.rows or (not old.mark.rows and new.size > old.size)
-                if number != self.layout.shards[-1] or not grown or not np.array_equal(index, shard[1]):
+        return retried(attempt, on=Changed, attempts=_ATTEMPTS)
+
+    def _reopen(self, changed: RemoteFile) -> None:
+        """Put the new version of an open shard in its place. Raises unless it has only gained rows."""
+        for number, old in list(self._open.items()):
+            if old.file is changed:
+                new = self.open_shard(number)  # Raises if it is gone, short, another array's, or lacks the newest rows.
+                if number != self.layout.shards[-1] or not _has_grown(old, new):
                     raise self.damaged(number, "has changed since it was opened")
-                self._open[number] = shard
-
-    def file(self, number: int) -> File:
-        with contextlib.suppress(Changed):  # It was published again between two requests.
-            return super().file(number)
-        return super().file(number)
+                self._open[number] = new
 
 
-class RangedRaw(_Ranged, RawReader):
-    def _load(self, number: int, file: File) -> tuple[File, Array]:
-        return file, np.empty(0)
+def _has_grown(old: Shard, new: Shard) -> bool:
+    assert isinstance(old.file, RemoteFile) and isinstance(new.file, RemoteFile)
+    more_rows = new.file.mark.rows > old.file.mark.rows
+    # An object that was copied to the bucket has no mark, so only its size can tell.
+    more_bytes = not old.file.mark.rows and new.file.size > old.file.size
+    return (more_rows or more_bytes) and np.array_equal(old.content, new.content)
+
+
+class RangedRaw(_RangedReader, RawReader):
+    """Its shards have no `content`, since no row is mapped."""
+
+    def _content(self, number: int, file: File) -> Array:
+        return np.empty(0)
 
     def _join(self) -> None:
         return None
 
     def _extents(self, number: int, within: Array) -> tuple[list[int], list[int]]:
-        return (self.layout.body + within * self.layout.row_bytes).tolist(), [self.layout.row_bytes] * len(within)
+        offsets = self.layout.body + within * self.layout.row_bytes
+        return offsets.tolist(), [self.layout.row_bytes] * len(within)
 
     def take(self, rows: Array) -> Array:
-        out, fetched = self._empty(len(rows)), self._fetched(rows)
+        out = self._empty(len(rows))
+        fetched = self._fetched(rows)
         for place, row in enumerate(rows.tolist()):
             out[place] = self._rows(row >> self._shift, fetched[row], 1)[0]
         return out
+
+    def _slice(self, number: int, start: int, stop: int) -> Array:
+        offset = self.layout.body + start * self.layout.row_bytes
+        size = (stop - start) * self.layout.row_bytes
+        data = self._following(lambda: self.shard(number).file.view(offset, size))
+        return self._rows(number, data.data, stop - start)
 
     def _rows(self, number: int, data: memoryview, count: int) -> Array:
         if len(data) < count * self.layout.row_bytes:
             raise self.damaged(number, "is cut short")
         return self._shaped(np.frombuffer(data, np.uint8))
 
-    def _slice(self, number: int, first: int, last: int) -> Array:
-        start, size = self.layout.body + first * self.layout.row_bytes, (last - first) * self.layout.row_bytes
-        data = self._following(lambda: self.shard(number)[0].view(start, size))
-        return self._rows(number, data.data, last - first)
 
+class RangedEncoded(_RangedReader, EncodedReader):
+    """A video's rows are fetched with those before them, so that their keyframes need no round trip of their own."""
 
-class RangedEncoded(_Ranged, EncodedReader):
     #: How many rows before a wanted one are fetched with it. It doubles until it reaches a video's keyframes.
     _lead = 1
-
-    def _extents(self, number: int, within: Array) -> tuple[list[int], list[int]]:
-        offsets, sizes = np.maximum(self.shard(number)[1][within], 0).T.tolist()
-        return offsets, sizes
-
-    def _chunks(self, number: int, within: Array | slice) -> list[Chunk | None]:
-        return self._following(lambda: EncodedReader._chunks(self, number, within))
-
-    def _with_lead(self, rows: Array) -> Array:
-        if not self.layout.codec.sequential:
-            return rows
-        return np.unique(np.maximum(rows[:, None] - np.arange(self._lead + 1), self.layout.start))
 
     def prefetch(self, rows: Array) -> None:
         super().prefetch(self._with_lead(rows))
 
+    def _extents(self, number: int, within: Array) -> tuple[list[int], list[int]]:
+        offsets, sizes = np.maximum(self.shard(number).content[within], 0).T.tolist()
+        return offsets, sizes
+
+    def _chunks(self, number: int, within: Array | slice) -> list[Chunk | None]:
+        chunks = super()._chunks
+        return self._following(lambda: chunks(number, within))
+
     def _gather(self, rows: Array) -> tuple[list[Chunk | None], Callable[[int], Chunk]]:
         fetched = self._fetched(self._with_lead(rows))
-        while self.layout.codec.sequential and (short := self._without_keyframe(rows, fetched)):
+        while short := self._without_keyframe(rows, fetched):
             self._lead *= 2
             fetched |= self._fetched(self._with_lead(np.array(short)))
         chunks: list[Chunk | None] = [fetched[row] or None for row in rows.tolist()]
         return chunks, lambda row: self._present(row, fetched.get(row) or None)
 
+    def _with_lead(self, rows: Array) -> Array:
+        if not self.layout.codec.sequential:
+            return rows
+        earlier = rows[:, None] - np.arange(self._lead + 1)
+        return np.unique(np.maximum(earlier, self.layout.start))
+
     def _without_keyframe(self, rows: Array, fetched: dict[int, memoryview]) -> list[int]:
         """Return the rows whose chunks do not reach back to a keyframe, nor to where one is plainly missing."""
+        if not self.layout.codec.sequential:
+            return []
         reached = {self.layout.start - 1}
         for row in sorted(fetched):
             if row - 1 in reached or not fetched[row] or self._is_keyframe(row, fetched[row]):
                 reached.add(row)
         return [row for row in rows.tolist() if row not in reached]
-
-
-def reader_for(folder: Folder, layout: Layout) -> type[Reader[Any]]:
-    """Choose how an array in a bucket is read: small rows are mapped as on disk, if they fit into the cache."""
-    assert isinstance(folder, RemoteFolder)
-    row = layout.row_bytes
-    if not layout.raw and layout.shards:  # Encoded rows have no fixed size, so the last shard's stand for all.
-        row = max(0, layout.end - layout.body) // layout.rows_in(layout.shards[-1])
-    size = (layout.stop - layout.start) * row + len(layout.shards) * layout.body
-    small = max(row, layout.row_bytes) < LARGE_ROW and folder.admit(layout.uid, size)
-    if small or layout.path.startswith("episodes/") or not layout.shards:
-        return RawReader if layout.raw else EncodedReader
-    return RangedRaw if layout.raw else RangedEncoded

@@ -5,65 +5,81 @@ import itertools
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arrays.layout import SLOT
-from episodestore.arrays.reader import Reader
+from episodestore.arrays import gather
+from episodestore.arrays.layout import SLOT, SLOT_DTYPE, STAMP_MAGIC, Layout, blocks_holding
+from episodestore.arrays.reader import Reader, WhyGone
 from episodestore.errors import EpisodeStoreError
 from episodestore.io import threads
-from episodestore.io.folder import File
+from episodestore.io.folder import File, Folder
 
 #: From this size on, a row's cost is its bytes; below it, the cost is the calls that find it.
 LARGE_ROW = 4096
-_BYTES_A_TASK = 2 << 20
+_BYTES_PER_TASK = 2 << 20
+_MOST_JOINED_SHARDS = 4096
 
 
-class RawReader(Reader[tuple[File, Array]]):
-    _joined: tuple[Array | None] | None = None
+class RawReader(Reader):
+    """Small rows are gathered in one call, from all shards mapped end to end. Large rows are copied on threads."""
 
-    def _load(self, number: int, file: File) -> tuple[File, Array]:
+    def __init__(self, folder: Folder, layout: Layout, why_gone: WhyGone, salvage: bool = False) -> None:
+        super().__init__(folder, layout, why_gone, salvage)
+        self._joined: Array | None = None
+        self._tried_joining = False
+        #: The row with which `joined` starts: the first of the first shard.
+        self._first_joined = layout.start - layout.start % layout.shard_rows
+
+    def _content(self, number: int, file: File) -> Array:
         layout = self.layout
-        rows = min(layout.rows_in(number), max(0, file.size - layout.body) // layout.row_bytes)
-        return file, self._shaped(file.view(layout.body, rows * layout.row_bytes))
+        rows_in_file = max(0, file.size - layout.body) // layout.row_bytes
+        count = min(layout.rows_in(number), rows_in_file)
+        return self._shaped(file.view(layout.body, count * layout.row_bytes))
 
     def _shaped(self, data: Array) -> Array:
-        return data.view(self.layout.field.dtype).reshape(-1, *self.layout.field.shape)
+        return data.view(self._dtype).reshape(-1, *self.layout.field.shape)
+
+    def check_shard(self, number: int) -> None:
+        # Reading raw rows does not use the index, so opening a shard does not check it.
+        slots = self.layout.raw_slots(0, self.layout.rows_in(number)).tobytes()
+        if self.shard(number).file.view(0, len(slots)).tobytes() != slots:
+            raise self.damaged(number, "has a damaged index")
 
     @property
     def joined(self) -> Array | None:
-        """All shards of an array of small rows as one view, so that a gather is one call."""
+        """All shards of an array of small rows as one view, or None if that cannot be had."""
         # Not a cached_property, whose lock a child forked during a download would inherit, held.
-        if self._joined is None:
-            self._joined = (self._join(),)
-        return self._joined[0]
+        if not self._tried_joining:
+            self._joined = self._join()
+            self._tried_joining = True
+        return self._joined
 
     def _join(self) -> Array | None:
-        layout, shards = self.layout, self.layout.shards
-        if layout.row_bytes >= LARGE_ROW or self._salvage or len(shards) > 4096:
+        layout = self.layout
+        shards = layout.shards
+        if layout.row_bytes >= LARGE_ROW or self._salvage or len(shards) > _MOST_JOINED_SHARDS:
             return None
         if len(shards) == 1:
-            return self.shard(shards[0])[1]
+            return self.shard(shards[0]).content
         names = [layout.shard_name(number) for number in shards]
         sizes = [layout.rows_in(number) * layout.row_bytes for number in shards]
         try:
-            data = self.folder.join(names, layout.body, sizes, lambda i, file: self._check(shards[i], file))
+            data = self.folder.join(names, layout.body, sizes, lambda i, file: self._check_file(shards[i], file))
         except (OSError, EpisodeStoreError):
             return None  # Shard by shard, only the rows of a bad shard fail, and with its name.
         return None if data is None else self._shaped(data)
 
     def take(self, rows: Array) -> Array:
-        layout = self.layout
-        if not layout.row_bytes or not len(rows):
-            return self._empty(len(rows))
-        if (joined := self.joined) is not None:
-            first = layout.start >> self._shift << self._shift
-            # "clip" spares NumPy a buffered copy and a check that the caller has made.
-            return joined.take(rows - first if first else rows, 0, self._empty(len(rows)), "clip")
+        row_bytes = self.layout.row_bytes
         out = self._empty(len(rows))
-        if layout.row_bytes < LARGE_ROW:
-            for number, places, within in self._by_shard(rows):
-                out[places] = self.shard(number)[1][within]
+        if not row_bytes or not len(rows):
             return out
-        step = max(1, _BYTES_A_TASK // layout.row_bytes)
-        threads.each(lambda at: self._copy(rows[at : at + step], out[at : at + step]), range(0, len(rows), step))
+        joined = self.joined
+        if joined is not None:
+            return gather.take(joined, rows - self._first_joined if self._first_joined else rows, out)
+        if row_bytes < LARGE_ROW:
+            for number, places, within in self._by_shard(rows):
+                out[places] = self.shard(number).content[within]
+        else:
+            self._copy_on_threads(rows, out)
         return out
 
     def take_runs(self, firsts: Array, count: int) -> Array | None:
@@ -71,18 +87,22 @@ class RawReader(Reader[tuple[File, Array]]):
 
         A run that would leave the array is moved inside it.
         """
-        if not self.layout.row_bytes or (joined := self.joined) is None or len(joined) < count:
+        joined = self.joined if self.layout.row_bytes else None
+        if joined is None or len(joined) < count:
             return None
-        size, first = self.layout.row_bytes, self.layout.start >> self._shift << self._shift
-        runs = np.ndarray(len(joined) - count + 1, f"V{count * size}", joined, strides=(size,))
-        taken: Array = runs[np.minimum(np.maximum(firsts - first, 0), len(runs) - 1)]
-        return taken.view(joined.dtype).reshape(len(firsts), count, *joined.shape[1:])
+        return gather.take_runs(joined, firsts - self._first_joined if self._first_joined else firsts, count)
+
+    def _copy_on_threads(self, rows: Array, out: Array) -> None:
+        step = max(1, _BYTES_PER_TASK // self.layout.row_bytes)
+        threads.each(lambda at: self._copy(rows[at : at + step], out[at : at + step]), range(0, len(rows), step))
 
     def _copy(self, rows: Array, out: Array) -> None:
-        numbers, within = rows >> self._shift, rows & (self.layout.shard_rows - 1)
-        edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(rows)]
-        for start, stop in itertools.pairwise(edges):
-            self.shard(int(numbers[start]))[1].take(within[start:stop], 0, out[start:stop], "clip")
+        """Fill `out`, with one call for each stretch of rows that lie in the same shard."""
+        numbers = rows >> self._shift
+        within = rows & (self.layout.shard_rows - 1)
+        borders = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+        for start, stop in itertools.pairwise([0, *borders.tolist(), len(rows)]):
+            gather.take(self.shard(int(numbers[start])).content, within[start:stop], out[start:stop])
 
     def read(self, start: int, stop: int) -> Array:
         if not self.layout.row_bytes or start >= stop:
@@ -92,32 +112,43 @@ class RawReader(Reader[tuple[File, Array]]):
 
     stored = read
 
-    def _slice(self, number: int, first: int, last: int) -> Array:
-        rows = self.shard(number)[1][first:last]
-        if self._salvage and self._is_repacked(number):
-            rows = self._through_index(number, first, last)
-        if len(rows) < last - first:
+    def _slice(self, number: int, start: int, stop: int) -> Array:
+        """Return consecutive rows of one shard."""
+        shard = self.shard(number)
+        if self._salvage and _is_repacked(self.layout, shard.file):
+            rows = self._shaped(_through_index(self.layout, shard.file, start, stop))
+        else:
+            rows = shard.content[start:stop]
+        if len(rows) < stop - start:
             raise self.damaged(number, "is cut short")
         return rows
 
-    def _is_repacked(self, number: int) -> bool:
-        """Say whether a chunk lies in the stamp's place: to change one row, a Zarr writer moves them all."""
-        file, layout = self.shard(number)[0], self.layout
-        if file.size <= layout.index_bytes or file.view(layout.index_bytes, 8).tobytes() == layout.stamp(number)[:8]:
-            return False
-        return layout.index_bytes in file.view(0, layout.index_bytes).view("<i8")[::2]
-
-    def _through_index(self, number: int, first: int, last: int) -> Array:
-        file, count = self.shard(number)[0], self.layout.chunk_rows
-        size, chunks = count * self.layout.row_bytes, range(first // count, -(-last // count))
-        data = np.zeros((len(chunks), size), np.uint8)  # Zarr leaves out a chunk of zeros.
-        for out, offset in zip(data, file.view(chunks[0] * SLOT, len(chunks) * SLOT).view("<i8")[::2].tolist()):
-            if 0 <= offset <= file.size - size:
-                out[:] = file.view(offset, size)
-        return self._shaped(data.reshape(-1))[first % count :][: last - first]
-
     def prefetch(self, rows: Array) -> None:
         size = self.layout.row_bytes
-        if size >= LARGE_ROW:  # Small rows are soon all cached, and a call for each would cost more.
-            for number, _, within in self._by_shard(np.unique(rows)):
-                self.shard(number)[0].prefetch(self.layout.body + within * size, np.full(len(within), size))
+        if size < LARGE_ROW:  # Small rows are soon all cached, and a call for each would cost more.
+            return
+        for number, _, within in self._by_shard(np.unique(rows)):
+            self.shard(number).file.prefetch(self.layout.body + within * size, np.full(len(within), size))
+
+
+def _is_repacked(layout: Layout, file: File) -> bool:
+    """Say whether a chunk lies in the stamp's place: to change one row, a Zarr writer moves them all."""
+    if file.size <= layout.index_bytes or file.view(layout.index_bytes, len(STAMP_MAGIC)).tobytes() == STAMP_MAGIC:
+        return False
+    return layout.index_bytes in _chunk_offsets(file, range(layout.index_bytes // SLOT))
+
+
+def _through_index(layout: Layout, file: File, start: int, stop: int) -> Array:
+    """Return the bytes of a shard's rows from wherever its index says that their chunks are."""
+    chunks = blocks_holding(start, stop, layout.chunk_rows)
+    chunk_bytes = layout.chunk_rows * layout.row_bytes
+    data = np.zeros((len(chunks), chunk_bytes), np.uint8)  # Zarr leaves out a chunk of zeros.
+    for out, offset in zip(data, _chunk_offsets(file, chunks).tolist()):
+        if 0 <= offset <= file.size - chunk_bytes:
+            out[:] = file.view(offset, chunk_bytes)
+    skipped = start % layout.chunk_rows
+    return data.reshape(-1)[skipped * layout.row_bytes : (skipped + stop - start) * layout.row_bytes]
+
+
+def _chunk_offsets(file: File, chunks: range) -> Array:
+    return file.view(chunks.start * SLOT, len(chunks) * SLOT).view(SLOT_DTYPE)[::2]

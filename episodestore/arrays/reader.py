@@ -1,38 +1,53 @@
-"""What the readers of both layouts share: finding shards, and telling damage from retirement."""
+"""What the readers of raw and encoded arrays share: finding shards, and telling damage from retirement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays import buffers
-from episodestore.arrays.layout import Layout, Rows
+from episodestore.arrays.layout import Layout
+from episodestore.arrays.rows import StoredRows
 from episodestore.errors import EpisodeStoreError, StaleSnapshotError, corrupt_store
 from episodestore.fields.field import memory_dtype
-from episodestore.io import files
+from episodestore.io import files, threads
 from episodestore.io.folder import File, Folder
-from episodestore.io.threads import together
 
-S = TypeVar("S")
+#: Says what has become of a shard, by its number, or returns None if the store should still have it.
+WhyGone = Callable[[int], str | None]
+
+# Linux allows a process 65,530 maps, but in a bucket, opening a shard again takes a request.
+_MOST_OPEN_LOCAL = 1 << 12
+_MOST_OPEN_REMOTE = 1 << 14
 
 
-class Reader(ABC, Generic[S]):
+class Shard(NamedTuple):
+    """A shard that is open and checked."""
+
+    file: File
+    #: A view of the committed rows if they are raw, else of their slots in the index.
+    content: Array
+
+
+class Reader(ABC):
     """Reads an array's committed rows. Callers pass only rows that exist: bounds are not checked here.
 
-    `why_gone` says what has become of a shard, or None if it should be there. With `salvage`, a damaged shard gives
-    whatever rows it still has, for a caller that checks them itself.
+    Shards are opened on first use. One that cannot be read raises CorruptStoreError, or StaleSnapshotError if the
+    store has retired it. With `salvage`, it gives whatever rows it still has, for a caller that checks them itself.
     """
 
-    def __init__(
-        self, folder: Folder, layout: Layout, why_gone: Callable[[int], str | None], salvage: bool = False
-    ) -> None:
-        self.folder, self.layout, self._why_gone, self._salvage = folder, layout, why_gone, salvage
+    def __init__(self, folder: Folder, layout: Layout, why_gone: WhyGone, salvage: bool = False) -> None:
+        self.folder = folder
+        self.layout = layout
+        self._why_gone = why_gone
+        self._salvage = salvage
+        self._dtype = memory_dtype(layout.field)
+        #: `row >> _shift` is the number of a row's shard.
         self._shift = layout.shard_rows.bit_length() - 1
-        self._open: dict[int, S] = {}
-        # Linux allows a process 65,530 maps, but in a bucket, opening a shard again takes a request.
-        self._most_open = 1 << 14 if folder.remote else 4096
+        self._open: dict[int, Shard] = {}
+        self._most_open = _MOST_OPEN_REMOTE if folder.remote else _MOST_OPEN_LOCAL
 
     @abstractmethod
     def take(self, rows: Array) -> Array:
@@ -43,7 +58,7 @@ class Reader(ABC, Generic[S]):
         """Return consecutive rows, which may be a read-only view."""
 
     @abstractmethod
-    def stored(self, start: int, stop: int) -> Rows:
+    def stored(self, start: int, stop: int) -> StoredRows:
         """Return consecutive rows as they are stored."""
 
     @abstractmethod
@@ -51,34 +66,47 @@ class Reader(ABC, Generic[S]):
         """Start reading rows that will be taken soon."""
 
     @abstractmethod
-    def _load(self, number: int, file: File) -> S:
-        """Return what reading needs of a checked file."""
+    def _content(self, number: int, file: File) -> Array:
+        """Return the `Shard.content` of a checked file."""
 
-    def shard(self, number: int) -> S:
-        """Return a shard, opening and checking it on first use."""
+    def shard(self, number: int) -> Shard:
+        """Return a shard, which stays open for the next call."""
         shard = self._open.get(number)
         if shard is None:
             if len(self._open) >= self._most_open:
                 self._open = {}
-            shard = self._open[number] = self._load(number, self.file(number))
+            shard = self.open_shard(number)
+            self._open[number] = shard
         return shard
 
+    def open_shard(self, number: int) -> Shard:
+        """Open and check a shard anew, without keeping it: for a caller that goes through them all once."""
+        file = self.file(number)
+        return Shard(file=file, content=self._content(number, file))
+
+    def check_shard(self, number: int) -> None:
+        """Raise unless a shard's size, stamp and index are sound, for other Zarr readers too. Its rows are not read."""
+        self.shard(number)
+
     def file(self, number: int) -> File:
-        """Open and check a shard's file."""
+        """Open a shard's file, and check it as a whole."""
         name = self.layout.shard_name(number)
         with files.explained(f"read {name} in {self.folder.path}", "check the disk and the permissions"):
             try:
                 file = self._open_file(name)
             except FileNotFoundError:
                 raise self.damaged(number, "is missing") from None
-        self._check(number, file)
+        self._check_file(number, file)
         return file
 
     def _open_file(self, name: str) -> File:
         return self.folder.open(name)
 
-    def _check(self, number: int, file: File) -> None:
-        if not self._salvage and (problem := self.layout.problem(number, file) or file.flaw):
+    def _check_file(self, number: int, file: File) -> None:
+        if self._salvage:
+            return
+        problem = self.layout.problem(number, file) or file.flaw
+        if problem:
             raise self.damaged(number, problem)
 
     def damaged(self, number: int, problem: str) -> EpisodeStoreError:
@@ -86,25 +114,30 @@ class Reader(ABC, Generic[S]):
         reason = self._why_gone(number)
         if reason:
             return StaleSnapshotError(f"{self.folder.path}: {reason}")
-        remedy = "`episodestore verify` names the damaged episodes, and `episodestore repair` keeps the rest"
         if self.folder.remote:
             remedy = "publish the store again, and open it anew"
+        else:
+            remedy = "`episodestore verify` names the damaged episodes, and `episodestore repair` keeps the rest"
         return corrupt_store(self.folder.path, f"{self.layout.shard_name(number)} {problem}", remedy)
 
     def _empty(self, count: int) -> Array:
-        return buffers.empty((count, *self.layout.field.shape), memory_dtype(self.layout.field))
+        return buffers.empty((count, *self.layout.field.shape), self._dtype)
 
     def _by_shard(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
         """Yield each shard's number, the places in `rows` that lie in it, and their rows within it."""
+        if not len(rows):
+            return
         numbers = rows >> self._shift
         if self.folder.remote:
-            together(self.shard, [number for number in np.unique(numbers).tolist() if number not in self._open])
+            unopened = [number for number in np.unique(numbers).tolist() if number not in self._open]
+            threads.together(self.shard, unopened)
         order = np.argsort(numbers, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(rows) else ():
+        borders = np.flatnonzero(np.diff(numbers[order])) + 1
+        for places in np.split(order, borders):
             yield int(numbers[places[0]]), places, rows[places] & (self.layout.shard_rows - 1)
 
     def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """Yield each shard's number and the range within it."""
+        """Yield each shard's number, and the start and the stop of these rows within it."""
         while start < stop:
             number, row = divmod(start, self.layout.shard_rows)
             count = min(stop - start, self.layout.shard_rows - row)

@@ -1,6 +1,4 @@
-"""JPEG rows, through libjpeg-turbo."""
-
-from typing import Any
+"""JPEG rows, through simplejpeg's libjpeg-turbo."""
 
 from episodestore.aliases import Array
 from episodestore.codecs.base import Chunk, MediaCodec
@@ -9,29 +7,47 @@ from episodestore.extras import require
 DEFAULT_QUALITY = 90
 #: From this quality on, halving the colour's resolution would be the largest loss.
 FULL_COLOUR_QUALITY = 95
+_MAGIC = b"\xff\xd8\xff"
+#: By simplejpeg's name of a file's colour space. The others have three.
+_CHANNELS = {"Gray": 1, "CMYK": 4, "YCCK": 4}
 
 
 class Jpeg(MediaCodec):
-    """Each row is a whole JPEG file."""
+    """`codec="jpeg"`: uint8 grey or RGB pictures, each a whole JPEG file. It is lossy, and needs the `images` extra.
+
+    Use it for cameras when reading speed matters most; it is also the cheapest to encode. Never use it for masks or
+    depth.
+
+    `quality` is on libjpeg's scale, and 90 by default. Colour has half the resolution (4:2:0) below 95, and the full
+    resolution from 95 on. Even 100 loses detail.
+
+    In place of an array, a step may give the bytes of a file, such as a webcam's MJPEG frame. They are stored
+    unchanged, so nothing more is lost and `quality` does not apply. The file must be whole, and have the field's size
+    and channels.
+
+    Decoded pixels can differ by a level or two between versions of the decoder and between processors. A flipped bit
+    can still decode, to a wrong picture: `episodestore verify` finds it by checksum.
+    """
 
     media_type = "image/jpeg"
-
-    @property
-    def _size(self) -> tuple[int, ...]:
-        return (*self.field.shape, 1)[:3]
+    usual_ratio = 8
 
     @property
     def _colorspace(self) -> str:
-        return "GRAY" if self._size[2] == 1 else "RGB"
+        return "GRAY" if self.size.channels == 1 else "RGB"
 
     def encode(self, value: Array | bytes) -> bytes:
         if isinstance(value, bytes):
             return self.wrap(value)
         quality = self.field.quality or DEFAULT_QUALITY
-        colour = "444" if quality >= FULL_COLOUR_QUALITY else "420"
-        subsampling = "Gray" if self._size[2] == 1 else colour
-        encode = require("simplejpeg", "images").encode_jpeg
-        return self.wrap(encode(value.reshape(self._size), quality, self._colorspace, subsampling))
+        if self.size.channels == 1:
+            subsampling = "Gray"
+        elif quality >= FULL_COLOUR_QUALITY:
+            subsampling = "444"
+        else:
+            subsampling = "420"
+        simplejpeg = require("simplejpeg", "images")
+        return self.wrap(simplejpeg.encode_jpeg(value.reshape(self.size), quality, self._colorspace, subsampling))
 
     def decode(self, chunk: Chunk, out: Array) -> None:
         self._read(self.unwrap(chunk), colorspace=self._colorspace, buffer=out)
@@ -40,16 +56,17 @@ class Jpeg(MediaCodec):
         # A header cannot tell that the file was cut short. A grey thumbnail reads every byte, cheaply.
         self._read(data, colorspace="GRAY", min_height=1, min_width=1)
 
-    def _read(self, data: Chunk, **options: Any) -> None:
+    def _read(self, data: Chunk, **options: object) -> None:
+        """Decode a file with these options of simplejpeg's, unless it has another size than the field."""
         simplejpeg = require("simplejpeg", "images")
-        if data[:3] != b"\xff\xd8\xff":
+        if data[: len(_MAGIC)] != _MAGIC:
             raise ValueError("the bytes are not a JPEG file")
         try:
             height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data)
-            size = (height, width, {"Gray": 1, "CMYK": 4, "YCCK": 4}.get(colorspace, 3))
-            if size == self._size:
+            size = (height, width, _CHANNELS.get(colorspace, 3))
+            if size == self.size:
                 simplejpeg.decode_jpeg(data, **options)
         except (ValueError, KeyError) as error:  # KeyError: a subsampling that simplejpeg has no name for.
             raise ValueError(f"the JPEG is damaged ({error})") from error
-        if size != self._size:
-            raise ValueError(f"the JPEG must be {list(self._size)}, got {list(size)}")
+        if size != self.size:
+            raise ValueError(f"the JPEG must be {list(self.size)}, got {list(size)}")

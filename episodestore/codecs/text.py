@@ -1,64 +1,90 @@
-"""Text, as Zarr's vlen-utf8."""
+"""Text, as Zarr's vlen-utf8: the number of strings, then each one's size and its UTF-8.
+
+`numcodecs.VLenUTF8` gives the same bytes. But on a row of one string, the usual kind, it takes twice as long, and it
+accepts a chunk with bytes left over.
+"""
 
 import struct
 import zlib
-from typing import Any
 
 from episodestore.aliases import Array
-from episodestore.codecs.base import Chunk, Codec
+from episodestore.codecs.base import VLEN_PREFIX, Chunk, Codec, RowMetadata
 
 MAX_TEXT_BYTES = 16 << 20
 
+_COUNT = struct.Struct("<I")
+_GZIP_LEVEL = 1
+# zlib's `wbits`: 16 asks for gzip's framing, and the rest is the logarithm of the window's size.
+_GZIP = 16 + 15
+_GZIP_SMALL_WINDOW = 16 + 9
+_SMALL_WINDOW_BYTES = 1 << 9
+
 
 class Text(Codec):
+    """The codec of every field whose dtype is "str". Strings have any length, and are read as object arrays.
+
+    It is not chosen by name: leave `codec` out.
+    """
+
     heavy = False
 
-    def metadata(self) -> dict[str, Any]:
-        return {
-            "data_type": "string",
-            "fill_value": "",
-            "shape": list(self.field.shape),
-            "codecs": [{"name": "vlen-utf8"}],
-            "attributes": {},
-        }
+    def metadata(self) -> RowMetadata:
+        return RowMetadata(
+            data_type="string",
+            fill_value="",
+            shape=list(self.field.shape),
+            codecs=[{"name": "vlen-utf8"}],
+            attributes={},
+        )
 
-    def encode(self, value: Any) -> bytes:
+    def encode(self, value: Array | bytes) -> bytes:
+        assert not isinstance(value, bytes)
         items = [text.encode() for text in value.flat]
-        return struct.pack("<I", len(items)) + b"".join(struct.pack("<I", len(item)) + item for item in items)
+        return _COUNT.pack(len(items)) + b"".join(_COUNT.pack(len(item)) + item for item in items)
 
     def decode(self, chunk: Chunk, out: Array) -> None:
-        flat, at = out.reshape(-1), 4
-        for item in range(len(flat)):
-            size = int.from_bytes(chunk[at : at + 4], "little")
-            flat[item] = str(chunk[at + 4 : at + 4 + size], "utf-8")
-            at += 4 + size
-        if at != len(chunk) or int.from_bytes(chunk[:4], "little") != len(flat):
+        texts = out.reshape(-1)
+        end = _COUNT.size
+        for place in range(len(texts)):
+            start = end + _COUNT.size
+            end = start + int.from_bytes(chunk[end:start], "little")
+            texts[place] = str(chunk[start:end], "utf-8")
+        if end != len(chunk) or int.from_bytes(chunk[: _COUNT.size], "little") != len(texts):
             raise ValueError("its length prefixes do not match its size")
 
 
 class CheckedText(Text):
     """One string under gzip, whose CRC makes a damaged task, key or attribute an error when it is read."""
 
-    def metadata(self) -> dict[str, Any]:
-        gzip = {"name": "gzip", "configuration": {"level": 1}}
-        return super().metadata() | {"codecs": [{"name": "vlen-utf8"}, gzip]}
+    def metadata(self) -> RowMetadata:
+        plain = super().metadata()
+        gzip = {"name": "gzip", "configuration": {"level": _GZIP_LEVEL}}
+        return plain._replace(codecs=[*plain.codecs, gzip])
 
-    def encode(self, value: Any) -> bytes:
-        text = str(value).encode()
-        # A small window keeps zlib's set-up cost, which dominates for short text, low.
-        packer = zlib.compressobj(1, wbits=25, memLevel=1) if len(text) < 512 else zlib.compressobj(1, wbits=31)
-        return packer.compress(struct.pack("<II", 1, len(text)) + text) + packer.flush()
+    def encode(self, value: Array | bytes) -> bytes:
+        return self.chunk(str(value))
 
     def decode(self, chunk: Chunk, out: Array) -> None:
         out[()] = self.text(chunk)
 
     @staticmethod
+    def chunk(text: str) -> bytes:
+        """Return the chunk that holds a string."""
+        data = text.encode()
+        if len(data) < _SMALL_WINDOW_BYTES:  # This keeps zlib's set-up cost, which dominates for short text, low.
+            packer = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_SMALL_WINDOW, memLevel=1)
+        else:
+            packer = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP)
+        return packer.compress(VLEN_PREFIX.pack(1, len(data)) + data) + packer.flush()
+
+    @staticmethod
     def text(chunk: Chunk) -> str:
-        unpacker = zlib.decompressobj(31)
+        """Return the string that a chunk holds."""
+        unpacker = zlib.decompressobj(_GZIP)
         try:
-            data = unpacker.decompress(chunk, MAX_TEXT_BYTES + 9)
+            data = unpacker.decompress(chunk, VLEN_PREFIX.size + MAX_TEXT_BYTES + 1)
         except zlib.error as error:
             raise ValueError(str(error)) from None
         if not unpacker.eof:
             raise ValueError("it is cut short")
-        return data[8:].decode()
+        return data[VLEN_PREFIX.size :].decode()

@@ -18,7 +18,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from episodestore.arrays.layout import Layout, as_bytes
+from episodestore.arrays.layout import Layout
+from episodestore.arrays.rows import as_bytes
 from episodestore.edits.evict import evict, move_others_back
 from episodestore.errors import EpisodeStoreError, FormatError, SignatureError
 from episodestore.fields.signature import Signature, signature_to_json

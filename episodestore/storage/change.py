@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from episodestore.aliases import Attrs
-from episodestore.arrays.layout import Rows, checksum
+from episodestore.arrays.rows import StoredRows, checksum
+from episodestore.codecs.text import CheckedText
 from episodestore.errors import SignatureError
 from episodestore.fields.compare import differences
 from episodestore.fields.field import Field
@@ -84,7 +85,7 @@ class Change:
         if text is None:
             return -1
         appender = self.arrays.appender(array)
-        appender.append([self.arrays.arrays[array].codec.encode(text)])  # type: ignore[arg-type]
+        appender.append([CheckedText.chunk(text)])
         return appender.stop - 1
 
     def set_about(self, attrs: Attrs) -> None:
@@ -93,7 +94,7 @@ class Change:
         if text != attrs_to_json(self.base.about(), "the store"):
             self.text(ABOUT, text or "{}")
 
-    def write(self, array: str, rows: Rows, crc: int) -> int:
+    def write(self, array: str, rows: StoredRows, crc: int) -> int:
         """Append rows to an array, and return their checksum, continued from `crc`."""
         appender = self.arrays.appender(array)
         if isinstance(rows, np.ndarray) and rows.nbytes >= _PARALLEL_BYTES:

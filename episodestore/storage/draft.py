@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arrays.layout import Rows, checksum
+from episodestore.arrays.rows import StoredRows, checksum
 from episodestore.codecs import codec_for
 from episodestore.codecs.base import Chunk, Encoder
 from episodestore.errors import SignatureError, UsageError
@@ -22,7 +22,7 @@ from episodestore.storage.conform import check_names, conform, conform_steps, co
 from episodestore.storage.labels import attrs_to_json, label
 
 #: An array's name and some of its rows. An array's parts come in order, and make up its extent.
-Part = tuple[str, Rows]
+Part = tuple[str, StoredRows]
 #: What to do with an episode whose key is stored with other content: raise, pass it over, or keep both.
 IfStored = Literal["compare", "skip", "suffix"]
 
@@ -106,7 +106,7 @@ def encode(
     return parts
 
 
-def to_rows(field: Field, values: Array | Sequence[Any], encoder: Encoder | None) -> Rows:
+def to_rows(field: Field, values: Array | Sequence[Any], encoder: Encoder | None) -> StoredRows:
     """Return values of the field's whole shape as its array stores them."""
     if is_mapped(field):
         if isinstance(values, np.ndarray):

@@ -3,16 +3,15 @@
 import functools
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
-from episodestore.arrays.encoded import EncodedReader
-from episodestore.arrays.layout import Layout, Rows, checksum
-from episodestore.arrays.ranged import reader_for
+from episodestore.arrays.choice import reader_for
+from episodestore.arrays.layout import Layout
 from episodestore.arrays.raw import RawReader
 from episodestore.arrays.reader import Reader
+from episodestore.arrays.rows import StoredRows, checksum
 from episodestore.codecs.text import CheckedText
 from episodestore.errors import CorruptStoreError, FormatError, StaleSnapshotError, corrupt_store
 from episodestore.io.folder import Folder
@@ -47,7 +46,7 @@ class Snapshot:
         self.commit = commit
         self.signature = commit.signature
         self._salvage = salvage
-        self._readers: dict[str, Reader[Any]] = {}
+        self._readers: dict[str, Reader] = {}
 
     @classmethod
     def latest(cls, folder: Folder) -> "Snapshot":
@@ -63,18 +62,16 @@ class Snapshot:
     def __reduce__(self) -> tuple[Callable[[Folder, bytes], "Snapshot"], tuple[Folder, bytes]]:
         return _restore, (self.folder, self.commit.to_bytes())
 
-    def array(self, name: str) -> Reader[Any]:
+    def array(self, name: str) -> Reader:
         """Return the reader of an array, by its name in the commit."""
         if name not in self._readers:
             layout = self.commit.arrays[name]
-            reader_type: type[Reader[Any]] = RawReader if layout.raw else EncodedReader
-            if self.folder.remote:
-                reader_type = reader_for(self.folder, layout)
+            reader_type = reader_for(self.folder, layout)
             why_gone = functools.partial(_why_gone, self.folder, self.commit, layout)
             self._readers[name] = reader_type(self.folder, layout, why_gone, self._salvage)
         return self._readers[name]
 
-    def field(self, name: str) -> Reader[Any]:
+    def field(self, name: str) -> Reader:
         """Return the reader of the array that holds a field's values."""
         return self.array(array_of(name, self.signature[name]))
 
@@ -98,7 +95,7 @@ class Snapshot:
         mask: Array = np.arange(self.signature[name].shape[0]) < lengths[..., None]
         return mask
 
-    def blocks(self, array: str, record: Record) -> Iterator[Rows]:
+    def blocks(self, array: str, record: Record) -> Iterator[StoredRows]:
         """Yield an episode's part of an array as it is stored, a bounded amount at a time."""
         reader = self.array(array)
         start, stop = extent(reader.layout.field, record)

@@ -114,10 +114,7 @@ class DamageScan:
             try:
                 self.snapshot.folder.open(layout.shard_name(shard))
                 found.append(shard)
-                file = reader.shard(shard)[0]
-                slots = layout.raw_slots(0, layout.rows_in(shard)).tobytes() if layout.raw else b""
-                if file.view(0, len(slots)).tobytes() != slots:
-                    raise reader.damaged(shard, "has a damaged index")
+                reader.check_shard(shard)
             except FileNotFoundError:
                 self._broken(f"{layout.shard_name(shard)} is missing", field=_field_of(array))
             except CorruptStoreError as error:
@@ -169,7 +166,7 @@ class DamageScan:
         parts = [np.empty((0, *layout.field.shape), np.int64)]
         numbers = [np.empty(0, np.int64)]
         for shard in self._shards[array]:
-            rows = self.snapshot.array(array).shard(shard)[1]
+            rows = self.snapshot.array(array).shard(shard).content
             first = shard * layout.shard_rows
             is_committed = first + np.arange(len(rows)) >= layout.start
             places = np.flatnonzero(table.intact(rows, first) & is_committed)

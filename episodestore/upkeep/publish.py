@@ -95,7 +95,7 @@ class _Publication:
         same = np.all([(more == column[:, None]).any(axis=1) for column in fewer.T], axis=0)
         return bool(same.any() and (same | (ours[:, table.LENGTH] < theirs[:, table.LENGTH])).all())
 
-    def _extends(self, reader: Reader[Any]) -> bool:
+    def _extends(self, reader: Reader) -> bool:
         """Say whether an array still has the newest bytes of its published self."""
         layout, old = reader.layout, self._old[reader.layout.uid]
         if layout.stop < old.stop:
@@ -150,7 +150,7 @@ class _Publication:
     def _upload(self, array: str, layout: Layout, shard: int) -> int:
         """Store a shard's committed rows, without what a writer is adding, unless they are there. Return the bytes."""
         reader, name, rows = self._source.array(array), layout.shard_name(shard), layout.rows_in(shard)
-        file, index = reader._load(shard, reader.file(shard))  # Not `shard`, which would keep every file mapped.
+        file, index = reader.open_shard(shard)  # Not `shard`, which would keep every file mapped.
         slots = layout.raw_slots(0, rows) if layout.raw else index
         stop = layout.body + (rows * layout.row_bytes if layout.raw else int(np.maximum(slots[:, 1], 0).sum()))
         size, old = layout.raw_size(rows) if layout.raw else stop, self._old.get(layout.uid)

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from episodestore.arrays.layout import as_bytes
+from episodestore.arrays.rows import as_bytes
 from episodestore.errors import CorruptStoreError
 from episodestore.fields.field import Field, is_mapped
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json

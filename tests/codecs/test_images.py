@@ -132,10 +132,10 @@ import sys
 sys.modules.update(av=None, PIL=None, simplejpeg=None)
 import numpy
 from episodestore.codecs import codec_for
-from episodestore.signature import Field
+from episodestore.fields.field import Field
 for name in ("jpeg", "png", "video"):
     codec = codec_for(Field((4, 4), "uint8", codec=name))
-    print(codec.metadata()["data_type"])
+    print(codec.metadata().data_type)
     try:
         picture = numpy.zeros((4, 4), "uint8")
         codec.decode(codec.encode(picture), picture)

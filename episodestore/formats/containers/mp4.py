@@ -14,7 +14,9 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.codecs import bitstream
-from episodestore.codecs.video import STRICT, Video, converter, exact_packets, new_packet, plain_errors
+from episodestore.codecs.ffmpeg import STRICT, converter, new_packet, plain_errors
+from episodestore.codecs.video import Video
+from episodestore.codecs.x264 import exact_packets
 from episodestore.extras import require
 from episodestore.fields.field import Field
 

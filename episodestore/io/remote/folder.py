@@ -4,7 +4,7 @@ import itertools
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,11 @@ _FIRST = 64 << 10
 #: Ranges this near are one request, since the bytes between cost less than another; no request is larger than a part.
 _NEAR, _PART = 64 << 10, 4 << 20
 
-Range = tuple["RemoteFile", int, int]
+
+class Range(NamedTuple):
+    file: "RemoteFile"
+    offset: int
+    size: int
 
 
 class Changed(StorageError):

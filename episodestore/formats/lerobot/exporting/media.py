@@ -9,7 +9,7 @@ from episodestore.aliases import Array, Attrs
 from episodestore.arrays.encoded import EncodedReader
 from episodestore.codecs import bitstream, codec_for
 from episodestore.codecs.base import MediaCodec
-from episodestore.codecs.video import exact_packets
+from episodestore.codecs.x264 import exact_packets
 from episodestore.extras import require
 from episodestore.fields.field import Field, is_media, is_sequential
 from episodestore.fields.roles import picture_shape

@@ -3,7 +3,7 @@
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
-from episodestore.codecs.video import exact_packets
+from episodestore.codecs.x264 import exact_packets
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field
 from episodestore.formats.containers import mp4

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from episodestore.aliases import Array
 from episodestore.codecs import codec_for
-from episodestore.codecs.video import exact_packets
+from episodestore.codecs.x264 import exact_packets
 from episodestore.errors import UsageError
 from episodestore.fields.field import Field
 from episodestore.formats.importing.source import Options

@@ -1,0 +1,27 @@
+"""Rows in the form in which they are stored, and their checksum."""
+
+import zlib
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.codecs.base import Chunk
+
+#: Rows on their way to or from a file: an array if raw, else a chunk for each row, with None for filler.
+StoredRows = Array | list[Chunk | None]
+
+
+def as_bytes(rows: Array) -> memoryview:
+    """Return a C-contiguous array's memory."""
+    return rows.reshape(-1).view(np.uint8).data
+
+
+def checksum(rows: StoredRows, crc: int = 0) -> int:
+    """Continue a CRC-32 over rows. A chunk's size counts too, so that bytes cannot move between rows unnoticed."""
+    if isinstance(rows, np.ndarray):
+        return zlib.crc32(as_bytes(rows), crc)
+    for chunk in rows:
+        data = chunk or b""
+        crc = zlib.crc32(len(data).to_bytes(4, "little"), crc)
+        crc = zlib.crc32(data, crc)
+    return crc
