@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,19 @@ class Normalizer:
 
     def __repr__(self) -> str:
         return f"<Normalizer of {listing(self._scalings)}>"
+
+    def __getstate__(self) -> dict[str, object]:
+        """Checkpoints outlive releases, so a pickle holds plain values in a fixed form, and what a subclass added."""
+        state = {name: value for name, value in vars(self).items() if name not in ("_scalings", "_with_next")}
+        state["_rules"] = {key: (one.center, one.scale, one.pad) for key, one in self._scalings.items()}
+        state["_names"] = {key: one.names for key, one in self._scalings.items()}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        rules = state.pop("_rules")
+        names = state.pop("_names", {})
+        vars(self).update(state)
+        self._set({key: Scaling(center, scale, pad, names.get(key)) for key, (center, scale, pad) in rules.items()})
 
     def __call__(self, batch: Mapping[str, Values]) -> dict[str, Values]:
         """Return a new dict in which its keys are normalised, and the others are as they were.

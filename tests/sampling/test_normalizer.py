@@ -97,6 +97,32 @@ def test_another_file_is_refused(tmp_path, text):
         es.Normalizer.load(tmp_path / "n.json")
 
 
+class AsReleased:
+    """Pickles as a Normalizer of 1.0 did."""
+
+    def __reduce__(self):
+        rules = {"x": (np.array([2.0]), np.array([4.0]), "edge")}
+        return object.__new__, (es.Normalizer,), {"_rules": rules}
+
+
+def test_one_from_an_old_checkpoint_still_normalises():
+    normalizer = pickle.loads(pickle.dumps(AsReleased()))
+    assert normalizer({"next/x": [10]})["next/x"].tolist() == [2]
+
+
+def test_a_pickle_keeps_names_and_added_attributes_and_needs_no_inner_class(path):
+    store = write(path, [{"x": VALUES}], {"x": es.Field([2], "float32", names=["a", "b"])})
+    normalizer = es.Normalizer({"x": store.stats("x")})
+    normalizer.label = "mine"
+    pickled = pickle.dumps(normalizer)
+    assert pickled.count(b"episodestore") == 1
+    copy = pickle.loads(pickled)
+    assert copy.label == "mine"
+    swapped = write(path.with_name("swapped"), [{"x": VALUES}], {"x": es.Field([2], "float32", names=["b", "a"])})
+    with pytest.raises(es.EpisodeStoreError, match="in the order 'a', 'b'"):
+        es.Windows(swapped, {"x": 0}, transform=copy)[0]
+
+
 def test_misuse_says_why(store):
     stats = {"obs": store.stats("obs")}
     for call, words in [
