@@ -50,6 +50,17 @@ def test_each_step_comes_once_and_then_it_stops(samples, workers):
     assert xs(batches) == [[0, 1, 2], [3, 4, 5], [6]]
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loop_has_the_loaders_length_and_claims_its_epoch_at_the_first_batch(samples, workers):
+    sampler = es.Sampler(samples, 3)
+    loop = iter(forked(sampler, workers))
+    assert len(loop) == 3
+    alone = es.Sampler(samples, 3)
+    for each in (sampler, alone):
+        each.set_epoch(5)
+    assert_same(loop, alone)
+
+
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (1, False), (3, True)])
 @pytest.mark.parametrize("settings", [{"rank": 1, "world_size": 2}, {"order": "random", "weights": "task"}])
 def test_the_batches_are_the_samplers_epoch_after_epoch(samples, workers, persistent, settings):

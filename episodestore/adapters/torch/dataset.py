@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from torch.utils import data
 
@@ -57,7 +57,7 @@ class BatchDataset(data.Dataset[UserBatch]):
 
     def __getitems__(self, wanted: list[BatchId] | list[int]) -> ReadBatch | list[Sample]:
         if isinstance(wanted[0], BatchId):
-            (batch_id,) = cast(list[BatchId], wanted)
+            (batch_id,) = wanted
             return ReadBatch(batch_id=batch_id, batch=self._read(batch_id))
         return [self.sampler.samples[index] for index in wanted]
 

@@ -1,12 +1,13 @@
 """The public `loader`, and the DataLoader that it returns."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 import torch
 from torch.utils import data
-from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data._utils.pin_memory import pin_memory  # No public function pins a batch.
 
 from episodestore.adapters.torch.batch_ids import BatchId, OwnBatches, adopt_rank
 from episodestore.adapters.torch.dataset import AllRankBatches, BatchDataset, collate
@@ -72,6 +73,15 @@ def loader(sampler: Sampler, /, **options: Option) -> data.DataLoader[UserBatch]
     return _Loader(BatchDataset(sampler), **options)
 
 
+class _Loop(itertools.chain[UserBatch]):
+    """An iterator whose `len` is its loader's, like PyTorch's own. As a `chain` it adds no Python call to a batch."""
+
+    batches: int
+
+    def __len__(self) -> int:
+        return self.batches
+
+
 class _Loader(data.DataLoader[UserBatch]):
     """To PyTorch, each batch is a "batch" of one `BatchId`.
 
@@ -93,17 +103,10 @@ class _Loader(data.DataLoader[UserBatch]):
         vars(self)["sampler"] = OwnBatches(dataset.sampler)  # DataLoader refuses the usual assignment.
 
     def __iter__(self) -> Iterator[UserBatch]:  # type: ignore[override]
-        # A generator claims its epoch at the first batch. Lightning makes the iterator before it names the epoch.
-        if not self.num_workers:
-            yield from self._from_this_process()
-            return
-        cursor = cursor_of(self.dataset.sampler)
-        arriving = super().__iter__()  # This begins the loop, as it sends the first ids to the workers.
-        epoch, start = cursor.position
-        for number, batch in enumerate(arriving, start):
-            cursor.delivered(epoch, number)
-            yield batch
-        cursor.finish()
+        # Generators claim their epoch at the first batch. Lightning makes the iterator before it names the epoch.
+        loop = _Loop(self._from_workers() if self.num_workers else self._from_this_process())
+        loop.batches = len(self)
+        return loop
 
     def state_dict(self) -> dict[str, Json]:
         return self.dataset.sampler.state_dict()
@@ -119,7 +122,16 @@ class _Loader(data.DataLoader[UserBatch]):
             batches = map(callers_collate, batches)
         if self.pin_memory and torch.cuda.is_available():
             batches = map(pin_memory, batches)
-        return batches
+        yield from batches
+
+    def _from_workers(self) -> Iterator[UserBatch]:
+        cursor = cursor_of(self.dataset.sampler)
+        arriving = super().__iter__()  # This begins the loop, as it sends the first ids to the workers.
+        epoch, start = cursor.position
+        for number, batch in enumerate(arriving, start):
+            cursor.delivered(epoch, number)
+            yield batch
+        cursor.finish()
 
     @property
     def _index_sampler(self) -> data.BatchSampler:
