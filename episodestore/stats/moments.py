@@ -1,9 +1,8 @@
-"""Statistics for each dimension, gathered a block at a time."""
+"""Statistics for each dimension, gathered a block at a time, and what counts as a field's dimensions."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,125 +12,128 @@ from episodestore.errors import NoSamplesError, UsageError
 from episodestore.fields.field import Field
 from episodestore.fields.roles import channels_last, has_channels_first, is_picture
 from episodestore.stats import quantiles
+from episodestore.stats.totals import Sums, Tally, as_floats
 
 #: Gives the values anew at each call, shaped [n, *dimensions]. A masked array leaves some out.
 Blocks = Callable[[], Iterator[Array]]
 
 BLOCK_BYTES = 4 << 20
-_PIECE_VALUES, _MOST_BINS = 1 << 17, 1 << 19
+#: A piece of this many values fits the processor's cache.
+_PIECE_VALUES = 1 << 17
 
 
 class Stats:
-    """`mean`, `std` (ddof 0), `min` and `max` are float64, and broadcast against the values that they describe.
+    """The statistics of a field or a key, for each of its dimensions. `store.stats` and `samples.stats` make them.
 
-    `count` is the number of steps, ragged rows or pixels. NaN and infinities are left out, and `finite` says
-    how many values each dimension has without them; with none, its statistics are NaN. `constant` is True
-    where all are equal. `names` are those of the last axis, if it has any.
+    The dimensions are the field's shape, one row of a ragged field, or the channels of a picture, so the arrays here
+    broadcast against the values that they describe. A picture with its channels first has [channels, 1, 1].
+
+    NaN and infinities are left out. A dimension with no other value has NaN for its statistics.
+
+    Attributes:
+        mean: As float64, like `std`, `min` and `max`.
+        std: The standard deviation, with ddof 0.
+        min: The least value.
+        max: The greatest value.
+        constant: True for a dimension whose values are all equal.
+        count: The number of steps; for a ragged field rows, for a picture pixels, for a per-episode field episodes.
+        finite: How many values of each dimension were used, so `count - finite` were left out.
+        names: Those of the last axis, or None.
     """
 
     def __init__(self, blocks: Blocks, what: str, names: tuple[str, ...] | None = None) -> None:
-        self.names = names
-        rest = (block for block in blocks() if len(block))
-        if (first := next(rest, None)) is None:
+        filled = (block for block in blocks() if len(block))
+        first = next(filled, None)
+        if first is None:
             raise NoSamplesError(f"{what} has no real values, so it has no statistics")
         if first.dtype.kind not in "biuf":
             kind = "complex numbers" if first.dtype.kind == "c" else "text"
             raise UsageError(f"{what} holds {kind}; only real numbers and bools have statistics")
-        self._blocks, self._shape, self._width = blocks, first.shape[1:], math.prod(first.shape[1:])
-        self._rankings: list[quantiles.Ranking] | None = None
-        self._sketch: quantiles.Sketch | None = None
-        self.count = 0
-        pieces = self._pieces(itertools.chain([first], rest), counted=True)
-        few_values = first.dtype.kind in "bu" and self._width * 256**first.itemsize <= _MOST_BINS
+        self.names = names
+        self._blocks = blocks
+        self._shape = first.shape[1:]
+        # Inside, the dimensions are flat, and each is a column.
+        self._columns = math.prod(self._shape)
+
+        can_tally = Tally.suits(self._columns, first.dtype)
+        running = Tally(self._columns, first.dtype) if can_tally else Sums(self._columns)
         with np.errstate(all="ignore"):
-            finite, mean, squares, low, high = self._tally(pieces, first.itemsize) if few_values else self._sum(pieces)
-            constant = low == high
-            mean, std = np.where(constant, low, mean), np.where(constant, 0, np.sqrt(squares / finite))
-        self.finite, self.constant = self._shaped(finite), self._shaped(constant)
-        self.mean, self.std, self.min, self.max = (
-            self._shaped(np.where(finite > 0, values, np.nan)) for values in (mean, std, low, high)
-        )
+            self.count = self._add_up(itertools.chain([first], filled), running)
+            totals = running.totals()
+            constant = totals.low == totals.high
+            # Rounding must not give a constant any spread.
+            mean = np.where(constant, totals.low, totals.mean)
+            std = np.where(constant, 0, np.sqrt(totals.squares / totals.finite))
+        known = totals.finite > 0
+        self.finite = self._shaped(totals.finite)
+        self.constant = self._shaped(constant)
+        self.mean = self._shaped(np.where(known, mean, np.nan))
+        self.std = self._shaped(np.where(known, std, np.nan))
+        self.min = self._shaped(np.where(known, totals.low, np.nan))
+        self.max = self._shaped(np.where(known, totals.high, np.nan))
+        self._exact_rankings = running.rankings() if isinstance(running, Tally) else None
+        self._sketch: quantiles.Sketch | None = None
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=16, suppress=True):
             parts = ", ".join(f"{name} {np.asarray(getattr(self, name))}" for name in ("mean", "std", "min", "max"))
         return f"<Stats of {self.count:,}: {parts}>"
 
-    def quantile(self, q: ArrayLike) -> Any:
-        """Return the quantiles at `q`, from 0 to 1, shaped [*q.shape, *dimensions]. It may read the values again.
+    def quantile(self, q: ArrayLike) -> Array:
+        """Return quantiles of all steps together, never an average over episodes, shaped [*q.shape, *dimensions].
 
         They equal `np.quantile` up to 8,192 steps or two million values, and for stored images. Beyond, the rank is
         off by less than 0.01% of `count` for up to 8 dimensions, and 0.25% for any number.
+
+        The first call may read the values again. Beyond 256 dimensions, every call reads them once for each 256, so
+        ask for all the quantiles at once.
+
+        Args:
+            q: A number from 0 to 1, or an array of some.
         """
-        at = np.asarray(q)
-        if at.dtype.kind not in "iuf" or not ((at >= 0) & (at <= 1)).all():
+        wanted = np.asarray(q)
+        if wanted.dtype.kind not in "iuf" or not ((wanted >= 0) & (wanted <= 1)).all():
             raise UsageError(f"a quantile is a number from 0 to 1, or an array of some; got {q!r:.60}")
-        flat = at.reshape(-1).astype(np.float64)
-        found = np.empty((len(flat), self._width))
-        for column, ranking in enumerate(self._ranked()):
+        flat = wanted.reshape(-1).astype(np.float64)
+        found = np.empty((len(flat), self._columns))
+        for column, ranking in enumerate(self._rankings()):
             found[:, column] = quantiles.quantile(ranking, flat)
-        found[flat == 0], found[flat == 1] = np.ravel(self.min), np.ravel(self.max)
-        return found.reshape(at.shape + self._shape)[()]
+        # A sketch may have dropped the extremes.
+        found[flat == 0] = np.ravel(self.min)
+        found[flat == 1] = np.ravel(self.max)
+        return self._shaped(found, wanted.shape)
 
-    def _shaped(self, values: Array) -> Any:
-        return values.reshape(self._shape)[()]
+    def _shaped(self, values: Array, leading: tuple[int, ...] = ()) -> Array:
+        """Give columns the dimensions' shape. A result of no axes is a NumPy scalar."""
+        shaped: Array = values.reshape(leading + self._shape)[()]
+        return shaped
 
-    def _pieces(self, blocks: Iterator[Array], counted: bool = False) -> Iterator[Array]:
-        """Yield [dimensions, n] views that fit the processor's cache."""
-        step = max(1, _PIECE_VALUES // max(1, self._width))
+    def _add_up(self, blocks: Iterable[Array], running: Sums | Tally) -> int:
+        """Add the blocks to the totals, a piece at a time, and return their number of rows."""
+        piece_rows = max(1, _PIECE_VALUES // max(1, self._columns))
+        count = 0
         for block in blocks:
-            self.count += len(block) * counted
-            rows = block.reshape(len(block), self._width)
-            yield from (rows[at : at + step].T for at in range(0, len(rows), step))
+            count += len(block)
+            rows = block.reshape(len(block), self._columns)
+            for start in range(0, len(rows), piece_rows):
+                running.add(rows[start : start + piece_rows].T)
+        return count
 
-    def _sum(self, pieces: Iterator[Array]) -> tuple[Array, ...]:
-        """Join the pieces' means and squared deviations (Chan's method), so a large offset costs no digits."""
-        finite, (mean, squares) = np.zeros(self._width, np.int64), np.zeros((2, self._width))
-        low, high = np.full((2, self._width), np.nan)
-        for piece in pieces:
-            values = _floats(piece, np.float64)
-            low, high = np.fmin(low, np.fmin.reduce(values, 1)), np.fmax(high, np.fmax.reduce(values, 1))
-            absent = np.isnan(values)
-            count = values.shape[1] - (absent.sum(1) if absent.any() else 0)
-            values[absent] = 0
-            own = values.sum(1) / np.maximum(count, 1)
-            values -= own[:, None]
-            values[absent] = 0
-            gap, share = own - mean, count / np.maximum(finite + count, 1)
-            squares += np.einsum("ij,ij->i", values, values) + gap * (finite * share) * gap
-            mean += gap * share
-            finite += count
-        return finite, mean, squares, low, high
-
-    def _tally(self, pieces: Iterator[Array], itemsize: int) -> tuple[Array, ...]:
-        """Count each of the few possible values, which is faster for images and makes their quantiles exact."""
-        counts = np.zeros((self._width, 256**itemsize), np.int64)
-        for piece in pieces:
-            for tally, values in zip(counts, piece):
-                tally += np.bincount(np.ma.compressed(values), minlength=len(tally))
-        self._rankings = [(np.flatnonzero(tally), tally[tally > 0].cumsum()) for tally in counts]
-        levels, finite = np.arange(counts.shape[1], dtype=np.float64), counts.sum(1)
-        mean = (counts * levels).sum(1) / finite
-        squares = (counts * (levels - mean[:, None]) ** 2).sum(1)
-        return finite, mean, squares, (counts > 0).argmax(1), levels[-1] - (counts[:, ::-1] > 0).argmax(1)
-
-    def _ranked(self) -> Iterator[quantiles.Ranking]:
-        if self._rankings is not None:
-            yield from self._rankings
+    def _rankings(self) -> Iterator[quantiles.Ranking]:
+        if self._exact_rankings is not None:
+            yield from self._exact_rankings
             return
-        for first in range(0, self._width, quantiles.WIDEST):
-            if self._sketch is None or self._width > quantiles.WIDEST:
-                parts = (b.reshape(len(b), self._width).T[first:][: quantiles.WIDEST] for b in self._blocks())
-                self._sketch = quantiles.sketch(_floats(p, np.result_type(p.dtype, np.float32)) for p in parts)
+        for first in range(0, self._columns, quantiles.WIDEST):
+            # Only one sketch is kept, so it serves again only if it has all the columns.
+            if self._sketch is None or self._columns > quantiles.WIDEST:
+                self._sketch = quantiles.sketch(self._floats(slice(first, first + quantiles.WIDEST)))
             yield from quantiles.rankings(self._sketch)
 
-
-def _floats(piece: Array, dtype: Any) -> Array:
-    """Return a copy in which whatever is left out is NaN."""
-    # NumPy's loops are fastest along the longer axis.
-    values: Array = np.ma.getdata(piece).astype(dtype, order="C" if len(piece) <= piece.shape[1] else "K")
-    values[np.isinf(values) | np.ma.getmask(piece)] = np.nan
-    return values
+    def _floats(self, columns: slice) -> Iterator[Array]:
+        """Read the values again, and yield some columns of each block, shaped [columns, n]."""
+        for block in self._blocks():
+            piece = block.reshape(len(block), self._columns).T[columns]
+            yield as_floats(piece, np.result_type(piece.dtype, np.float32))
 
 
 def dimensions(field: Field) -> tuple[int, ...]:
