@@ -15,7 +15,8 @@ from episodestore.arrays.reader import Reader, Shard
 from episodestore.codecs.base import Chunk
 from episodestore.errors import EpisodeStoreError
 from episodestore.io.folder import File
-from episodestore.io.remote.folder import Changed, Range, RemoteFile, RemoteFolder, fetch
+from episodestore.io.remote.file import Changed, Range, RemoteFile, fetch
+from episodestore.io.remote.folder import RemoteFolder
 from episodestore.io.retry import retried
 
 T = TypeVar("T")
@@ -112,7 +113,7 @@ class _RangedReader(Reader):
 
         return retried(attempt, on=Changed, attempts=_ATTEMPTS)
 
-    def _reopen(self, changed: RemoteFile) -> None:
+    def _reopen(self, changed: File | None) -> None:
         """Put the new version of an open shard in its place. Raises unless it has only gained rows."""
         for number, old in list(self._open.items()):
             if old.file is changed:
@@ -181,9 +182,11 @@ class RangedEncoded(_RangedReader, EncodedReader):
 
     def _gather(self, rows: Array) -> tuple[list[Chunk | None], Callable[[int], Chunk]]:
         fetched = self._fetched(self._with_lead(rows))
-        while short := self._without_keyframe(rows, fetched):
+        short = self._without_keyframe(rows, fetched)
+        while short:
             self._lead *= 2
             fetched |= self._fetched(self._with_lead(np.array(short)))
+            short = self._without_keyframe(rows, fetched)
         chunks: list[Chunk | None] = [fetched[row] or None for row in rows.tolist()]
         return chunks, lambda row: self._present(row, fetched.get(row) or None)
 

@@ -102,7 +102,7 @@ class _Decoder:
             raise ValueError(f"the video must be [{height}, {width}], got [{frame.height}, {frame.width}]")
         plane = self._convert(frame).planes[0]
         lines = out.reshape(height, -1)
-        np.copyto(lines, np.ndarray(lines.shape, np.uint8, plane, strides=(plane.line_size, 1)))
+        np.copyto(lines, np.ndarray(lines.shape, np.uint8, memoryview(plane), strides=(plane.line_size, 1)))
 
 
 class _IdleDecoders(threading.local):

@@ -1,34 +1,49 @@
 """Publishing: bringing a store in a bucket up to a local one's commit."""
 
-import contextlib
 import dataclasses
 import os
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from episodestore.aliases import PathLike
 from episodestore.arrays import metadata
-from episodestore.arrays.layout import SHARD_NAME, SLOT, Layout, plan
-from episodestore.arrays.reader import Reader
+from episodestore.arrays.layout import SHARD_NAME, Layout, plan
+from episodestore.arrays.reader import Reader, Shard
 from episodestore.errors import FormatError, StaleSnapshotError, StorageError
 from episodestore.fields.field import Field
-from episodestore.io.folder import Folder
-from episodestore.io.remote.bucket import BadSource, Conflict, Mark
+from episodestore.io import threads
+from episodestore.io.folder import File, Folder
+from episodestore.io.remote.bucket import BadSource, Conflict, Mark, Options, PutMode, Upload
 from episodestore.io.remote.folder import RemoteFolder
-from episodestore.io.threads import together
-from episodestore.storage import held_back, table
+from episodestore.io.retry import retried
+from episodestore.storage import held_back
 from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, Commit
 from episodestore.storage.snapshot import Snapshot
+from episodestore.upkeep.ancestry import descends_from
 
-_UPLOADS = 8
+_ATTEMPTS = 6
+_UPLOADS_AT_ONCE = 8
+_MOST_COMMIT_BYTES = 64 << 20
+_MOST_METADATA_BYTES = 1 << 20
+_MOST_NAME_LENGTH = 200
+#: The first object of a store, by which an interrupted first attempt is known for what it is.
 _CLAIM = f"{CONTROL}/{metadata.NAME}"
 
 
 @dataclasses.dataclass
 class Published:
-    """The episodes that the bucket now holds, the objects and bytes that were uploaded, and the objects deleted."""
+    """What `publish` did.
+
+    Attributes:
+        url: Where the store is.
+        episodes: How many the bucket now holds.
+        objects: How many were uploaded.
+        bytes: How many were uploaded.
+        deleted: How many objects `prune` deleted.
+    """
 
     url: str
     episodes: int = 0
@@ -37,37 +52,76 @@ class Published:
     deleted: int = 0
 
 
-def publish(
-    path: str | os.PathLike[str], url: str, *, storage_options: Mapping[str, Any] | None = None, prune: bool = False
-) -> Published:
-    """Upload what has changed in the local store, and its commit last, so that readers see all of it or none.
+def publish(path: PathLike, url: str, *, storage_options: Options | None = None, prune: bool = False) -> Published:
+    """Upload what has changed in a local store, and its commit last, so that readers see all of it or none.
 
-    The store may be written meanwhile, and an interrupted call can be repeated. Raises if the URL holds anything but
-    an earlier state of this store. `prune` then deletes what the new commit does not need, which older readers may.
+    A shard that is new or has grown is uploaded whole, and holds up to about 1 GiB: for frequent small updates, create
+    the store with a lower `shard_steps`. The store may be written, and even compacted, meanwhile. Stores that are open
+    on the bucket go on reading their own snapshot, until `store.refresh()`.
+
+    After an interruption, call it again: shards that arrived are not sent twice. Give the bucket a lifecycle rule that
+    clears unfinished multipart uploads.
+
+    A compaction rewrites every array, so all are uploaded again, to paths such as `steps/action~3f9c2a`. Zarr readers
+    find those in `_store/commit.json`; publish to a new URL to give them the usual ones. The store is then known only
+    by published episodes that are unchanged. So if you trim or delete all of them, or replace a field, publish before
+    you compact as well as after.
+
+    Args:
+        path: The local store.
+        url: Such as "s3://bucket/demos.zarr". It needs the `remote` extra.
+        storage_options: The keywords of obstore's `from_url`.
+        prune: Delete the objects that the new commit does not need. Those who still read them get
+            StaleSnapshotError.
+
+    Raises:
+        FormatError: The URL holds other objects, another store, a later state of this one, or a copy that has since
+            gone its own way.
+        OSError: The bucket failed, or someone else published meanwhile. Publish from one place at a time.
     """
-    local, remote = Folder(path), RemoteFolder(os.fspath(url), storage_options, timeout="5min")
+    local = Folder(path)
+    remote = RemoteFolder(os.fspath(url), storage_options, timeout="5min")
     report = Published(remote.path)
     held_back.commit(local)
-    for _ in range(5):
-        with contextlib.suppress(StaleSnapshotError):  # A compaction or an eviction got in between.
-            return _Publication(Snapshot.latest(local), remote, report).carry_out(prune)
-    return _Publication(Snapshot.latest(local), remote, report).carry_out(prune)
+
+    def attempt() -> None:
+        _Publication(Snapshot.latest(local), remote, report).run(prune)
+
+    retried(attempt, on=StaleSnapshotError, attempts=_ATTEMPTS)  # A compaction or an eviction may get in between.
+    return report
+
+
+class _PlacedShard(NamedTuple):
+    """A shard of the array that the commit calls `array`. The layout has the array's path in the bucket."""
+
+    array: str
+    layout: Layout
+    number: int
+
+    @property
+    def name(self) -> str:
+        return self.layout.shard_name(self.number)
 
 
 class _Publication:
+    """One attempt to publish one commit. It adds what it does to `report`."""
+
     def __init__(self, source: Snapshot, remote: RemoteFolder, report: Published) -> None:
-        self._source, self._bucket, self._report = source, remote.bucket, report
-        self._found = self._bucket.call("get", COMMIT, (0, 64 << 20))
-        self._sizes: dict[str, int] = self._bucket.call("sizes")
-        self._marks: dict[str, Mark] = {}
-        #: Whether all of the new commit's shards have marks, which those of a store that was copied there lack.
-        self._sealed = True
-        #: The bucket's arrays by uid.
+        self._source = source
+        self._bucket = remote.bucket
+        self._report = report
+        #: The bucket's commit, if it has one.
+        self._found = self._bucket.get(COMMIT, _MOST_COMMIT_BYTES)
+        #: The size of each object that the bucket had at the start.
+        self._sizes = self._bucket.sizes()
+        #: The bucket's arrays, by uid.
         self._old: dict[int, Layout] = {}
+        #: Whether all of the new commit's shards have marks, which those of a store that was copied there lack.
+        self._all_marked = True
         if self._found:
             old = Commit.from_bytes(bytes(self._found.data), remote.path)
             self._old = {layout.uid: layout for layout in old.arrays.values()}
-            if not self._descends_from(Snapshot(remote, old)):
+            if not descends_from(source, Snapshot(remote, old)):
                 raise FormatError(
                     f"{remote.path} holds another store than {source.folder.path}, or a later or different state of "
                     "it; publish to a new URL, or delete what is there"
@@ -75,132 +129,170 @@ class _Publication:
         elif self._sizes and _CLAIM not in self._sizes:
             raise FormatError(f"{remote.path} has objects and is not an episode store; choose a new or empty prefix")
 
-    def _descends_from(self, old: Snapshot) -> bool:
-        """Say whether the source came from the bucket's state. A copy of a store shares its uids, and can part ways."""
-        new = self._source
-        if new.commit.sequence < old.commit.sequence or new.commit.next_id < old.commit.next_id:
-            return False
-        shared = [name for name, layout in new.commit.arrays.items() if layout.uid in self._old]
-        if not all(self._extends(new.array(name)) for name in shared):
-            return False
-        if shared or not len(old.records):
-            return True
-        # After a compaction only the episodes can tell: it keeps their ids, and only a trim changes a checksum.
-        ours = new.ledger()[new.places[np.isin(new.records[:, table.ID], old.history[:, table.ID])]]
-        theirs = old.ledger()[old.places[np.isin(old.records[:, table.ID], ours[:, table.ID])]]
-        if len(theirs) < len(ours):  # A deleted episode never comes back.
-            return False
-        # Fields may have been renamed, and added or dropped: each of the fewer checksums is among the others.
-        fewer, more = sorted((rows[:, table.CHECK : -1] for rows in (ours, theirs)), key=lambda sums: sums.shape[1])
-        same = np.all([(more == column[:, None]).any(axis=1) for column in fewer.T], axis=0)
-        return bool(same.any() and (same | (ours[:, table.LENGTH] < theirs[:, table.LENGTH])).all())
-
-    def _extends(self, reader: Reader) -> bool:
-        """Say whether an array still has the newest bytes of its published self."""
-        layout, old = reader.layout, self._old[reader.layout.uid]
-        if layout.stop < old.stop:
-            return False
-        if not old.tail or old.tail[0] not in layout.shards:
-            return True
-        shard, offset, size, crc = old.tail
-        return zlib.crc32(reader.file(shard).view(offset, size).data) == crc
-
-    def carry_out(self, prune: bool) -> Published:
-        arrays = {name: self._placed(layout) for name, layout in self._source.commit.arrays.items()}
-        # The first object claims the prefix, so that an interrupted first attempt is known for what it is.
+    def run(self, prune: bool) -> None:
+        arrays = {
+            name: dataclasses.replace(layout, path=self._path_for(layout))
+            for name, layout in self._source.commit.arrays.items()
+        }
         if _CLAIM not in self._sizes:
-            self._put({_CLAIM: metadata.render(plan(Field((), "uint8"), "", 1))})
-        shards = [(name, layout, shard) for name, layout in arrays.items() for shard in layout.shards]
-        shards.sort(key=lambda item: item[2] - item[1].shards.start)  # An eviction takes the oldest first.
-        self._look_at([layout.shard_name(shard) for _, layout, shard in shards])
-        for size in filter(None, together(lambda item: self._upload(*item), shards, _UPLOADS)):
-            self._report.objects += 1
-            self._report.bytes += size
-        groups = {layout.path[: at + 1] for layout in arrays.values() for at, c in enumerate(layout.path) if c == "/"}
-        wanted = {f"{group}{metadata.NAME}": metadata.GROUP for group in ("", *groups)}
-        stale = {f"{a.path}/{metadata.NAME}" for a in arrays.values() if a != self._old.get(a.uid)}
-        wanted |= {f"{layout.path}/{metadata.NAME}": metadata.render(layout) for layout in arrays.values()}
-        self._put({name: data for name, data in wanted.items() if name in stale or self._sizes.get(name) != len(data)})
+            self._put({_CLAIM: metadata.render(plan(Field((), "uint8"), path="", most_rows=1))})
+        shard_names = self._upload_shards(arrays)
+        metadata_names = self._upload_metadata(arrays.values())
         self._commit(dataclasses.replace(self._source.commit, arrays=arrays))
         if prune:
-            self._prune({*wanted, *(layout.shard_name(shard) for _, layout, shard in shards)})
+            self._prune(needed=shard_names | metadata_names)
         self._report.episodes = len(self._source.records)
-        return self._report
 
-    def _placed(self, layout: Layout) -> Layout:
-        """Give an array a path in the bucket that no other array has, so that nothing in use is overwritten."""
+    def _path_for(self, layout: Layout) -> str:
+        """Return a path in the bucket that no other array has, so that nothing in use is overwritten."""
         if layout.uid in self._old:
-            return dataclasses.replace(layout, path=self._old[layout.uid].path)
-        group, _, rest = layout.path.partition("/")
-        own = f"{group}/{rest.partition('~')[0].replace('/', '.')[:200]}~{layout.uid:x}"
-        if "~" not in rest and not any(name.startswith(f"{own}/") for name in self._sizes):
-            there = min((name for name in self._sizes if name.startswith(f"{layout.path}/")), default=None)
-            nested = any(f"{layout.path}/".startswith(f"{old.path}/") for old in self._old.values())
-            if not self._found or (not nested and (there is None or self._look_at([there])[0].uid == layout.uid)):
-                return layout
-        return dataclasses.replace(layout, path=own)
+            return self._old[layout.uid].path
+        group, _, name = layout.path.partition("/")
+        flat_name = name.partition("~")[0].replace("/", ".")[:_MOST_NAME_LENGTH]
+        unique_path = f"{group}/{flat_name}~{layout.uid:x}"
+        begun_there = bool(self._objects_under(unique_path))  # By an attempt that was interrupted.
+        if "~" in name or begun_there or not self._is_own_path_free(layout):
+            return unique_path
+        return layout.path
 
-    def _look_at(self, names: list[str]) -> list[Mark]:
-        """Return the marks of these objects, and keep them."""
-        there = [name for name in names if name in self._sizes]
-        replies = self._bucket.start([("get", name) for name in there])()
-        self._marks |= {name: reply.mark for name, reply in zip(there, replies) if reply}
-        return [self._marks.get(name, Mark()) for name in names]
+    def _is_own_path_free(self, layout: Layout) -> bool:
+        """Say whether an array's local path holds nothing in the bucket, or only its own shards."""
+        if not self._found:
+            return True
+        if any(f"{layout.path}/".startswith(f"{old.path}/") for old in self._old.values()):
+            return False
+        first = min(self._objects_under(layout.path), default=None)
+        return first is None or self._bucket.marks([first]).get(first, Mark()).uid == layout.uid
 
-    def _upload(self, array: str, layout: Layout, shard: int) -> int:
-        """Store a shard's committed rows, without what a writer is adding, unless they are there. Return the bytes."""
-        reader, name, rows = self._source.array(array), layout.shard_name(shard), layout.rows_in(shard)
-        file, index = reader.open_shard(shard)  # Not `shard`, which would keep every file mapped.
-        slots = layout.raw_slots(0, rows) if layout.raw else index
-        stop = layout.body + (rows * layout.row_bytes if layout.raw else int(np.maximum(slots[:, 1], 0).sum()))
-        size, old = layout.raw_size(rows) if layout.raw else stop, self._old.get(layout.uid)
-        found = self._marks.get(name, Mark())
-        if old and old.rows_in(shard) == rows and self._sizes.get(name, 0) >= size:
-            if (found.uid, found.rows) == (layout.uid, rows):
-                return 0
-            if found.uid is None and self._found.mark != self._bucket.seal and shard != layout.shards[-1]:
-                self._sealed = False  # It was copied there. To upload it again would stop those who read it.
-                return 0
-        head = slots.tobytes() + b"\xff" * (layout.index_bytes - SLOT * len(slots)) + layout.stamp(shard)
-        crc = zlib.crc32(file.view(len(head), stop - len(head)).data, zlib.crc32(head))
-        mark = Mark(layout.uid, rows, zlib.crc32(bytes(size - stop), crc))
-        if self._sizes.get(name) == size and found == mark:
+    def _objects_under(self, path: str) -> list[str]:
+        return [name for name in self._sizes if name.startswith(f"{path}/")]
+
+    def _upload_shards(self, arrays: Mapping[str, Layout]) -> set[str]:
+        """Upload those that the bucket lacks, and return the names of all."""
+        shards = [
+            _PlacedShard(array=array, layout=layout, number=number)
+            for array, layout in arrays.items()
+            for number in layout.shards
+        ]
+        shards.sort(key=lambda shard: shard.number - shard.layout.shards.start)  # An eviction takes the oldest first.
+        marks = self._bucket.marks([shard.name for shard in shards if shard.name in self._sizes])
+
+        def upload(shard: _PlacedShard) -> int:
+            return self._upload_shard(shard, marks.get(shard.name, Mark()))
+
+        for size in threads.together(upload, shards, _UPLOADS_AT_ONCE):
+            if size:
+                self._report.objects += 1
+                self._report.bytes += size
+        return {shard.name for shard in shards}
+
+    def _upload_shard(self, shard: _PlacedShard, found: Mark) -> int:
+        """Upload a shard, unless its object, which has the mark `found`, holds its rows. Return the bytes sent."""
+        reader = self._source.array(shard.array)
+        opened = reader.open_shard(shard.number)  # Not `shard`, which would keep every file mapped.
+        upload = _committed_part(reader, shard.number, opened)
+        if self._is_published(shard, upload.size, found):
+            if found.uid is None:
+                self._all_marked = False
             return 0
-        path = reader.folder.locate(reader.layout.shard_name(shard))
+        mark = Mark(uid=shard.layout.uid, rows=shard.layout.rows_in(shard.number), crc=_crc(upload, opened.file))
+        if self._sizes.get(shard.name) == upload.size and found == mark:  # An interrupted attempt sent it.
+            return 0
         try:
-            self._bucket.call("upload", name, head, path, layout.index_bytes, stop, size, mark.text())
-        except BadSource as problem:
-            raise reader.damaged(shard, str(problem)) from None
-        return size
+            self._bucket.upload(shard.name, upload, mark)
+        except BadSource as error:
+            raise reader.damaged(shard.number, error.problem) from None
+        return upload.size
 
-    def _put(self, objects: dict[str, bytes], mode: Any = "overwrite", mark: str = "") -> None:
-        self._bucket.start([("put", name, data, mode, mark) for name, data in objects.items()])()
-        self._report.objects += len(objects)
-        self._report.bytes += sum(map(len, objects.values()))
+    def _is_published(self, shard: _PlacedShard, size: int, found: Mark) -> bool:
+        """Say whether the bucket's commit has all of this shard's rows already, and its object can be trusted."""
+        layout = shard.layout
+        rows = layout.rows_in(shard.number)
+        old = self._old.get(layout.uid)
+        if old is None or old.rows_in(shard.number) != rows or self._sizes.get(shard.name, 0) < size:
+            return False
+        if found.uid is not None:
+            return found.uid == layout.uid and found.rows == rows
+        # To upload a full shard of a store that was copied there would stop those who read it.
+        was_copied = self._found is not None and self._found.mark != self._bucket.seal
+        return was_copied and shard.number != layout.shards[-1]
+
+    def _upload_metadata(self, layouts: Iterable[Layout]) -> set[str]:
+        """Upload the zarr.json files that have changed or are missing, and return the names of all."""
+        wanted = {metadata.NAME: metadata.GROUP}
+        changed = set()
+        for layout in layouts:
+            group = layout.path
+            while "/" in group:
+                group = group.rpartition("/")[0]
+                wanted.setdefault(f"{group}/{metadata.NAME}", metadata.GROUP)
+            name = f"{layout.path}/{metadata.NAME}"
+            wanted[name] = metadata.render(layout)
+            if layout != self._old.get(layout.uid):
+                changed.add(name)
+        changed.update(name for name, data in wanted.items() if self._sizes.get(name) != len(data))
+        self._put({name: data for name, data in wanted.items() if name in changed})
+        return set(wanted)
 
     def _commit(self, commit: Commit) -> None:
+        """Replace the bucket's commit, if it is still the one that was found."""
         data = commit.to_bytes()
         if self._found and self._found.data == data:
             return
+        mode: PutMode = {"e_tag": self._found.version} if self._found else "create"
         try:
-            mode = {"e_tag": self._found.version} if self._found else "create"
-            self._put({COMMIT: data}, mode, self._bucket.seal.text() * self._sealed)
+            self._put({COMMIT: data}, mode, self._bucket.seal if self._all_marked else None)
         except Conflict:
             # If the first reply was lost, the retry has met our own commit.
-            if not (now := self._bucket.call("get", COMMIT, (0, len(data)))) or now.data != data:
+            now = self._bucket.get(COMMIT, len(data))
+            if now is None or now.data != data:
                 raise StorageError(f"someone else published to {self._bucket.url} meanwhile; publish again") from None
+
+    def _put(self, objects: Mapping[str, bytes], mode: PutMode = "overwrite", mark: Mark | None = None) -> None:
+        self._bucket.put(objects, mode, mark)
+        self._report.objects += len(objects)
+        self._report.bytes += sum(map(len, objects.values()))
 
     def _prune(self, needed: set[str]) -> None:
         """Delete the shards and the metadata that are not needed. Others' objects stay."""
-        ours = []
-        for name in sorted(self._sizes.keys() - needed):
-            group, leaf = name.partition("/")[0], name.rpartition("/")[2]
-            if group in GROUPS and (SHARD_NAME.fullmatch(leaf) or (leaf == metadata.NAME and self._wrote(name))):
-                ours.append(name)
-        if ours:
-            self._bucket.call("delete", ours)
-        self._report.deleted += len(ours)
+        unneeded = [name for name in sorted(self._sizes.keys() - needed) if self._is_ours(name)]
+        self._bucket.delete(unneeded)
+        self._report.deleted += len(unneeded)
 
-    def _wrote(self, name: str) -> bool:
-        reply = self._bucket.call("get", name, (0, 1 << 20))
-        return bool(reply) and (reply.data == metadata.GROUP or b'"episodestore_uid"' in bytes(reply.data))
+    def _is_ours(self, name: str) -> bool:
+        parts = name.split("/")
+        if parts[0] not in GROUPS:
+            return False
+        if parts[-1] != metadata.NAME:
+            return SHARD_NAME.fullmatch(parts[-1]) is not None
+        reply = self._bucket.get(name, _MOST_METADATA_BYTES)
+        content = bytes(reply.data) if reply else b""
+        return content == metadata.GROUP or f'"{metadata.UID_ATTRIBUTE}"'.encode() in content
+
+
+def _committed_part(reader: Reader, number: int, shard: Shard) -> Upload:
+    """Return a local shard as its commit has it, without the rows and the slots that a writer is adding."""
+    layout = reader.layout
+    rows = layout.rows_in(number)
+    if layout.raw:
+        slots = layout.raw_slots(0, rows)
+        stop = layout.body + rows * layout.row_bytes
+        size = layout.raw_size(rows)
+    else:
+        slots = shard.content
+        stop = layout.body + int(np.maximum(slots[:, 1], 0).sum())
+        size = stop
+    return Upload(
+        head=layout.head(number, slots.tobytes()),
+        path=reader.folder.locate(layout.shard_name(number)),
+        stamp_at=layout.index_bytes,
+        stop=stop,
+        size=size,
+    )
+
+
+def _crc(upload: Upload, file: File) -> int:
+    """Return the checksum of the object that an upload from this file makes."""
+    crc = zlib.crc32(upload.head)
+    crc = zlib.crc32(file.view(len(upload.head), upload.stop - len(upload.head)).data, crc)
+    return zlib.crc32(bytes(upload.size - upload.stop), crc)

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.io.remote import bucket
+from episodestore.io.remote import connection
 from episodestore.sampling.samples.base import reader_of
 from tests.remote.stores import EVERYTHING, FRAMES, content, plain, write
 
@@ -230,7 +230,7 @@ def test_credentials_reach_no_message_repr_cache_or_object(site, server, path, t
 
 def test_killed_client_process_is_replaced(site, local):
     store = site.open()
-    for client in list(bucket._clients.values()):
+    for client in list(connection._connections.values()):
         client.process.kill()
     assert content(store) == content(local)
 
@@ -238,9 +238,9 @@ def test_killed_client_process_is_replaced(site, local):
 def test_what_the_client_process_prints_as_it_starts_is_no_reply(site, local, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster', flush=True)")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(bucket, "_clients", {})
+    monkeypatch.setattr(connection, "_connections", {})
     assert content(site.open()) == content(local)
-    bucket._stop_clients()
+    connection.stop_all()
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")

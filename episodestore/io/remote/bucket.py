@@ -1,27 +1,29 @@
-"""A place in an object store, reached through this process's client process."""
+"""The objects under a URL: each request that a store needs, made through the client process."""
 
-import atexit
-import contextlib
-import io
-import itertools
 import os
 import pickle
 import re
-import subprocess
-import sys
-import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from episodestore.errors import StorageError, UsageError
-from episodestore.extras import require
+from episodestore.errors import EpisodeStoreError, StorageError, UsageError
 from episodestore.io.remote import client
+from episodestore.io.remote.client import Call
+from episodestore.io.remote.connection import Pending, connection_for
+
+#: The keywords of obstore's `from_url`.
+Options = Mapping[str, Any]
+#: Where a range of an object starts and stops.
+Span = tuple[int, int]
+#: "overwrite", "create", or the version that must be there, as {"e_tag": version}.
+PutMode = str | dict[str, str]
 
 # No password and no query: a URL is shown in messages, so it must not hold a secret.
 _URL = re.compile(r"((s3a?|gs|az|azure)://[\w.-]+|abfss?://[\w-]+@[\w.-]+|https?://[\w.-]+(:\d+)?)(/[^?#@]*)?")
+#: The names of the environment's variables that a client reads.
 _SETTING = re.compile(r"(AWS|GOOGLE|AZURE|SSL)_.*|.*_PROXY", re.IGNORECASE)
+_MARK_TEXT = re.compile(r"\d{1,20}( \d{1,20}){2}")
 
 
 class Mark(NamedTuple):
@@ -36,7 +38,7 @@ class Mark(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Mark":
-        return cls(*map(int, text.split())) if re.fullmatch(r"\d{1,20}( \d{1,20}){2}", text) else cls()
+        return cls(*map(int, text.split())) if _MARK_TEXT.fullmatch(text) else cls()
 
 
 class Reply(NamedTuple):
@@ -48,6 +50,17 @@ class Reply(NamedTuple):
     mark: Mark
 
 
+class Upload(NamedTuple):
+    """An object made of `head`, then the rest of the file at `path` up to `stop`, then zeros up to `size`."""
+
+    head: bytes
+    path: str
+    #: From here on the file must agree with `head`, which shows that its path has not been given to another.
+    stamp_at: int
+    stop: int
+    size: int
+
+
 class Conflict(StorageError):
     """A conditional write found another object than it expected."""
 
@@ -55,105 +68,16 @@ class Conflict(StorageError):
 class BadSource(StorageError):
     """The local file of an upload is not what it should be."""
 
-
-class _Client:
-    """The caller's end of a client process. Its pipes are unbuffered, so a forked child can simply close them."""
-
-    def __init__(self) -> None:
-        require("obstore", "remote")
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", client.__file__],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={"TOKIO_WORKER_THREADS": "2", **os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            process_group=0,  # Ctrl-C is the caller's to handle; the client ends when its pipe does.
-        )
-        self._requests, self._replies = cast(io.FileIO, self.process.stdin), cast(io.FileIO, self.process.stdout)
-        if sys.platform == "linux":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # Each read of the pipe has to wait for the GIL.
-                fcntl.fcntl(self._replies.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
-        self.alive, self._writing, self._tickets = True, threading.Lock(), itertools.count()
-        self._waiting: dict[int, Future[Any]] = {}
-        threading.Thread(target=self._listen, name="episodestore-client", daemon=True).start()
-
-    def submit(self, *message: Any) -> Future[Any]:
-        """Return the future of a list of results, or of None if the process is lost."""
-        future: Future[Any] = Future()
-        with self._writing:
-            if not self.alive:
-                future.set_result(None)
-                return future
-            self._waiting[ticket := next(self._tickets)] = future
-            try:
-                client.send(self._requests.write, (ticket, *message))
-            except BaseException as error:
-                self.process.kill()  # Half a message would garble all that follow.
-                if not isinstance(error, OSError):
-                    raise
-        return future
-
-    def _listen(self) -> None:
-        try:
-            while (line := self._replies.readline()) and not line.endswith(client.READY):
-                pass
-            while True:
-                ticket, results = client.receive(self._replies.readinto)
-                self._waiting.pop(ticket).set_result(results)
-        except (EOFError, OSError, MemoryError):
-            self.stop()
-            with self._writing:
-                self.alive = False
-                self.close()
-            for future in self._waiting.values():
-                future.set_result(None)
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
-    def close(self) -> None:
-        self._requests.close()
-        self._replies.close()
-
-
-#: A client reads its settings from the environment that it started with, so there is one for each.
-_clients: dict[int, _Client] = {}
-_starting = threading.Lock()
-
-
-def _client(environment: int) -> _Client:
-    with _starting:
-        if environment not in _clients or not _clients[environment].alive:
-            _clients[environment] = _Client()
-        return _clients[environment]
-
-
-def _forget_clients() -> None:
-    _starting.release()
-    while _clients:
-        inherited = _clients.popitem()[1]
-        inherited.close()
-        inherited.process.returncode = 0  # It is the parent's to wait for.
-
-
-@atexit.register
-def _stop_clients() -> None:
-    for found in list(_clients.values()):
-        found.stop()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_forget_clients)
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        #: What is wrong with the file, such as "is missing".
+        self.problem = problem
 
 
 class Bucket:
-    """The objects under a URL. `options` are the keywords of obstore's `from_url`, and are never shown."""
+    """Names are relative to the URL. The options are never shown. A request that fails raises StorageError."""
 
-    def __init__(self, url: str, options: Mapping[str, Any] | None, timeout: str) -> None:
+    def __init__(self, url: str, options: Options | None, timeout: str) -> None:
         if not _URL.fullmatch(url):
             raise UsageError(
                 "a store's URL looks like s3://bucket/demos.zarr (or gs://, az://, https://), with no password and "
@@ -161,60 +85,124 @@ class Bucket:
             )
         if not isinstance(options, Mapping | None):
             raise UsageError(f"storage_options must be a dict, got {type(options).__name__}")
-        self.url, options = url.rstrip("/"), dict(options or {})
-        settings = sorted((name, value) for name, value in os.environ.items() if _SETTING.fullmatch(name))
-        self._environment = hash(tuple(settings))
-        endpoints = [url, *(value for name, value in (*options.items(), *settings) if "endpoint" in str(name).lower())]
-        defaults: dict[str, Any] = {"timeout": timeout}
-        if any(str(endpoint).startswith("http://") for endpoint in endpoints):
+        self.url = url.rstrip("/")
+        settings = {name: value for name, value in os.environ.items() if _SETTING.fullmatch(name)}
+        self._settings_hash = hash(frozenset(settings.items()))
+        defaults: dict[str, object] = {"timeout": timeout}
+        if _asks_for_http(url, {**settings, **(options or {})}):
             defaults["allow_http"] = True
-        try:
-            self._options = pickle.dumps(options | {"client_options": defaults | (options.get("client_options") or {})})
-        except (pickle.PicklingError, TypeError, AttributeError):
-            raise UsageError(
-                "storage_options must pickle, and their client_options be a dict; "
-                "define a credential_provider at the top level of a module"
-            ) from None
+        self._pickled_options = _pickle(options or {}, defaults)
 
     @property
     def seal(self) -> Mark:
         """The mark of a commit whose shards all have marks. It holds for this URL only, since a copy may drop them."""
-        return Mark(0, 0, zlib.crc32(self.url.encode()))
+        return Mark(uid=0, rows=0, crc=zlib.crc32(self.url.encode()))
 
-    def start(self, calls: Sequence[tuple[Any, ...]]) -> Callable[[], list[Any]]:
-        """Begin calls of the client's operations, all at once, and return the function that waits for the results.
+    def get(self, name: str, most: int) -> Reply | None:
+        """Return up to `most` bytes from an object's start, or None if it is missing."""
+        wait = self.start_getting([(name, (0, most))])
+        return wait()[0]
 
-        A missing object gives None. The function also works in a forked child, and after the client was killed.
+    def start_getting(self, wanted: Sequence[tuple[str, Span | None]]) -> Callable[[], list[Reply | None]]:
+        """Ask for spans of objects, all at once, and return the function that waits for the replies.
+
+        A missing object gives None, and a span of None gives a reply without bytes.
         """
+        wait = self._start([("get", name, span) for name, span in wanted])
+        return lambda: [_reply(*found) if found else None for found in wait()]
 
-        def submit() -> Future[Any]:
-            return _client(self._environment).submit(self.url, self._options, calls)
+    def marks(self, names: Sequence[str]) -> dict[str, Mark]:
+        """Return the marks of those of these objects that exist."""
+        wait = self.start_getting([(name, None) for name in names])
+        return {name: reply.mark for name, reply in zip(names, wait()) if reply}
 
-        def wait() -> list[Any]:
-            results = (os.getpid() == owner and future.result()) or submit().result()
-            if results is None:
-                raise StorageError(f"the process that talks to {self.url} has ended twice; is memory short?")
-            return [self._result(call, *result) for call, result in zip(calls, results)]
+    def sizes(self) -> dict[str, int]:
+        """List every object, with its size."""
+        (sizes,) = self._run([("sizes",)])
+        return dict(sizes)
 
+    def put(self, objects: Mapping[str, bytes], mode: PutMode = "overwrite", mark: Mark | None = None) -> None:
+        """Store small objects, all at once. Raises Conflict if `mode` does not allow it."""
+        text = mark.text() if mark else ""
+        self._run([("put", name, data, mode, text) for name, data in objects.items()])
+
+    def upload(self, name: str, source: Upload, mark: Mark) -> None:
+        """Store a large object, which the client reads from the file itself. Raises BadSource if that has changed."""
+        self._run([("upload", name, *source, mark.text())])
+
+    def delete(self, names: list[str]) -> None:
+        if names:
+            self._run([("delete", names)])
+
+    def _run(self, calls: Sequence[Call]) -> list[Any]:
+        wait = self._start(calls)
+        return wait()
+
+    def _start(self, calls: Sequence[Call]) -> Callable[[], list[Any]]:
+        """Begin calls of the client's operations, and return the function that waits for their results.
+
+        That also works in a forked child, and after the client was killed: it then makes the calls again.
+        """
         if not calls:
             return list
-        owner, future = os.getpid(), submit()
+        owner = os.getpid()
+        pending = self._submit(calls)
+
+        def wait() -> list[Any]:
+            outcomes = pending.result() if os.getpid() == owner else None
+            if outcomes is None:
+                outcomes = self._submit(calls).result()
+            if outcomes is None:
+                raise StorageError(f"the process that talks to {self.url} has ended twice; is memory short?")
+            return [self._result(call, kind, value) for call, (kind, value) in zip(calls, outcomes)]
+
         return wait
 
-    def call(self, *call: Any) -> Any:
-        return self.start([call])()[0]
+    def _submit(self, calls: Sequence[Call]) -> Pending:
+        return connection_for(self._settings_hash).submit(self.url, self._pickled_options, calls)
 
-    def _result(self, call: tuple[Any, ...], kind: str, value: Any) -> Any:
-        if kind == "done":
-            return Reply(value[0], value[1], value[2], Mark.parse(value[3])) if call[0] == "get" else value
-        if kind == "missing" and call[0] in ("get", "delete"):
+    def _result(self, call: Call, kind: str, value: Any) -> Any:
+        if kind == client.DONE:
+            return value
+        if kind == client.MISSING and call[0] in ("get", "delete"):
             return None
-        if kind == "options":
-            raise UsageError(f"the storage options of {self.url} are not valid: {value}")
-        if kind == "source":
-            raise BadSource(value)
-        doing = {"get": "read", "sizes": "list", "delete": "delete from"}.get(call[0], "write")
-        place = f"{self.url}/{call[1]}" if doing in ("read", "write") else self.url
-        raise (Conflict if kind == "conflict" else StorageError)(
-            f"could not {doing} {place} ({value}); check the bucket, the endpoint, the region and the credentials"
-        )
+        raise self._error(call, kind, value)
+
+    def _error(self, call: Call, kind: str, text: str) -> EpisodeStoreError:
+        if kind == client.BAD_OPTIONS:
+            return UsageError(f"the storage options of {self.url} are not valid: {text}")
+        if kind == client.BAD_SOURCE:
+            return BadSource(text)
+        match call:
+            case ("get", name, *_):
+                doing = f"read {self.url}/{name}"
+            case ("put" | "upload", name, *_):
+                doing = f"write {self.url}/{name}"
+            case ("delete", *_):
+                doing = f"delete from {self.url}"
+            case _:
+                doing = f"list {self.url}"
+        error_class = Conflict if kind == client.CONFLICT else StorageError
+        remedy = "check the bucket, the endpoint, the region and the credentials"
+        return error_class(f"could not {doing} ({text}); {remedy}")
+
+
+def _reply(data: memoryview, version: str, size: int, mark: str) -> Reply:
+    return Reply(data=data, version=version, size=size, mark=Mark.parse(mark))
+
+
+def _asks_for_http(url: str, settings: Options) -> bool:
+    """Say whether the URL or an endpoint is plain HTTP, which obstore refuses unless it is told otherwise."""
+    endpoints = [str(value) for name, value in settings.items() if "endpoint" in str(name).lower()]
+    return any(endpoint.startswith("http://") for endpoint in (url, *endpoints))
+
+
+def _pickle(options: Options, client_defaults: dict[str, object]) -> bytes:
+    try:
+        client_options = client_defaults | (options.get("client_options") or {})
+        return pickle.dumps({**options, "client_options": client_options})
+    except (pickle.PicklingError, TypeError, AttributeError):
+        raise UsageError(
+            "storage_options must pickle, and their client_options be a dict; "
+            "define a credential_provider at the top level of a module"
+        ) from None
