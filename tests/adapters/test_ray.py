@@ -46,7 +46,8 @@ def cluster(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.setenv("RAY_TMPDIR", str(tmp_path_factory.mktemp("ray")))  # Hides any cluster of `ray start`.
-        before, others = dict(os.environ), descendants()
+        before = dict(os.environ)
+        others = descendants()
         with pytest.raises(es.EpisodeStoreError, match="Ray is not running"):
             adapter.read_episodes(write_varied(tmp_path_factory.mktemp("early") / "store"))
         with connect(cpus=2):
@@ -133,7 +134,8 @@ def test_a_stopped_import_keeps_what_came_before_and_goes_on(tmp_path, path):
 
 
 def test_a_worker_killed_while_it_writes_changes_nothing(tmp_path, monkeypatch):
-    source, marker = robomimic(tmp_path / "lift.hdf5", [4] * 5), tmp_path / "killed"
+    source = robomimic(tmp_path / "lift.hdf5", [4] * 5)
+    marker = tmp_path / "killed"
 
     def write_there(part, cwd):
         """The first try at demo_2 dies with its rows committed, and its store still open."""
@@ -174,7 +176,8 @@ def test_ray_data_gives_each_sample_of_a_view_once(path):
     for samples in (windows, es.Mixture([doubled, es.Transitions(view[:2])])):
         dataset = adapter.read_samples(samples, override_num_blocks=3)
         assert dataset.count() == len(samples)
-        [got], expected = dataset.iter_batches(batch_size=1000), samples[:]
+        [got] = dataset.iter_batches(batch_size=1000)
+        expected = samples[:]
         assert got.keys() == expected.keys()
         for key, values in expected.items():
             assert_same(got[key][np.argsort(got["sample/index"])], values, key)

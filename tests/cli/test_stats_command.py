@@ -6,7 +6,7 @@ import pytest
 
 import episodestore as es
 from episodestore.cli.main import main
-from tests.sampling.stores import write
+from tests.sampling.build import write
 
 
 @pytest.fixture

@@ -12,6 +12,14 @@ def store_of(path, *episodes, **writer_options):
     return es.open(path)
 
 
+def write(path, episodes, signature=None, tasks=None):
+    """Return a store of episodes given as their steps alone."""
+    tasks = tasks or [""] * len(episodes)
+    return store_of(
+        path, *({"steps": steps, "task": task} for steps, task in zip(episodes, tasks)), signature=signature
+    )
+
+
 def counting(path, lengths, tasks=None, **ending):
     """Return a store in which step t of episode e has the observation and action 100 e + t."""
     episodes = []

@@ -1,10 +1,12 @@
+"""A Normalizer's modes, its inverse, and its files."""
+
 import pickle
 
 import numpy as np
 import pytest
 
 import episodestore as es
-from tests.sampling.stores import write
+from tests.sampling.build import write
 
 MODES = ["mean_std", "min_max", "quantile"]
 VALUES = np.random.default_rng(0).normal([5, -1e6], [2, 1], (500, 2)).astype("float32")
@@ -17,7 +19,8 @@ def store(path):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_each_mode_reaches_its_targets_and_inverts(store, mode, tmp_path):
-    normalizer, batch = es.Normalizer({"obs": store.stats("obs")}, mode=mode), {"obs": VALUES.copy(), "other": "kept"}
+    normalizer = es.Normalizer({"obs": store.stats("obs")}, mode=mode)
+    batch = {"obs": VALUES.copy(), "other": "kept"}
     result = normalizer(batch)
     values = result["obs"].astype("float64")
     ends = {"mean_std": [values.mean(0) - values.std(0), values.mean(0) + values.std(0)]}
@@ -35,7 +38,8 @@ def test_each_mode_reaches_its_targets_and_inverts(store, mode, tmp_path):
 @pytest.mark.parametrize("values", [[3, 3], [3, 3.0000002]])
 def test_a_joint_that_stays_at_three_is_only_shifted(path, mode, values):
     stats = write(path, [{"x": np.float32(values)}]).stats("x")
-    normalizer, exact = es.Normalizer({"x": stats}, mode=mode), values == [3, 3]
+    normalizer = es.Normalizer({"x": stats}, mode=mode)
+    exact = values == [3, 3]
     assert stats.constant == exact
     assert normalizer({"x": 3})["x"] == pytest.approx(0, abs=0 if exact else 1e-6)
     assert normalizer.invert({"x": 0})["x"] == pytest.approx(3, abs=0 if exact else 1e-6)
@@ -49,7 +53,8 @@ def test_equal_quantiles_give_way_to_the_range_and_no_values_to_no_change(path):
 
 def test_as_a_transform_it_covers_next_and_renamed_entries(store):
     stats = store.stats("obs")
-    normalizer, expected = es.Normalizer({"obs": stats, "goal": stats}), (VALUES - stats.mean) / stats.std
+    normalizer = es.Normalizer({"obs": stats, "goal": stats})
+    expected = (VALUES - stats.mean) / stats.std
     batch = es.Transitions(store, reward=None, frame_stack=2, transform=normalizer)[[7]]
     np.testing.assert_allclose([batch["obs"][0], batch["next/obs"][0]], [expected[6:8], expected[7:9]], rtol=1e-6)
     goal = es.Windows(store, {"goal": ("obs", 9)}, transform=normalizer)[1]["goal"]
@@ -78,7 +83,8 @@ def test_tensors_are_mapped_like_arrays_and_keep_their_gradients(store):
     import torch
 
     stats = store.stats("action")
-    normalizer, output = es.Normalizer({"action": stats}, pad="zero"), torch.ones(1, 2, 2, requires_grad=True)
+    normalizer = es.Normalizer({"action": stats}, pad="zero")
+    output = torch.ones(1, 2, 2, requires_grad=True)
     action = normalizer.invert({"action": output, "mask/action": torch.tensor([[True, False]])})["action"]
     np.testing.assert_allclose(action.detach()[0], [stats.mean + stats.std, [0, 0]], rtol=1e-6)
     action.sum().backward()
@@ -144,7 +150,8 @@ def test_a_picture_as_high_as_a_sequence_is_long_is_not_taken_for_its_steps(path
         writer.add_episode({"camera": frames, "first": frames}, values={"goal": frames[0]})
     store = es.open(path)
     normalizer = es.Normalizer(dict.fromkeys(store.signature, store.stats("camera")))
-    last, expected = es.Sequences(store, 4, initial=["first"], transform=normalizer)[1], normalizer({"camera": frames})
+    last = es.Sequences(store, 4, initial=["first"], transform=normalizer)[1]
+    expected = normalizer({"camera": frames})
     np.testing.assert_array_equal(last["goal"], expected["camera"][0])
     np.testing.assert_array_equal(last["first"], expected["camera"][4])
     np.testing.assert_array_equal(last["camera"], [expected["camera"][4], *np.zeros((3, 4, 4, 3))])

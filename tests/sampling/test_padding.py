@@ -76,7 +76,8 @@ def test_a_repeated_step_is_normalised_like_the_step_even_if_it_is_zeros(path, a
 def test_a_mixture_keeps_repeated_steps_apart_from_the_dimensions_that_it_adds(tmp_path, actions):
     wide, narrow = (recorded(tmp_path / str(width), actions[:, :width])[0] for width in (2, 1))
     mixture = es.Mixture([es.Windows(wide, CHUNK), es.Windows(narrow, CHUNK)])
-    raw, stats = everything(mixture), mixture.stats("action")
+    raw = everything(mixture)
+    stats = mixture.stats("action")
     mixture.transform = es.Normalizer({"action": stats})
     wanted = expected(raw["action"], stats)
     wanted[4:, :, 1] = 0

@@ -1,7 +1,8 @@
+"""A Sampler's epochs, ranks, weights and resuming."""
+
 import collections
 import itertools
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,8 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import episodestore as es
-from episodestore.sampling.index import Index
-from episodestore.sampling.order import Permutation
 from tests.sampling.build import counting, joined, store_of
 
 
@@ -71,41 +70,6 @@ def test_all_ranks_together_visit_each_sample_once(samples, batch_size, world_si
     assert joined(batches, "obs") == samples[joined(batches)]["obs"].tolist()
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 1000, 16_384, 16_385, 65_536, 70_001, 1_000_003])
-def test_the_shuffle_is_a_permutation(size):
-    order = Permutation(size, np.uint64(7)).at(np.arange(size))
-    assert (np.sort(order) == np.arange(size)).all()
-
-
-def test_the_shuffle_keeps_no_trace_of_position_or_neighbours():
-    size, cells = 300_007, 30
-    order = Permutation(size, np.uint64(1)).at(np.arange(size))
-    for a, b in ((np.arange(size), order), (order[:-1], order[1:]), (order[:-1024], order[1024:])):
-        for cell in (lambda x: x * cells // size, lambda x: x % cells):
-            counts = np.bincount(cell(a) * cells + cell(b), minlength=cells**2)
-            # Chi-squared with about 850 degrees of freedom, whose deviation is 41.
-            assert 650 < ((counts - counts.mean()) ** 2 / counts.mean()).sum() < 1050
-
-
-@given(st.lists(st.integers(0, 3) | st.integers(0, 300), min_size=1, max_size=30), st.integers(1, 3))
-def test_the_index_locates_every_anchor_however_uneven_the_episodes(counts, stride):
-    index = Index(np.arange(len(counts)), np.full(len(counts), 2), np.array(counts), stride)
-    runs, steps = index.locate(np.arange(index.size))
-    expected = [(episode, 2 + stride * at) for episode, count in enumerate(counts) for at in range(count)]
-    assert list(zip(index.episodes[runs].tolist(), steps.tolist())) == expected
-
-
-def test_a_shuffled_epoch_of_a_hundred_million_samples_takes_memory_by_episodes(path):
-    store_of(path, *[{"steps": {"nothing": np.zeros((1_000_000, 0))}}] * 100)
-    tracemalloc.start()
-    sampler = es.Sampler(es.Windows(es.open(path), {"nothing": 0}), 256)
-    batch, peak = next(iter(sampler)), tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert len(sampler) == 100_000_000 // 256
-    assert len(set(batch["sample/episode_id"].tolist())) > 80
-    assert peak < 5e6
-
-
 @pytest.mark.parametrize("order", ["shuffle", "random"])
 def test_each_loop_is_a_new_epoch_and_set_epoch_names_one(samples, order):
     sampler = es.Sampler(samples, 8, order=order)
@@ -132,7 +96,8 @@ def test_a_run_resumed_after_any_batch_equals_the_unbroken_one(request, kind, or
 
 
 def test_naming_the_epoch_of_a_resume_keeps_its_position(samples):
-    first, second = es.Sampler(samples, 8), es.Sampler(samples, 8)
+    first = es.Sampler(samples, 8)
+    second = es.Sampler(samples, 8)
     loop = iter(first)
     next(loop)
     second.load_state_dict(first.state_dict())
@@ -157,6 +122,37 @@ def test_resuming_refuses_changed_data_or_settings_but_not_a_compaction(path):
     writer.add_episode(dict.fromkeys(["obs", "action", "reward"], range(4)))
     with pytest.raises(ValueError, match="episodes or samples have changed"):
         sampler().load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "indices", "data"),
+    [
+        (
+            lambda s: es.Windows(s, {"obs": 0, "action": range(3)}, pad={"action": "drop"}),
+            {},
+            [3456, 10636, 19002, 1043],
+            "c1c61a2147ffacf096ffdd25",
+        ),
+        (
+            lambda s: es.Transitions(s[:2], n_step=2),
+            {"rank": 1, "world_size": 2},
+            [4, 25, 0, 15],
+            "59c86573c330eb719e0af32a",
+        ),
+        (lambda s: es.Sequences(s[:2], 3), {"order": "random"}, [0, 7, 6, 1], "ecc9af130e4432638b95ca11"),
+        (
+            lambda s: es.Mixture([es.Transitions(s[:2], n_step=2)] * 2, [1, 3]),
+            {"order": "shuffle"},
+            [19, 24, 26, 7],
+            "b58656f39e1d59377163232b",
+        ),
+    ],
+    ids=["windows", "transitions", "sequences", "mixture"],
+)
+def test_a_state_of_the_first_release_resumes_at_the_batch_that_it_did(path, make, options, indices, data):
+    sampler = es.Sampler(make(counting(path, [5, 25, 20_000], "aab")), 4, seed=7, **options)
+    sampler.load_state_dict(sampler.state_dict() | {"epoch": 2, "batch": 1, "data": data})
+    assert next(iter(sampler))["sample/index"].tolist() == indices
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from tests.sampling.stores import write
+from tests.sampling.build import write
 
 QS = [0, 0.01, 0.25, 0.5, 0.99, 1]
 

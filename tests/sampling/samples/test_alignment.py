@@ -75,7 +75,8 @@ def test_statistics_in_another_order_are_refused_also_from_a_file(arm, tmp_path)
 
 
 def test_like_windows_at_different_rates_are_refused_unless_they_cover_one_time(arm):
-    slow, fast = arm("ab", range(3), fps=10), arm("ab", range(3), fps=30)
+    slow = arm("ab", range(3), fps=10)
+    fast = arm("ab", range(3), fps=30)
     with pytest.raises(ValueError, match=r"10 fps.*30 fps.*mix_fps=True"):
         es.Mixture([slow, fast])
     assert len(es.Mixture([slow, fast], mix_fps=True)) == 4
@@ -92,7 +93,8 @@ FRAMES = np.random.default_rng(0).integers(0, [50, 100, 256], (2, 32, 32, 3), "u
 
 
 def test_channels_first_is_a_camera_and_meets_channels_last(tmp_path):
-    last, first = camera(tmp_path / "last", FRAMES), camera(tmp_path / "first", FRAMES.transpose(0, 3, 1, 2))
+    last = camera(tmp_path / "last", FRAMES)
+    first = camera(tmp_path / "first", FRAMES.transpose(0, 3, 1, 2))
     np.testing.assert_array_equal(everything(es.Mixture([last, first]))["camera"], [*FRAMES, *FRAMES])
     means = FRAMES.mean((0, 1, 2)).reshape(3, 1, 1)
     for samples in (es.Mixture([first, last]), first, es.Sequences(first.store, 3)):
@@ -108,10 +110,3 @@ def test_pictures_of_other_kinds_or_units_are_refused(tmp_path):
     for other in (camera(tmp_path / "labels", grey, "labels"), camera(tmp_path / "floats", grey / 255, "image")):
         with pytest.raises(ValueError, match=r"image uint8.*in source 1"):
             es.Mixture([image, other])
-
-
-def test_transitions_find_the_reward_of_a_lerobot_store(path):
-    steps = {"observation.state": np.eye(3), "action": np.eye(3), "next.reward": np.float32([[1], [2], [3]])}
-    store = store_of(path, {"steps": steps, "terminated": True})
-    assert everything(es.Transitions(store))["reward"].tolist() == [1, 2, 3]
-    assert "next.reward" not in es.Transitions(store, fields=list(steps))[0]

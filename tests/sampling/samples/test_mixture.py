@@ -1,10 +1,12 @@
+"""A Mixture's shares, and how its sources' batches are united."""
+
 import pickle
 
 import numpy as np
 import pytest
 
 import episodestore as es
-from tests.sampling.stores import write
+from tests.sampling.build import write
 
 
 @pytest.fixture
@@ -29,7 +31,8 @@ def drawn(mixture, key, size=256, **options):
 
 def test_half_of_every_batch_is_from_each_store_and_nothing_is_copied(small, large):
     mixture = es.Mixture(plain(small, large), weights=[1, 1])
-    sources, indices = drawn(mixture, "sample/source"), drawn(mixture, "sample/index")
+    sources = drawn(mixture, "sample/source")
+    indices = drawn(mixture, "sample/index")
     assert (sources.sum(axis=1) == 128).all()
     assert abs(sources[:, :128].mean() - 0.5) < 0.02
     np.testing.assert_array_equal(sources, indices >= 10)
@@ -117,10 +120,8 @@ def test_a_samplers_weights_apply_within_each_source(small, large):
 
 def test_a_copy_resumes_anywhere_and_other_weights_are_refused(small, large):
     sampler = es.Sampler(es.Mixture(plain(small, large), [1, 2]), 7, order="random", num_batches=9)
-    copy, seen = (
-        pickle.loads(pickle.dumps(sampler)),
-        [(b["sample/index"].tolist(), sampler.state_dict()) for b in sampler],
-    )
+    copy = pickle.loads(pickle.dumps(sampler))
+    seen = [(b["sample/index"].tolist(), sampler.state_dict()) for b in sampler]
     for done, (_, state) in enumerate(seen, 1):
         copy.load_state_dict(state)
         assert [batch["sample/index"].tolist() for batch in copy] == [indices for indices, _ in seen[done:]]
@@ -129,7 +130,8 @@ def test_a_copy_resumes_anywhere_and_other_weights_are_refused(small, large):
 
 
 def test_what_cannot_be_mixed_says_why(small, large):
-    both, short = plain(small, large), es.Windows(small, {"action": range(9)}, pad="drop")
+    both = plain(small, large)
+    short = es.Windows(small, {"action": range(9)}, pad="drop")
     late = es.Mixture(plain(small))
     late.sources[0].transform = centred
     for call, words in [

@@ -1,3 +1,5 @@
+"""The loader under DDP, Accelerate and Lightning. Each rank is a process that runs `ranks.py`."""
+
 import json
 import os
 import subprocess
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from tests.sampling.stores import write
+from tests.sampling.build import write
 
 ACCELERATE = ["accelerate ranked", "accelerate unranked"]
 LIGHTNING = ["lightning ranked", "lightning unranked"]
@@ -18,13 +20,15 @@ class Run:
     """What each rank reported, beside what a Sampler gives with no framework."""
 
     def __init__(self, folder, world):
-        self.world, self.size = world, 4 * world + 1
+        self.world = world
+        self.size = 4 * world + 1
         steps = {"x": np.ones((self.size, 1), "float32"), "words": list("abcdefghi")[: self.size]}
         self.samples = es.Windows(write(folder / "store.zarr", [steps]), {"x": 0, "words": 0})
         # The ranks meet through a file, so the port is never opened.
         env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "WORLD_SIZE": str(world)}
         env |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
-        command, processes = [sys.executable, Path(__file__).with_name("ranks.py"), folder], []
+        command = [sys.executable, Path(__file__).with_name("ranks.py"), folder]
+        processes = []
         with open(folder / "log", "w") as log:
             try:
                 for rank in map(str, range(world)):

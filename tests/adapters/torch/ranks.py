@@ -14,7 +14,9 @@ import torch
 import episodestore as es
 from episodestore.adapters.torch import loader
 
-FOLDER, RANK, WORLD = Path(sys.argv[1]), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+FOLDER = Path(sys.argv[1])
+RANK = int(os.environ["RANK"])
+WORLD = int(os.environ["WORLD_SIZE"])
 SAMPLES = es.Windows(es.open(FOLDER / "store.zarr"), {"x": 0, "words": 0})
 #: With and without a rank of the sampler's own, and with and without workers.
 SETUPS = {"ranked": ({"rank": RANK, "world_size": WORLD}, 0), "unranked": ({}, 1)}
@@ -119,7 +121,10 @@ def with_accelerates_options():
 class Model(lightning.LightningModule):
     def __init__(self, setup):
         super().__init__()
-        self.layer, self.setup_name, self.trained, self.validated = torch.nn.Linear(1, 1), setup, [], []
+        self.layer = torch.nn.Linear(1, 1)
+        self.setup_name = setup
+        self.trained = []
+        self.validated = []
 
     def val_dataloader(self):
         return make(self.setup_name, order="sequential")[1]

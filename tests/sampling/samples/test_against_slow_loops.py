@@ -40,7 +40,8 @@ class Model:
 
     def value(self, name, step):
         """No two steps of the store share a value, and none is zero, so a wrong row or filler shows."""
-        field, number = SIGNATURE[name], 100 * (self.id + 1) + step
+        field = SIGNATURE[name]
+        number = 100 * (self.id + 1) + step
         if name == "note":
             return f"é{number}"
         if name == "keyframe":
@@ -53,7 +54,8 @@ class Model:
 
     def cell(self, name, step, zero=False):
         """Return the padded value at a step that may be outside the episode, and its mask."""
-        field, real = SIGNATURE[name], 0 <= step <= self.last(name)
+        field = SIGNATURE[name]
+        real = 0 <= step <= self.last(name)
         value = self.value(name, min(max(step, 0), self.last(name)))
         if field.ragged:
             block = np.zeros(field.shape, field.dtype)
@@ -195,13 +197,16 @@ def test_transitions_equal_a_slow_loop(drawn, n_step, gamma, frame_stack, horizo
         expected = []
         for model in models:
             for step in range(model.length):
-                count, reward, terminated = 0, 0.0, False
+                count = 0
+                reward = 0.0
+                terminated = False
                 while count < (n_step or horizon or 1) and step + count < model.length:
                     terminates = model.ending == "terminated" and step + count == model.length - 1
                     if not terminates and step + count + 1 > model.last("obs/state"):
                         break
                     reward += gamma**count * model.value("reward", step + count)
-                    count, terminated = count + 1, terminates
+                    count = count + 1
+                    terminated = terminates
                 if not count or (horizon and pad == "drop" and step + horizon > model.length):
                     continue
                 sample = {"reward": reward, "discount": 0 if terminated else gamma**count, "terminated": terminated}

@@ -1,3 +1,5 @@
+"""The loader gives exactly a Sampler's batches, with any workers."""
+
 import ctypes
 import gc
 import multiprocessing
@@ -12,7 +14,7 @@ import episodestore as es
 from episodestore.adapters.torch import loader
 from episodestore.io import threads
 from episodestore.sampling.samples.base import reader_of
-from tests.sampling.stores import write
+from tests.sampling.build import write
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create:UserWarning", "ignore:.*use of fork.. may lead to deadlocks:DeprecationWarning"
@@ -129,7 +131,8 @@ def test_shared_memory_is_used_again_but_never_under_a_view(path):
 
 
 def test_workers_share_the_cores_and_fetch_their_next_batch_ahead(path, monkeypatch):
-    samples, fetched = es.Windows(write(path, [{"x": np.zeros((6, 1 << 17))}]), {"x": 0}), []
+    samples = es.Windows(write(path, [{"x": np.zeros((6, 1 << 17))}]), {"x": 0})
+    fetched = []
     monkeypatch.setattr(threads, "count", 8)
     monkeypatch.setattr(reader_of(samples), "prefetch", lambda indices: fetched.extend(indices.tolist()))
     samples.transform = lambda batch: {"threads": threads.count, "fetched": list(fetched)}
