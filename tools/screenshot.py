@@ -10,7 +10,7 @@ from pathlib import Path
 
 import episodestore as es
 from episodestore.demo import task
-from episodestore.viewer.api import Api
+from episodestore.viewer.reads import Reads
 from episodestore.viewer.server import Server
 
 # With these, Chromium looks for no other host, and does not emulate a GPU.
@@ -25,7 +25,7 @@ def find_chromium():
 @contextlib.contextmanager
 def serving(store):
     """Yield a viewer's server, which answers on loopback from a thread."""
-    with Server(Api(store)) as server:
+    with Server(Reads(store)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

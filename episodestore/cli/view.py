@@ -40,15 +40,15 @@ def view(path: str, port: int | None, host: str, launch: bool, chosen: Selection
 
 
 def _listening(path: str, chosen: Selection, host: str, port: int | None) -> "Server":
-    from episodestore.viewer.api import Api
+    from episodestore.viewer.reads import Reads
     from episodestore.viewer.server import Server
 
     store = open_store(path)
     select(store, chosen)  # A mistyped id or task is an error now; one that an edit removes later is not.
-    api = Api(store, lambda latest: select(latest, chosen, strict=False))
+    reads = Reads(store, lambda latest: select(latest, chosen, strict=False))
     try:
-        return Server(api, host, _PORT if port is None else port)
+        return Server(reads, host, _PORT if port is None else port)
     except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded.
         if port is None and getattr(error, "errno", None) == errno.EADDRINUSE:
-            return Server(api, host)
+            return Server(reads, host)
         raise UsageError(f"cannot listen on {host} ({error}); give another --host or --port") from None

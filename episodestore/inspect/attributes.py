@@ -2,19 +2,24 @@
 
 import json
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from episodestore.aliases import Array, Json
 from episodestore.inspect.series import split_where_changed
 from episodestore.storage.commit import ATTRS
 from episodestore.storage.snapshot import Snapshot
 
-#: What values are compared by: whether it is text, so that numbers come first, and the number or the text.
-SortKey = tuple[bool, float | str]
-
 _BLOCK_ROWS = 1024
 #: Reading a row alone costs about as much as this many in a block.
 _SINGLE_READ_COST = 16
 _PYTHON_SPELLINGS = {"True": "true", "False": "false"}
+
+
+class SortKey(NamedTuple):
+    """What values are compared by. Numbers come before text."""
+
+    is_text: bool
+    value: float | str
 
 
 def attrs_texts(snapshot: Snapshot, rows: Array) -> Iterator[str]:
@@ -39,8 +44,8 @@ def sort_key(value: Json) -> SortKey | None:
     if value is None or value != value:
         return None
     if isinstance(value, int | float):
-        return False, value
-    return True, as_text(value)
+        return SortKey(is_text=False, value=value)
+    return SortKey(is_text=True, value=as_text(value))
 
 
 def typed_value(text: str) -> Json:

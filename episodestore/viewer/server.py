@@ -6,15 +6,17 @@ import json
 import socket
 import socketserver
 import urllib.parse
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib import resources
-from typing import Any
+from typing import NamedTuple
 
+from episodestore.aliases import Json
 from episodestore.errors import EpisodeStoreError, NotFoundError, OutOfRangeError, UsageError
-from episodestore.viewer.api import Api
 from episodestore.viewer.frames import Picture
+from episodestore.viewer.reads import Reads
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -26,20 +28,27 @@ _HEADERS = {
 }
 
 
-class Server(socketserver.ThreadingTCPServer):
-    """Listens once it is made, on a free port for 0; `serve_forever` answers."""
+class _Response(NamedTuple):
+    media_type: str
+    body: bytes
+    status: HTTPStatus = HTTPStatus.OK
 
-    allow_reuse_address = daemon_threads = True
+
+class Server(socketserver.ThreadingTCPServer):
+    """Listens once it is made, on a free port for 0; `serve_forever` answers.
+
+    Attributes:
+        private: Whether only this machine can connect.
+    """
+
+    allow_reuse_address = True
+    daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, api: Api, host: str = "127.0.0.1", port: int = 0) -> None:
-        self.api, self._host = api, host
-        self.assets = {
-            f"/{file.name}": (f"{kind}; charset=utf-8", file.read_bytes())
-            for file in (resources.files(__package__) / "page").iterdir()
-            if (kind := _TYPES.get(file.name.rpartition(".")[2]))
-        }
-        self.assets["/"] = self.assets.pop("/index.html")
+    def __init__(self, reads: Reads, host: str = "127.0.0.1", port: int = 0) -> None:
+        self._reads = reads
+        self._host = host
+        self._assets = _assets()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         self._address = ipaddress.ip_address(self.socket.getsockname()[0])
@@ -48,27 +57,73 @@ class Server(socketserver.ThreadingTCPServer):
     @property
     def url(self) -> str:
         host = "localhost" if self._address.is_unspecified else self._host
-        return f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
+        if ":" in host:
+            host = f"[{host}]"
+        return f"http://{host}:{self.server_address[1]}/"
 
-    def answers_to(self, header: str) -> bool:
+    def respond(self, target: str, host_header: str) -> _Response:
+        """Answer a GET of a path with its query."""
+        if not self._is_named_by(host_header):
+            message = f"the Host header does not name this viewer; open {self.url}"
+            return _json({"error": message}, HTTPStatus.FORBIDDEN)
+        path, _, query = target.partition("?")
+        if path in self._assets:
+            return self._assets[path]
+        try:
+            answer = self._reads.answer(path, dict(urllib.parse.parse_qsl(query, keep_blank_values=True)))
+        except (EpisodeStoreError, OSError) as error:
+            return _json({"error": str(error)}, _status_of(error))
+        if isinstance(answer, Picture):
+            return _Response(media_type=answer.media_type, body=answer.data)
+        return _json(answer, HTTPStatus.OK)
+
+    def _is_named_by(self, host_header: str) -> bool:
         """Say whether a Host header names this server. Any port will do, since tunnels change it.
 
         Another site can point a name of its own at this address, and the browser would then let it read the store.
         """
-        found = _host_in(header)
-        try:
-            return ipaddress.ip_address(found).is_loopback or not self.private
-        except ValueError:
-            names = ["localhost", self._host, *([] if self.private else [socket.gethostname()])]
-            return bool(found) and found in map(str.lower, names)
+        host = _host_in(host_header)
+        if not host:
+            return False
+        with contextlib.suppress(ValueError):  # It is a name.
+            return ipaddress.ip_address(host).is_loopback or not self.private
+        names = ["localhost", self._host]
+        if not self.private:
+            names.append(socket.gethostname())
+        return host in map(str.lower, names)
 
 
-def _host_in(header: str) -> str:
-    with contextlib.suppress(ValueError):
+def _assets() -> dict[str, _Response]:
+    """Return the page's files by their paths."""
+    assets = {}
+    for file in (resources.files(__package__) / "page").iterdir():
+        media_type = _MEDIA_TYPES.get(file.name.rpartition(".")[2])
+        if media_type:
+            path = "/" if file.name == "index.html" else f"/{file.name}"
+            assets[path] = _Response(media_type=f"{media_type}; charset=utf-8", body=file.read_bytes())
+    return assets
+
+
+def _host_in(header: str) -> str | None:
+    """Return the host, in lower case, of a header that holds only a host and perhaps a port."""
+    try:
         parts = urllib.parse.urlsplit(f"//{header}")
-        if parts.netloc == header and parts.username is None:
-            return parts.hostname or ""
-    return ""
+    except ValueError:
+        return None
+    return parts.hostname if parts.netloc == header and parts.username is None else None
+
+
+def _status_of(error: Exception) -> HTTPStatus:
+    if isinstance(error, NotFoundError | OutOfRangeError):
+        return HTTPStatus.NOT_FOUND
+    if isinstance(error, UsageError):
+        return HTTPStatus.BAD_REQUEST
+    return HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+def _json(answer: Json, status: HTTPStatus) -> _Response:
+    body = json.dumps(answer, allow_nan=False, separators=(",", ":")).encode()
+    return _Response(media_type="application/json", body=body, status=status)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -81,28 +136,14 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):  # Browsers drop the requests that they no longer need.
             super().handle()
 
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+    def log_message(self, format: str, *args: object) -> None:
+        """Stay silent: the page asks many times a second."""
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
-        if not self.server.answers_to(self.headers.get("Host", "")):
-            return self._json(403, {"error": f"the Host header does not name this viewer; open {self.server.url}"})
-        if path in self.server.assets:
-            return self._send(200, *self.server.assets[path])
-        try:
-            answer = self.server.api.answer(path, dict(urllib.parse.parse_qsl(query, keep_blank_values=True)))
-        except (EpisodeStoreError, OSError) as error:
-            missing = isinstance(error, NotFoundError | OutOfRangeError)
-            return self._json(404 if missing else 400 if isinstance(error, UsageError) else 500, {"error": str(error)})
-        return self._send(200, *answer) if isinstance(answer, Picture) else self._json(200, answer)
-
-    def _json(self, status: int, answer: Any) -> None:
-        self._send(status, "application/json", json.dumps(answer, allow_nan=False, separators=(",", ":")).encode())
-
-    def _send(self, status: int, kind: str, body: bytes) -> None:
-        self.send_response(status)
-        for name, value in (_HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
+        response = self.server.respond(self.path, self.headers.get("Host", ""))
+        headers = _HEADERS | {"Content-Type": response.media_type, "Content-Length": str(len(response.body))}
+        self.send_response(response.status)
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(response.body)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.viewer.api import Api
+from episodestore.viewer.reads import Reads
 from tests.cli.running import report, run
 from tests.sampling.build import store_of
 
@@ -25,7 +25,7 @@ def test_channels_first_and_labels_are_pictures_everywhere(store):
     assert "labels" in run("info", store.path).stdout
     rows = run("stats", store.path, "obs/front").stdout.splitlines()
     assert [row.split()[0] for row in rows[-3:]] == ["R", "G", "B"]
-    assert all("picture" in field for field in Api(store).answer("/api/step", {"id": "0", "step": "0"})["fields"])
+    assert all("picture" in field for field in Reads(store).answer("/api/step", {"id": "0", "step": "0"})["fields"])
     assert store[0]._repr_html_().count("<img") == 10
     assert report("doctor", store.path)["findings"] == []
 
@@ -33,7 +33,7 @@ def test_channels_first_and_labels_are_pictures_everywhere(store):
 def test_an_episodes_own_rate_wins_over_the_stores(store, tmp_path):
     assert "3.0 s at 15 to 30 fps" in run("info", store.path).stdout
     for id_, fps in enumerate((30, 15)):
-        assert Api(store).answer("/api/episode", {"id": str(id_)})["fps"] == fps
+        assert Reads(store).answer("/api/episode", {"id": str(id_)})["fps"] == fps
         run("show", store.path, id_, "--mp4", tmp_path / "clip.mp4")
         with av.open(tmp_path / "clip.mp4") as clip:
             assert clip.streams.video[0].average_rate == fps

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.viewer.api import _commands
+from episodestore.viewer.commands import edit_commands
 from tests.cli.running import report, run
 
 
@@ -37,4 +37,4 @@ def test_verify_and_the_viewer_offer_no_edit_of_a_bucket(site, faulty):
     assert "publish again" in said and f"repair {site.url}" not in said
     run("publish", faulty, site.url)
     run("verify", site.url)
-    assert _commands(site.url, "", "")["delete"][0] == "episodestore delete LOCAL_STORE --ids "
+    assert edit_commands(site.url, task="", attrs="")["delete"].before == "episodestore delete LOCAL_STORE --ids "

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.viewer.api import Api
+from episodestore.viewer.reads import Reads
 from tests.viewer import stores
 from tests.viewer.stores import LENGTHS, pixels
 from tools.screenshot import serving
@@ -31,8 +31,8 @@ def fetch(port, target, method="GET", **headers):
 
 
 def asking(store):
-    api = Api(store)
-    return lambda question, **query: api.answer(f"/api/{question}", {k: str(v) for k, v in query.items()})
+    reads = Reads(store)
+    return lambda question, **query: reads.answer(f"/api/{question}", {k: str(v) for k, v in query.items()})
 
 
 def at_step(ask, id_, step):
@@ -146,7 +146,7 @@ def test_missing_and_mixed_attributes_sort_last_and_follow_edits(path):
 
 
 def test_series_keeps_each_stretchs_extremes_across_blocks(path, monkeypatch):
-    monkeypatch.setattr("episodestore.viewer.player.BLOCK_BYTES", 64 * 1001)
+    monkeypatch.setattr("episodestore.inspect.series.BLOCK_BYTES", 64 * 1001)
     values = np.random.default_rng(0).normal(size=(9000, 14))
     values[4003, 0], values[503:508, 13] = np.inf, np.nan
     with es.Writer(path) as writer:

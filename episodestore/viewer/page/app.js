@@ -59,7 +59,7 @@ function showTotals() {
   const totals = [
     [grouped(store.episodes), (store.selected ? "selected " : "") + plural(store.episodes, "episode")],
     [grouped(store.steps), plural(store.steps, "step")],
-    store.duration && [duration(store.duration.seconds), `at ${rates(store.duration)} fps`],
+    store.duration && [(store.duration.estimated ? "about " : "") + duration(store.duration.seconds), `at ${rates(store.duration)} fps`],
     store.tasks.some(Boolean) && [grouped(store.num_tasks), plural(store.num_tasks, "task")],
     [(store.bytes / 1000 ** unit).toFixed(unit ? 1 : 0), ["B", "kB", "MB", "GB", "TB"][unit]],
   ];

@@ -1,0 +1,146 @@
+"""The page's questions, answered from the store's latest commit."""
+
+import functools
+import re
+import threading
+import zlib
+from collections.abc import Callable, Mapping
+
+from episodestore.aliases import Json
+from episodestore.errors import NotFoundError, StaleSnapshotError, UsageError
+from episodestore.inspect.summary import summarize
+from episodestore.io.retry import retried
+from episodestore.storage.commit import read_commit
+from episodestore.storage.selection import Selection
+from episodestore.store.episode import Episode
+from episodestore.store.store import Store, selection_of
+from episodestore.viewer import player, plots, window
+from episodestore.viewer.columns import Columns
+from episodestore.viewer.commands import edit_commands
+from episodestore.viewer.frames import Frames, Picture
+from episodestore.viewer.listing import Listing, Order
+
+_MOST_TASKS = 200
+_MOST_ROWS = 500
+_ATTEMPTS = 6
+
+
+class Reads:
+    """Answers for many threads at once.
+
+    `select` narrows the store. It is applied again to each new commit, so new episodes that fit it appear.
+    """
+
+    def __init__(self, store: Store, select: Callable[[Store], Store] = lambda store: store) -> None:
+        self._select = select
+        self._lock = threading.Lock()
+        self._state = _State(select(store), previous=None)
+
+    def answer(self, path: str, query: Mapping[str, str]) -> Json | Picture:
+        """Answer a request. Only /api/store, which the page polls, and rows that are gone, lead to a new commit."""
+        if path == "/api/store":
+            self._refresh()
+
+        def attempt() -> Json | Picture:
+            try:
+                return self._state.answer(path, _Query(query))
+            except StaleSnapshotError:
+                self._refresh()
+                raise
+
+        return retried(attempt, on=StaleSnapshotError, attempts=_ATTEMPTS)
+
+    def _refresh(self) -> None:
+        with self._lock:
+            snapshot = self._state.episodes.snapshot
+            if read_commit(snapshot.folder).to_bytes() != self._state.commit:
+                latest = Store(Selection(snapshot)).refresh()
+                self._state = _State(self._select(latest), previous=self._state)
+
+
+class _Query:
+    """A request's parameters."""
+
+    def __init__(self, parameters: Mapping[str, str]) -> None:
+        self.parameters = parameters
+
+    def text(self, name: str, default: str = "") -> str:
+        return self.parameters.get(name, default)
+
+    def number(self, name: str) -> int:
+        text = self.text(name)
+        if not re.fullmatch(r"[0-9]{1,18}", text):
+            raise UsageError(f"{name} must be a whole number, got {text!r:.60}")
+        return int(text)
+
+    def order(self) -> Order:
+        return Order(filter=self.text("filter"), sort=self.text("sort", "id"))
+
+
+class _State:
+    """The selected episodes of one commit, and what has been worked out about them."""
+
+    def __init__(self, store: Store, previous: "_State | None") -> None:
+        self.episodes = selection_of(store)
+        self.commit = self.episodes.snapshot.commit.to_bytes()
+        self.columns: Columns = Columns(self.episodes, previous.columns if previous else None)
+        self._store = store
+        self._listing = Listing(store, self.columns)
+        self._frames = Frames(store.signature)
+
+    def answer(self, path: str, query: _Query) -> Json | Picture:
+        match path:
+            case "/api/store":
+                return self._overview
+            case "/api/rows":
+                count = min(query.number("count"), _MOST_ROWS)
+                return self._listing.rows(query.order(), first=query.number("first"), count=count)
+            case "/api/place":
+                return self._listing.place(query.order(), query.number("id"))
+            case "/api/ids":
+                return self._listing.runs(query.text("filter"))
+            case "/api/episode":
+                return player.outline(self._episode(query), self._frames)
+            case "/api/cover":
+                return self._frames.thumbnail(self._episode(query))
+            case "/api/series":
+                steps = range(query.number("start"), query.number("stop"))
+                return plots.series(self._episode(query), query.text("field"), steps, query.number("first"))
+            case "/api/step":
+                return self._step(query)
+            case "/api/commands":
+                return edit_commands(self._store.path, task=query.text("task"), attrs=query.text("set"))
+        raise NotFoundError(f"the viewer has no page {path!r:.60}; open /")
+
+    def _episode(self, query: _Query) -> Episode:
+        return self._store.by_id(query.number("id"))
+
+    def _step(self, query: _Query) -> dict[str, Json]:
+        episode = self._episode(query)
+        step = query.number("step")
+        answer = player.moment(episode, step, self._frames)
+        if "window" in query.parameters:
+            pad = query.text("pad", "edge")
+            answer["window"] = window.sample(episode, step, query.text("window"), pad, self._frames)
+        return answer
+
+    @functools.cached_property
+    def _overview(self) -> dict[str, Json]:
+        summary = summarize(self._store, most_tasks=_MOST_TASKS)
+        return {
+            "path": summary.path,
+            "version": zlib.crc32(self.commit),
+            "selected": self.episodes.chosen is not None,
+            "remote": self.episodes.snapshot.folder.remote,
+            "episodes": summary.episodes,
+            "steps": summary.steps,
+            "bytes": summary.bytes,
+            "duration": vars(summary.duration) if summary.duration else None,
+            "num_tasks": summary.num_tasks,
+            "tasks": [size.task for size in summary.tasks],
+            "longest": summary.lengths.max if summary.lengths else 0,
+            "last_id": self._store[-1].id if len(self._store) else 0,
+            "columns": self._listing.attr_names(),
+            "cover": self._frames.cover,
+            "window": window.suggestion(self._store.signature),
+        }
