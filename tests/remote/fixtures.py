@@ -1,3 +1,5 @@
+"""The `site` fixture: a place in a bucket on a local S3 server, which the tests of several packages use."""
+
 import datetime
 import itertools
 import os
@@ -54,17 +56,17 @@ def server():
 
 
 @pytest.fixture(scope="session")
-def port(server, tmp_path_factory):
+def s3_port(server, tmp_path_factory):
     with server.seaweed(tmp_path_factory.mktemp("seaweed")) as port:
         yield port
 
 
 @pytest.fixture
-def site(server, port, tmp_path, monkeypatch):
+def site(server, s3_port, tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("AWS_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("EPISODESTORE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("EPISODESTORE_CACHE_GB", raising=False)
-    with server.Proxy(port) as proxy:
+    with server.Proxy(s3_port) as proxy:
         yield Site(server, proxy)
