@@ -17,6 +17,7 @@ _SMALLEST_PLAIN_EDGE = 32
 _DEPTH = re.compile(r"depth|disparity", re.IGNORECASE)
 _LABELS = re.compile(r"segment|semantic|panoptic|(?<![a-z])(seg|segm|segmap|masks?|labels?)(?![a-z])", re.IGNORECASE)
 _CAMERA = re.compile(r"image|img|rgb|cam|pixel|gr[ae]y|frame|screen", re.IGNORECASE)
+_REWARD_LIKE = re.compile(r"r|(.*[/._])?(rews?|rewards?)([/.].*)?", re.IGNORECASE)
 _ACTIONS = ("action", "actions")
 _REWARDS = ("reward", "next.reward")
 _CLOCK = re.compile(r"(.*[/.])?(\w*time_?stamps?|times?|stamp|t)(_(s|sec|ms|us|ns))?", re.IGNORECASE)
@@ -128,6 +129,16 @@ def named_like_outcome(name: str) -> bool:
 
 def named_like_info(name: str) -> bool:
     return name.startswith(("info/", "infos/"))
+
+
+def short_observation_name(name: str) -> str:
+    """Return a name without its leading `obs/` or the like. A lone `obs` gives ""."""
+    return name[len(_first_part(name)) + 1 :] if named_like_observation(name) else name
+
+
+def named_like_reward(name: str) -> bool:
+    """Say whether a field may be meant as the reward, even if `reward_name` does not take it."""
+    return bool(_REWARD_LIKE.fullmatch(name))
 
 
 def action_names(signature: Mapping[str, Field]) -> list[str]:

@@ -1,7 +1,6 @@
 """Export to D4RL's flat HDF5."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,118 +8,143 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import Field, is_text
 from episodestore.fields.roles import is_picture
 from episodestore.formats.containers.hdf5 import open_file
-from episodestore.formats.exporting.hdf5 import create, write_attrs
-from episodestore.formats.exporting.outline import Outline, distinct
+from episodestore.formats.exporting.fields import ExportFields, check_distinct, info_path
+from episodestore.formats.exporting.hdf5 import Group, create, fill, write_attrs
 from episodestore.formats.exporting.target import Target
-from episodestore.formats.importing.source import matches
+from episodestore.formats.importing.options import matches
 from episodestore.wording import listing
 
+#: A field with several axes and more entries than this stays out of the vector.
 _LARGEST_TABLE = 1023
 _JOINED = "sample/observations"  # No store has a field of this name.
+_NEXT = "next_observations"
+_PARTLY_KNOWN_NEXT = "infos/next_observations"
 
 
 def export(target: Target) -> None:
-    """Write every step as a row of one flat table."""
-    outline = Outline(target)
-    outline.need_observations()
-    outline.need_reward()
-    outline.join_actions()
-    parts = _state_fields(outline)
-    observed = parts[0]
-    if len(parts) > 1:
+    """Write a D4RL HDF5 file, in which every step is a row of one flat table. It needs the `hdf5` extra.
+
+    | In the store | In D4RL |
+    |---|---|
+    | observations other than pictures and text, or those that `--state GLOB` names | `observations`, one vector |
+    | final observations | the last row of `next_observations` |
+    | `action`, or the fields under it | `actions`, one vector |
+    | `reward` | `rewards`; zeros if there is none |
+    | endings | `terminals` and `timeouts`; no ending is a timeout |
+    | other fields, per-episode fields, mixed rates | `infos/`, on every row; pictures as pixels |
+    | tasks | the attribute `tasks`, and `infos/task_id` if there are several |
+    | an episode's attrs | nothing: the format has no place for them |
+
+    Learners trust `next_observations`, so none is made up. A store with no final observation gets no such array. If
+    only some truncated episodes have one, it goes to `infos/next_observations`, with the flag
+    `infos/has_next_observation`. A terminated episode may repeat its last, which no learner bootstraps from.
+    """
+    fields = ExportFields(target)
+    fields.need_action_and_observation()
+    fields.need_reward()
+    fields.join_actions()
+    state = _state_fields(fields)
+    observed = state[0]
+    if len(state) > 1:
         observed = _JOINED
-        outline.join(observed, parts)
-    paths = {observed: "observations", "action": "actions"} | _info_paths(outline, parts)
-    if outline.reward:
-        paths[outline.reward] = "rewards"
-    rows = target.store.num_steps
-    next_path = _next_path(outline)
+        fields.join(observed, state)
+    paths = {observed: "observations", "action": "actions"} | _info_paths(fields, state)
+    if fields.reward:
+        paths[fields.reward] = "rewards"
+    check_distinct(paths)
+    next_path = _next_path(fields)
     with open_file(target.path, "w") as file:
-        write_attrs(target, file, outline.attrs(distinct(paths)))
-        arrays = {name: create(file, path, outline.fields[name], rows) for name, path in paths.items()}
-        following = create(file, next_path, outline.fields[observed], rows) if next_path else None
-        start = 0
-        for episode in target.episodes():
-            outline.note_attrs_lost(episode)
-            steps = np.arange(len(episode))
-            for name, array in arrays.items():
-                outline.copy(episode, name, steps, array, start)
-            if following is not None:
-                last = len(episode) if episode.id in outline.with_final else len(episode) - 1
-                outline.copy(episode, observed, np.minimum(steps + 1, last), following, start)
-            start += len(episode)
-        if outline.reward is None:
-            file["rewards"] = np.zeros(rows, np.float32)
-        _write_episodes(outline, file, flag_next=next_path == "infos/next_observations")
+        write_attrs(target, file, fields.dataset_attrs(paths))
+        _write_steps(file, fields, paths, observed, next_path)
+        _write_episodes(file, target, flag_next=next_path == _PARTLY_KNOWN_NEXT)
 
 
-def _state_fields(outline: Outline) -> list[str]:
+def _state_fields(fields: ExportFields) -> list[str]:
     """Return the fields that make up `observations`: those asked for, else all but pictures, else the first."""
-    numbers = [name for name in outline.observations if not is_text(outline.fields[name])]
+    numbers = [name for name in fields.observations if not is_text(fields.signature[name])]
     if not numbers:
         raise UsageError("D4RL's observations are numbers, and this store's are all text")
     chosen: list[str] = []
-    for glob in outline.target.state:
+    for glob in fields.target.state:
         found = [name for name in numbers if matches(name, glob)]
         if not found:
             raise UsageError(f"--state {glob!r} matches no observation; they are {listing(numbers, 40)}")
         chosen += [name for name in found if name not in chosen]
-    return chosen or [name for name in numbers if _fits_in_a_vector(outline.fields[name])] or numbers[:1]
+    return chosen or [name for name in numbers if _fits_in_a_vector(fields.signature[name])] or numbers[:1]
 
 
 def _fits_in_a_vector(field: Field) -> bool:
     return not is_picture(field) and (len(field.shape) < 2 or math.prod(field.shape) <= _LARGEST_TABLE)
 
 
-def _info_paths(outline: Outline, state: list[str]) -> dict[str, str]:
-    """Return the places of the fields that D4RL has no name for. A per-episode field is repeated on each row."""
+def _info_paths(fields: ExportFields, state: list[str]) -> dict[str, str]:
+    """Return the places of the fields that D4RL has no name for."""
     paths = {}
-    for name in (*outline.observations, *outline.others, *outline.values):
+    for name in (*fields.observations, *fields.others, *fields.values):
         if name in state:
             continue
-        paths[name] = name if name.startswith("infos/") else f"infos/{name}"
-        if name in outline.observations:
-            outline.target.note("converted", f"{name!r} to {paths[name]!r}, since it is no part of the vector")
-        if outline.fields[name].observation and outline.with_final:
-            outline.target.note("skipped", f"the final values of {name!r}")
+        paths[name] = info_path(name)
+        if name in fields.observations:
+            fields.target.note("converted", f"{name!r} to {paths[name]!r}, since it is no part of the vector")
+        if fields.signature[name].observation and fields.with_final:
+            fields.target.note("skipped", f"the final values of {name!r}")
     return paths
 
 
-def _next_path(outline: Outline) -> str | None:
-    """Return the place of the next observations. Learners trust `next_observations`, so it holds none that is made up.
-
-    After a termination the next observation is never used, so there the last one may be repeated.
-    """
-    if not outline.with_final:
+def _next_path(fields: ExportFields) -> str | None:
+    """Return the place of the next observations, if they are written."""
+    if not fields.with_final:
         return None
-    table = outline.target.store.episodes
+    table = fields.target.store.episodes
     if (table["has_final"] | table["terminated"]).all():
-        return "next_observations"
-    outline.target.note("converted", "the next observations to `infos/next_observations`, since some are not known")
-    return "infos/next_observations"
+        return _NEXT
+    fields.target.note("converted", f"the next observations to `{_PARTLY_KNOWN_NEXT}`, since some are not known")
+    return _PARTLY_KNOWN_NEXT
 
 
-def _write_episodes(outline: Outline, file: Any, *, flag_next: bool) -> None:
+def _write_steps(
+    file: Group, fields: ExportFields, paths: dict[str, str], observed: str, next_path: str | None
+) -> None:
+    """Write each field at its path, and the field `observed` once more, a step later, at `next_path`."""
+    target = fields.target
+    rows = target.store.num_steps
+    datasets = {name: create(file, path, fields.signature[name], rows) for name, path in paths.items()}
+    following = create(file, next_path, fields.signature[observed], rows) if next_path else None
+    start = 0
+    for episode in target.episodes():
+        target.note_attrs_lost(episode)
+        steps = np.arange(len(episode))
+        for name, dataset in datasets.items():
+            fill(dataset, start, fields, episode, name, steps)
+        if following is not None:
+            last = len(episode) if episode.id in fields.with_final else len(episode) - 1
+            fill(following, start, fields, episode, observed, np.minimum(steps + 1, last))
+        start += len(episode)
+    if fields.reward is None:
+        file["rewards"] = np.zeros(rows, np.float32)
+
+
+def _write_episodes(file: Group, target: Target, *, flag_next: bool) -> None:
     """Write the columns that tell the episodes apart: their endings, and their tasks and rates where these differ."""
-    store = outline.target.store
+    store = target.store
     lengths = store.episodes["length"]
     is_last = np.zeros(store.num_steps, bool)
     is_last[np.cumsum(lengths) - 1] = True
-    terminated = np.repeat([outline.ended(episode) for episode in store], lengths)
+    terminated = np.repeat([target.as_terminated(episode) for episode in store], lengths)
     file["terminals"] = is_last & terminated
     file["timeouts"] = is_last & ~terminated
     columns = {}
     if flag_next:
         columns["has_next_observation"] = ~is_last | np.repeat(store.episodes["has_final"], lengths)
-    if outline.target.mixed_rates:
-        columns["fps"] = np.repeat([rate or np.nan for rate in outline.target.rates.values()], lengths)
+    if target.mixed_rates:
+        columns["fps"] = np.repeat([rate or np.nan for rate in target.rates.values()], lengths)
     tasks, positions = np.unique([episode.task for episode in store], return_inverse=True)
     if any(tasks):
-        write_attrs(outline.target, file, {"tasks": tasks.tolist()})
+        write_attrs(target, file, {"tasks": tasks.tolist()})
     if len(tasks) > 1:
         columns["task_id"] = np.repeat(positions, lengths)
     for name, values in columns.items():
         if f"infos/{name}" in file:
-            outline.target.note("skipped", f"the episodes' `infos/{name}`, whose place a field takes")
+            target.note("skipped", f"the episodes' `infos/{name}`, whose place a field takes")
         else:
             file[f"infos/{name}"] = values

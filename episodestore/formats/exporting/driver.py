@@ -1,14 +1,15 @@
 """Export: one format's writer, run so that the result is whole or absent."""
 
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
+from episodestore.aliases import PathLike
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.formats import TARGETS, interrupts, load
 from episodestore.formats.exporting.rate import common_rate, episode_rates
-from episodestore.formats.exporting.target import Target
+from episodestore.formats.exporting.target import Amount, Target
 from episodestore.formats.pace import check_fps
 from episodestore.formats.report import Report
 from episodestore.io import files
@@ -16,57 +17,89 @@ from episodestore.io.scratch import scratch, sweep
 from episodestore.store.store import Store
 from episodestore.wording import listing
 
+#: The formats that look at `Target.state`.
 _JOINING_STATE = ("lerobot", "d4rl")
 
 
 def export_dataset(
     store: Store,
-    dest: str | os.PathLike[str],
+    dest: PathLike,
     *,
     format: str,
     fps: float | None = None,
     state: Sequence[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
-    """Write a store or a view as "lerobot", "minari", "robomimic", "diffusion-policy" or "d4rl".
+    """Write a store or a view in another trainer's format.
 
-    `dest` must not exist, and appears only once it is whole. The report's notes list what the format
-    could not carry. `fps` is for a store that states no rate: one that states another is refused. `state` holds
-    globs for the fields that are joined into LeRobot's `observation.state` or D4RL's `observations`.
-    `progress` is called with the episodes done and their total.
+    No step is resampled, and memory does not grow with the length of an episode. A ragged field becomes blocks padded
+    with zeros, with the number of rows in `<name>_length`. But for LeRobot, which has a place for them, the names of
+    each array's entries are JSON text in the dataset's attribute `dimension_names`.
+
+    Args:
+        store: The episodes to write.
+        dest: It must not exist, and appears only once it is whole. Until then the work is in a hidden `.export-*`
+            folder beside it, which the next run clears if this one is killed.
+        format: "lerobot", "minari", "robomimic", "diffusion-policy" or "d4rl".
+        fps: The rate of a store that states none. Another than the episodes' own is refused: mend a wrong one with
+            `episodestore set-attrs STORE fps=N`.
+        state: Globs for the fields that are joined into LeRobot's `observation.state` or D4RL's `observations`.
+        progress: Called with the episodes done, and their total.
+
+    Returns:
+        What was written, and in its notes, what the format could not carry.
+
+    Raises:
+        NoSamplesError: There is no episode that the format can hold.
+        ValueError: An argument is wrong, or the store lacks a field that the format needs.
     """
     dest = Path(dest).expanduser()
     globs = (state,) if isinstance(state, str) else tuple(state or ())
-    if format not in TARGETS:
-        raise UsageError(f"the format must be one of {listing(TARGETS)}, got {format!r}")
-    if globs and format not in _JOINING_STATE:
-        raise UsageError(f"{format} keeps each observation apart; --state is for {listing(_JOINING_STATE)}")
+    _check_format(format, globs)
     check_fps(fps)
     if not len(store):
         raise NoSamplesError("there are no episodes to export; the store or the selection is empty")
     _check_free(dest)
     rates = episode_rates(store)
     fps = common_rate(store, rates, fps)
+    export = cast(Callable[[Target], None], load(TARGETS[format]))
     dest.parent.mkdir(parents=True, exist_ok=True)
-    done = itertools.count(1)
     sweep(dest.parent)
     with interrupts.watched(at_once=False), scratch(dest.parent, "export") as folder:
-        advance = (lambda: progress(next(done), len(store))) if progress else lambda: None
-        target = Target(store, folder / dest.name, dest, fps, advance, state=globs, rates=rates)
-        load(TARGETS[format])(target)
-        episodes, steps = target.written or (len(store), store.num_steps)
-        if not episodes:
+        target = Target(
+            store=store,
+            path=folder / dest.name,
+            dest=dest,
+            fps=fps,
+            rates=rates,
+            state=globs,
+            written=Amount(episodes=len(store), steps=store.num_steps),
+            progress=progress,
+        )
+        export(target)
+        if not target.written.episodes:
             raise NoSamplesError(f"{format} needs an observation after each action, and no episode has one")
-        for path in (target.path, *target.path.rglob("*")):
-            interrupts.check()
-            files.sync(str(path))
-        interrupts.check()
-        _check_free(dest)
-        target.path.rename(dest)
+        _move_into_place(target.path, dest)
     files.sync(str(dest.parent))
-    return Report([format], episodes, steps, notes=target.notes)
+    return Report(formats=[format], episodes=target.written.episodes, steps=target.written.steps, notes=target.notes)
+
+
+def _check_format(format: str, state: Sequence[str]) -> None:
+    if format not in TARGETS:
+        raise UsageError(f"the format must be one of {listing(TARGETS)}, got {format!r}")
+    if state and format not in _JOINING_STATE:
+        raise UsageError(f"{format} keeps each observation apart; --state is for {listing(_JOINING_STATE)}")
 
 
 def _check_free(dest: Path) -> None:
     if os.path.lexists(dest):
         raise UsageError(f"{dest} exists, and an export never overwrites; remove it or choose another name")
+
+
+def _move_into_place(written: Path, dest: Path) -> None:
+    for path in (written, *written.rglob("*")):
+        interrupts.check()
+        files.sync(str(path))  # Or a power cut could leave half of it under the final name.
+    interrupts.check()
+    _check_free(dest)
+    written.rename(dest)

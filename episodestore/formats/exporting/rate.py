@@ -31,14 +31,14 @@ def common_rate(store: Store, rates: Mapping[int, float | None], given: float | 
         if not agree(rate, given):
             raise UsageError(
                 f"episode {id_} has {rate:g} fps, and an export does not resample, so --fps {given:g} would only "
-                f"mislabel it; leave --fps out. If {rate:g} is wrong, mend it with `{_mending(store, id_, given)}`"
+                f"mislabel it; leave --fps out. If {rate:g} is wrong, mend it with `{_fix_command(store, id_, given)}`"
             )
     if not known:
         _check_clock(store, given)
     return plain_rate(given)
 
 
-def _mending(store: Store, id_: int, fps: float) -> str:
+def _fix_command(store: Store, id_: int, fps: float) -> str:
     path = shlex.quote(store.path)
     if "fps" in store.by_id(id_).attrs:
         return f"episodestore relabel {path} --ids {id_} --set fps={fps:g}"
@@ -55,5 +55,5 @@ def _check_clock(store: Store, fps: float) -> None:
     if measured and not fits_measured(measured, fps):
         raise UsageError(
             f"{clock!r} shows {measured:.3g} steps a second, and an export does not resample, so --fps {fps:g} would "
-            f"only mislabel them; give that rate. If the times are wrong, run `{_mending(store, episode.id, fps)}`"
+            f"only mislabel them; give that rate. If the times are wrong, run `{_fix_command(store, episode.id, fps)}`"
         )

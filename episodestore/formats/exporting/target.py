@@ -1,54 +1,91 @@
-"""The interface of an exporter: a function `export(target)` in the format's module."""
+"""All that an exporter needs: write a function `export(target)`, and name it in `formats.TARGETS`.
+
+It creates `target.path`, notes what the format cannot carry, and raises `UsageError` for a store that it cannot
+write. Its docstring is the format's entry in the reference.
+
+```python
+def export(target):
+    with target.path.open("w") as file:
+        for episode in target.episodes():
+            print(json.dumps({"moves": episode["action"].tolist()}), file=file)
+    target.note("skipped", "all but the actions")
+```
+"""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import NamedTuple
 
+from episodestore.aliases import Attrs
 from episodestore.formats import interrupts
+from episodestore.formats.report import NoteKind
+from episodestore.store.episode import Episode
+from episodestore.store.store import Store
 
 _BLOCK_BYTES = 8 << 20
 
 
+class Amount(NamedTuple):
+    episodes: int
+    steps: int
+
+
 @dataclasses.dataclass
 class Target:
-    """One export. Create `path`, as a file or a folder; the driver moves it to `dest` once it is whole.
+    """One export.
 
-    `fps` is the rate of all the episodes, or None if they have none or several. `rates` has each one's, by id.
-    `state` holds the globs that choose the fields of a joined state vector.
-    Raise `UsageError` for a store that cannot be exported.
+    Attributes:
+        store: The episodes to write. There is at least one.
+        path: Create this, as a file or a folder.
+        dest: Where the driver moves `path` once it is whole.
+        fps: The rate of all the episodes, or None if they have none or several.
+        rates: Each episode's rate, by id.
+        state: The globs that choose the fields of a joined state vector.
+        written: All of the store. An exporter that leaves steps out sets what it did write.
     """
 
-    store: Any
+    store: Store
     path: Path
     dest: Path
     fps: float | None
-    advance: Callable[[], None]
-    state: tuple[str, ...] = ()
-    rates: dict[int, float | None] = dataclasses.field(default_factory=dict)
+    rates: dict[int, float | None]
+    state: tuple[str, ...]
+    written: Amount
+    progress: Callable[[int, int], None] | None
     notes: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
-    written: tuple[int, int] | None = None  # Episodes and steps; set it if they are not all of the store's.
 
     @property
     def mixed_rates(self) -> bool:
         return self.fps is None and any(self.rates.values())
 
     @property
-    def attrs(self) -> dict[str, Any]:
-        """The store's attrs, with `fps`."""
+    def attrs(self) -> Attrs:
+        """A copy of the store's attrs, with `fps`."""
         return dict(self.store.attrs) | ({"fps": self.fps} if self.fps else {})
 
-    def episodes(self) -> Iterator[Any]:
-        """Yield the store's episodes, and move the progress bar."""
-        for position in range(len(self.store)):
+    def episodes(self) -> Iterator[Episode]:
+        """Yield the store's episodes, and move the progress bar. For any other pass over them, use `store`."""
+        for done, episode in enumerate(self.store, start=1):
             interrupts.check()
-            yield self.store[position]
-            self.advance()
+            yield episode
+            if self.progress:
+                self.progress(done, len(self.store))
 
-    def note(self, kind: Literal["skipped", "converted", "guessed", "warning"], text: str) -> None:
+    def note(self, kind: NoteKind, text: str) -> None:
         """Add a line to the closing report, such as what the format cannot carry. Equal lines are counted."""
         self.notes[kind, text] += 1
+
+    def note_attrs_lost(self, episode: Episode) -> None:
+        if episode.attrs.keys() - {"fps"}:
+            self.note("skipped", "attrs: the format has no place for them")
+
+    def as_terminated(self, episode: Episode) -> bool:
+        """Say whether the episode is terminated, for a format in which any other is truncated."""
+        if not episode.terminated and not episode.truncated:
+            self.note("converted", "an episode with no ending to a truncated one")
+        return episode.terminated
 
 
 def blocks(length: int, step_bytes: int) -> Iterator[range]:

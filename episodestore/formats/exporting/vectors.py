@@ -13,13 +13,16 @@ from episodestore.store.episode import Episode
 def joined_field(parts: dict[str, Field]) -> Field:
     """Return the vector that holds these fields' entries in order, each named for where it came from."""
     names = [entry for name, field in parts.items() for entry in _entry_names(name, field)]
-    return Field((len(names),), np.result_type(*(field.dtype for field in parts.values())), names=names)
+    dtype = np.result_type(*(field.dtype for field in parts.values()))
+    return Field((len(names),), dtype, names=names)
 
 
 def _entry_names(name: str, field: Field) -> list[str]:
     if field.names and len(field.shape) <= 1:
         return [f"{name}/{entry}" for entry in field.names]
-    return [f"{name}/{index}" for index in range(math.prod(field.shape))] if field.shape else [name]
+    if not field.shape:
+        return [name]
+    return [f"{name}/{index}" for index in range(math.prod(field.shape))]
 
 
 def join(parts: dict[str, Array], field: Field, episode: Episode) -> Array:
