@@ -1,6 +1,7 @@
 """The `import` and `export` commands."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,19 +23,22 @@ from episodestore.wording import counted
 _INDENTED = "\n  "
 
 
-def _names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+def _parse_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
     return [name for value in values for name in value.split(",") if name]
 
 
-def _codecs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    # A bare codec is for every field that can take it; each gets a glob of its own, so that none is lost.
-    pairs = (value if "=" in value else "*" * (i + 1) + f"={value}" for i, value in enumerate(values))
+def _parse_codecs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = []
+    for count, value in enumerate(values, start=1):
+        # A bare codec is for every field that can take it. Each gets a glob of its own, so that none is lost.
+        everything = "*" * count
+        pairs.append(value if "=" in value else f"{everything}={value}")
     return parse_pairs(context, parameter, tuple(pairs))
 
 
-def _many(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
-    callback: Any = _codecs if "codecs" in names else parse_pairs if "=" in metavar else _names
-    return click.option(*names, multiple=True, metavar=metavar, callback=callback, help=help)
+#: Options that may be repeated.
+_names_option = functools.partial(click.option, multiple=True, callback=_parse_names)
+_pairs_option = functools.partial(click.option, multiple=True, callback=parse_pairs)
 
 
 @click.command("import")
@@ -43,12 +47,14 @@ def _many(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
 @click.option(
     "--format", type=click.Choice(list(SOURCES)), metavar="NAME", help="Skip detection: " + ", ".join(SOURCES)
 )
-@_many("--fields", metavar="GLOB", help="Import only these fields.")
-@_many("--exclude", metavar="GLOB", help="Leave these fields out.")
-@_many("--rename", metavar="OLD=NEW", help="Rename a field, or a group such as obs.")
-@_many(
+@_names_option("--fields", metavar="GLOB", help="Import only these fields.")
+@_names_option("--exclude", metavar="GLOB", help="Leave these fields out.")
+@_pairs_option("--rename", metavar="OLD=NEW", help="Rename a field, or a group such as obs.")
+@click.option(
     "--codec",
     "codecs",
+    multiple=True,
+    callback=_parse_codecs,
     metavar="[GLOB=]CODEC",
     help="raw, zstd, lz4, png, jpeg[:QUALITY] or video[:QUALITY].",
 )
@@ -56,9 +62,9 @@ def _many(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
 @click.option("--fps", type=float, help="Steps a second, if the source does not say; a bag is sampled at it.")
 @click.option("--relabel-fps", is_flag=True, help="The source's own rate is wrong, and --fps is right.")
 @click.option("--mix-fps", is_flag=True, help="Take episodes at another rate than the store's; each keeps its own.")
-@_many("--split-on", metavar="COLUMN", help="Cut a flat file into episodes by these columns.")
+@_names_option("--split-on", metavar="COLUMN", help="Cut a flat file into episodes by these columns.")
 @click.option("--ending", type=click.Choice(ENDINGS), help="Give every episode this ending.")
-@_many("--set", "settings", metavar="NAME=VALUE", help="A setting of the format's own.")
+@_pairs_option("--set", "settings", metavar="NAME=VALUE", help="A setting of the format's own.")
 @click.option("--workers", type=click.IntRange(1), help="Processes that read and encode: 1, or with --ray all CPUs.")
 @click.option("--ray", is_flag=True, help="Spread the work over the Ray cluster at RAY_ADDRESS, or a local one.")
 @click.option("--skip-bad", is_flag=True, help="Go on past episodes that cannot be read.")
@@ -82,19 +88,21 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
         if _INDENTED not in str(error):
             raise
         raise click.ClickException(_in_lines(str(error))) from None
-    _show(report, f"Imported {{}} from {', '.join(report.formats)} into", store, as_json)
+    _show(report, f"Imported {_amount(report)} from {', '.join(report.formats)} into {store}", as_json)
 
 
 @click.command()
 @click.argument("store")
 @click.argument("dest")
-@click.option("--format", type=click.Choice(list(TARGETS)), required=True)
+@click.option("--format", type=click.Choice(list(TARGETS)), required=True, help="The format to write.")
 @click.option("--fps", type=float, help="Steps a second, if the store does not say.")
-@_many("--state", metavar="GLOB", help="Join these fields into LeRobot's state or D4RL's observations.")
+@_names_option("--state", metavar="GLOB", help="Join these fields into LeRobot's state or D4RL's observations.")
 @selection
 @json_option
 def export(store: str, dest: str, format: str, chosen: Any, as_json: bool, **options: Any) -> None:
     """Write a store, or the chosen episodes, in another format.
+
+    DEST must not exist, and appears only once it is whole. The report lists what the format could not carry.
 
     \b
     Examples:
@@ -103,27 +111,32 @@ def export(store: str, dest: str, format: str, chosen: Any, as_json: bool, **opt
     """
     with _progress("Exporting") as progress:
         report = export_dataset(select(open_store(store), chosen), dest, format=format, progress=progress, **options)
-    _show(report, f"Exported {{}} as {format} to", dest, as_json)
+    _show(report, f"Exported {_amount(report)} as {format} to {dest}", as_json)
 
 
 @contextlib.contextmanager
 def _progress(label: str) -> Iterator[Callable[[int, int], None]]:
     console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _show(report: Report, headline: str, path: str, as_json: bool) -> None:
+def _amount(report: Report) -> str:
+    return f"{counted(report.episodes, 'episode')} ({counted(report.steps, 'step')})"
+
+
+def _show(report: Report, headline: str, as_json: bool) -> None:
     if as_json:
-        return emit_json(report.to_json())
-    amount = f"{counted(report.episodes, 'episode')} ({counted(report.steps, 'step')})"
-    lines = [f"{headline.format(amount)} {path}"]
+        emit_json(report.to_json())
+        return
+    lines = [headline]
     if report.existing:
         lines.append(f"  already stored: {counted(report.existing, 'episode')}")
     for (kind, text), count in sorted(report.notes.items()):
-        lines.append(f"  {kind}: {text}" + (f" ({count:,} times)" if count > 1 else ""))
+        times = f" ({count:,} times)" if count > 1 else ""
+        lines.append(f"  {kind}: {text}{times}")
     lines += [f"  failed: {failure}" for failure in report.failed]
     click.echo("\n".join(map(_in_lines, lines)))
 

@@ -9,7 +9,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 _pressed = threading.Event()
 
@@ -52,8 +51,8 @@ def watched(*, at_once: bool) -> Iterator[None]:
         check()
 
 
-def _quiet_once_pressed(hook: Callable[..., Any]) -> Callable[..., None]:
-    def report(*arguments: Any) -> None:
+def _quiet_once_pressed(hook: Callable[..., object]) -> Callable[..., None]:
+    def report(*arguments: object) -> None:
         if not _pressed.is_set():
             hook(*arguments)
 

@@ -117,10 +117,11 @@ def settle_key(change: Change, draft: Draft) -> bool:
 class Group:
     """Drafts that wait to share a commit, up to a size, a number and a time. `ids` has those committed so far."""
 
-    def __init__(self, commit: Callable[[list[Draft]], list[int | None]]) -> None:
+    def __init__(self, commit: Callable[[list[Draft]], list[int | None]], most_bytes: int = _GROUP_BYTES) -> None:
         self.drafts: list[Draft] = []
         self.ids: list[int | None] = []
         self._commit = commit
+        self._most_bytes = most_bytes
         self._bytes = 0
         self._began = time.monotonic()
 
@@ -131,7 +132,7 @@ class Group:
             draft.parts = [(array, rows.copy()) for array, rows in draft.parts]
         self.drafts.append(draft)
         self._bytes += size
-        full = size >= _COPY_BYTES or self._bytes >= _GROUP_BYTES or len(self.drafts) >= _GROUP_EPISODES
+        full = size >= _COPY_BYTES or self._bytes >= self._most_bytes or len(self.drafts) >= _GROUP_EPISODES
         if full or time.monotonic() - self._began >= _GROUP_SECONDS:
             self.flush()
 

@@ -14,7 +14,7 @@ from episodestore.fields.field import Field, is_lossy
 from episodestore.fields.rates import check_rate, has_own_times, rate_of, same_rate
 from episodestore.fields.signature import Signature, flatten, lookup, with_codec
 from episodestore.io.folder import Folder
-from episodestore.opening import open
+from episodestore.opening import open as open_store
 from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change
@@ -50,7 +50,7 @@ def merge(
         codecs: Fields to encode anew, as in {"obs/wrist": "jpeg:85"}. Nothing else is made lossy.
         mix_fps: Accept rates that differ by more than 2%, as `Writer` does.
     """
-    job = _Merge(_stores(sources), flatten(codecs or {}), mix_fps)
+    job = _Merge(stores=_stores(sources), codecs=flatten(codecs or {}), mix_fps=mix_fps)
     folder = Folder(path)
     if is_vacant(folder):
         job.plan(folder, {}, {})  # A refusal should leave no empty store behind.
@@ -65,7 +65,7 @@ def rehearse_merge(stores: list[Store], path: PathLike, *, codecs: Mapping[str, 
     """Return the ids that `merge` would, or raise as it would for fields and rates. Writes nothing."""
     folder = Folder(path)
     base = Snapshot(folder, Commit(signature={}, arrays={})) if is_vacant(folder) else Snapshot.latest(folder)
-    job = _Merge(stores, codecs, mix_fps)
+    job = _Merge(stores=stores, codecs=codecs, mix_fps=mix_fps)
     signature, about = job.plan(folder, base.signature, base.about() if base.commit.arrays else {})
     change = Change(Transaction(base), Catalog())
     count = sum(1 for _ in job.new_drafts(change, signature, about))
@@ -73,12 +73,14 @@ def rehearse_merge(stores: list[Store], path: PathLike, *, codecs: Mapping[str, 
 
 
 def _stores(sources: Source | Iterable[Source]) -> list[Store]:
-    is_many = isinstance(sources, Iterable) and not isinstance(sources, Store | Episode | str)
+    given: Iterable[object] = [sources]
+    if isinstance(sources, Iterable) and not isinstance(sources, Store | Episode | str):
+        given = sources
     stores = []
-    for source in sources if is_many and isinstance(sources, Iterable) else [sources]:
+    for source in given:
         if not isinstance(source, Store | str | os.PathLike):
             raise UsageError(f"merge takes paths, stores and views such as store.filter(ids=[3]), got {source!r:.60}")
-        stores.append(source if isinstance(source, Store) else open(source))
+        stores.append(source if isinstance(source, Store) else open_store(source))
     if not stores:
         raise UsageError("merge needs at least one source")
     return stores
@@ -86,6 +88,8 @@ def _stores(sources: Source | Iterable[Source]) -> list[Store]:
 
 @dataclasses.dataclass(frozen=True)
 class _Merge:
+    """What `merge` and its rehearsal share: a plan, and then the drafts. `about` is a store's own attrs."""
+
     stores: list[Store]
     codecs: Mapping[str, str]
     mix_fps: bool
@@ -127,8 +131,9 @@ class _Merge:
         """Return a source's field under the target's codec, if it can take that and nothing is lost unasked."""
         if is_lossy(target) and field.codec != target.codec and name not in self.codecs:
             return field
+        codec = f"{target.codec}:{target.quality}" if target.quality else target.codec
         with contextlib.suppress(SignatureError):
-            return with_codec(name, field, f"{target.codec}:{target.quality}" if target.quality else target.codec)
+            return with_codec(name, field, codec)
         return field
 
     def _check_rates(self, target: Folder, rate: float | None) -> None:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from episodestore.errors import EpisodeStoreError, FormatError, UsageError
 from episodestore.extras import require
@@ -18,6 +18,10 @@ from episodestore.formats.importing.parts import Part, Pool, Written, write_part
 from episodestore.io import threads
 
 _RETRIES = 3
+_POLL_SECONDS = 0.2
+_CANCEL_SECONDS = 10
+#: Ray adds about 70 characters to its folder to name a socket, whose path may have 103.
+_LONGEST_TEMP = 20
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name this holds on Linux too: Ray then binds to loopback, and does not find
@@ -39,11 +43,11 @@ def connect(*, cpus: int | None = None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    address = os.environ.get("RAY_ADDRESS") or ray._private.utils.read_ray_address()
+    address = os.environ.get("RAY_ADDRESS") or _internals("utils").read_ray_address()
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # Ray installs a handler of its own.
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
-        options = {"address": address} if address else stack.enter_context(_private(ray, cpus))
+        options = {"address": address} if address else stack.enter_context(_private(cpus))
         stack.callback(ray.shutdown, wait_for_processes=True)
         try:
             ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
@@ -56,16 +60,21 @@ def connect(*, cpus: int | None = None) -> Iterator[None]:
         yield
 
 
+def _internals(module: str) -> ModuleType:
+    """Ray has no public way to find a cluster from `ray start`, or to keep a private one off the network."""
+    return require(f"ray._private.{module}", "ray")
+
+
 @contextlib.contextmanager
-def _private(ray: Any, cpus: int | None) -> Iterator[dict[str, Any]]:
+def _private(cpus: int | None) -> Iterator[dict[str, object]]:
     """Yield the arguments of `ray.init` for a private cluster, with the settings that have no argument in force."""
     from unittest import mock
 
     with (
         mock.patch.dict(os.environ, _PRIVATE),
-        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),  # It was read on import.
+        mock.patch.object(_internals("ray_constants"), "ENABLE_RAY_CLUSTER", False),  # It was read on import.
         # Even with no dashboard and no usage reports, this process asks the Azure, GCP and AWS metadata services.
-        mock.patch.object(ray._private.node.Node, "start_api_server", lambda *_, **__: None),
+        mock.patch.object(_internals("node").Node, "start_api_server", lambda *_, **__: None),
         tempfile.TemporaryDirectory(prefix="ray-", dir=_short_temp(), ignore_cleanup_errors=True) as folder,
     ):
         yield {
@@ -79,8 +88,8 @@ def _private(ray: Any, cpus: int | None) -> Iterator[dict[str, Any]]:
 
 
 def _short_temp() -> str:
-    """Ray adds about 70 characters to name its sockets, whose paths may have 103."""
-    return tempfile.gettempdir() if len(tempfile.gettempdir()) <= 20 or sys.platform == "win32" else "/tmp"
+    usual = tempfile.gettempdir()
+    return usual if len(usual) <= _LONGEST_TEMP or sys.platform == "win32" else "/tmp"
 
 
 @contextlib.contextmanager
@@ -90,45 +99,65 @@ def on_ray(workers: int | None) -> Iterator[Pool]:
     with connect(cpus=workers):
         workers = workers or max(1, int(ray.cluster_resources().get("CPU", 1)))
         task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_write_there)
-        here, closing = Path.cwd(), threading.Event()
+        cwd = Path.cwd()
+        closing = threading.Event()
 
         def run(part: Part) -> Written:
-            result = task.remote(part, here)
-            while not ray.wait([result], timeout=0.2)[0]:
-                if closing.is_set():
-                    ray.cancel(result, force=True)
-                    ray.wait([result], timeout=10)  # Its folder is about to be removed.
-                    raise CancelledError
-            try:
-                return ray.get(result)  # type: ignore[no-any-return]
-            except ray.exceptions.RayError as error:
-                if isinstance(cause := getattr(error, "cause", error), EpisodeStoreError):
-                    raise cause from None
-                raise FormatError(
-                    f"Ray could not import {part.jobs[0].dataset.path} from {part.jobs[0].unit.name} on "
-                    f"({type(cause).__name__}: {str(cause).strip()[-300:]}); what was imported is stored. Check that "
-                    "every host has this version of episodestore and enough memory, or run again without --ray"
-                ) from error
+            result = task.remote(part, cwd)
+            _wait(ray, result, closing)
+            return _fetch(ray, result, part)
 
         # Each thread waits for one task, which is what holds a larger cluster to `workers`.
         executor = ThreadPoolExecutor(workers)
         try:
-            yield Pool(lambda part: executor.submit(run, part), workers)
+            yield Pool(submit=lambda part: executor.submit(run, part), workers=workers)
         finally:
             closing.set()
             executor.shutdown(cancel_futures=True)
 
 
+def _wait(ray: ModuleType, result: object, closing: threading.Event) -> None:
+    """Return once the task has ended, or cancel it if the pool closes first."""
+    while True:
+        ready, _ = ray.wait([result], timeout=_POLL_SECONDS)
+        if ready:
+            return
+        if closing.is_set():
+            ray.cancel(result, force=True)
+            ray.wait([result], timeout=_CANCEL_SECONDS)  # Its folder is about to be removed.
+            raise CancelledError
+
+
+def _fetch(ray: ModuleType, result: object, part: Part) -> Written:
+    """Return what the task wrote. An error of ours is raised as it would be without Ray."""
+    try:
+        written: Written = ray.get(result)
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", error)
+        if isinstance(cause, EpisodeStoreError):
+            raise cause from None
+        first = part.jobs[0]
+        raise FormatError(
+            f"Ray could not import {first.dataset.path} from {first.unit.name} on "
+            f"({type(cause).__name__}: {str(cause).strip()[-300:]}); what was imported is stored. Check that "
+            "every host has this version of episodestore and enough memory, or run again without --ray"
+        ) from error
+    return written
+
+
 def _write_there(part: Part, cwd: Path) -> Written:
     """Run on any host. A file that only this host lacks must not pass for a damaged one, which may be skipped."""
     sources = dict.fromkeys(job.dataset.path for job in part.jobs)
-    relative = not all(path.is_absolute() for path in sources)
-    for path in (part.folder, *(cwd / source for source in sources), *[cwd] * relative):
+    needs_cwd = not all(path.is_absolute() for path in sources)
+    needed = [part.folder, *(cwd / source for source in sources)]
+    if needs_cwd:
+        needed.append(cwd)
+    for path in needed:
         if not path.exists():
             raise UsageError(
                 f"a Ray worker does not see {path}; every host must have the sources, and the folder that "
                 "holds the store, at the same paths"
             )
     threads.limit(1)
-    with contextlib.chdir(cwd if relative else "."):
+    with contextlib.chdir(cwd if needs_cwd else "."):
         return write_part(part)

@@ -1,4 +1,8 @@
-"""The store that an import writes to."""
+"""The store that an import writes to.
+
+A commit locks out every other writer, such as a recorder. So an episode is read and encoded first, and its commit
+only copies the finished rows.
+"""
 
 import dataclasses
 from pathlib import Path
@@ -10,6 +14,7 @@ from episodestore.fields.rates import rate_of
 from episodestore.fields.signature import Signature
 from episodestore.formats.importing.drafts import step_bytes
 from episodestore.formats.importing.known import Known
+from episodestore.formats.importing.staging import staged
 from episodestore.formats.report import Report
 from episodestore.io.folder import Folder
 from episodestore.opening import open as open_store
@@ -18,7 +23,7 @@ from episodestore.store.store import Store, selection_of
 from episodestore.writing.committer import Committer, Group
 from episodestore.writing.writer import Writer
 
-#: An episode up to this size is held in memory, and shares a commit with others.
+#: An episode up to this size waits in memory, and shares a commit with others until they are this large together.
 _HELD_BYTES = 16 << 20
 
 
@@ -41,7 +46,7 @@ class Destination:
         self.rate: float | None = None
         self.known = Known()
         self._report = report
-        self._group = Group(self._commit)
+        self._group = Group(self._commit, most_bytes=_HELD_BYTES)
 
     def exists(self) -> bool:
         """Say whether anything is at the path. `connect` refuses what is no store."""
@@ -63,9 +68,11 @@ class Destination:
         """Read a draft's parts, and commit it now or with later ones. If reading fails, no other draft is lost."""
         if draft.length * step_bytes(self.signature) <= _HELD_BYTES:
             draft.parts = list(draft.parts)
-        else:
-            self.flush()
-        self._group.add(draft)
+            self._group.add(draft)
+            return
+        self.flush()
+        with staged(draft.parts, self.path) as parts:
+            self._commit([dataclasses.replace(draft, parts=parts)])
 
     def append(self, part: Store) -> None:
         """Commit a worker's episodes, as if they had been read here."""

@@ -62,9 +62,9 @@ def import_dataset(
     not compared. An option that asks for what the stored episodes lack is an error that gives the command for it, or a
     warning if new episodes were added.
 
-    **Memory** is bounded by a few blocks of rows, except for what a format can only read whole. Other writers of the
-    store wait only while an episode's rows are copied in; for one of over 16 MB with no compressed field, that
-    includes reading it.
+    **Memory** is bounded by a few blocks of rows, except for what a format can only read whole. An episode of over
+    16 MB waits in a temporary file on the store's disk. Other writers of the store wait only while finished rows are
+    copied in, never while the source is read or encoded.
 
     Args:
         sources: Files or folders. The format is detected from the content, and folders are searched.
@@ -74,7 +74,9 @@ def import_dataset(
             gives the same episodes in the same order. They are spawned, so call this under
             `if __name__ == "__main__":`. They write to a hidden `.import-*` folder beside the store, which the next
             run clears if this one is killed.
-        ray: Make the workers Ray tasks, by default one for each CPU of the cluster.
+        ray: Make the workers Ray tasks, by default one for each CPU that the cluster has at the start. A task whose
+            worker dies is run up to three more times. A host that does not see a source or the hidden folder stops
+            the import, even with `skip_bad`. No lock has to hold across hosts.
         skip_bad: List an episode that cannot be read in the report, and go on; a later run adds it once it is mended.
             A new store then gets the fields that are most common among the first few episodes.
         progress: Called with the pieces of work done, and their total.
@@ -176,9 +178,10 @@ def _check_understood(formats: list[str], options: Options) -> None:
         reader = reader_of(format)
         if options.split_on and not reader.splits:
             raise UsageError(f"{format} data is already cut into episodes; leave out --split-on")
-        for name in options.settings.keys() - reader.settings.keys():
+        unknown = [name for name in options.settings if name not in reader.settings]
+        if unknown:
             known = "; ".join(f"{name}: {text}" for name, text in reader.settings.items()) or "none"
-            raise UsageError(f"{format} has no setting {name!r}; it has {known}")
+            raise UsageError(f"{format} has no setting {unknown[0]!r}; it has {known}")
 
 
 def _check_result(loader: Loader, sources: list[Path]) -> None:

@@ -135,7 +135,8 @@ def _as_read(name: str, field: Field, values: Steps) -> Array:
     if isinstance(checked, np.ndarray):
         return checked
     if field.ragged:
-        return pad(field, checked)[0]
+        padded, _ = pad(field, [np.asarray(value) for value in checked])
+        return padded
     return np.stack([_decoded(field, value) if isinstance(value, bytes) else value for value in checked])
 
 

@@ -17,9 +17,14 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
+from episodestore.formats import SOURCES, TARGETS
+from episodestore.formats.exporting import target as target_module
+from episodestore.formats.importing import destination, drafts
+from episodestore.formats.importing import source as source_module
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.robomimic import Robomimic
-from episodestore.storage.commit import CONTROL
+from episodestore.io import locks
+from episodestore.storage.commit import CONTROL, LOCK
 from tests.formats.array_sets import (
     contents,
     encoded,
@@ -307,3 +312,37 @@ def test_a_refusal_prints_commands_that_can_be_pasted(tmp_path, path):
     commands = [shlex.split(line) for line in refusal.splitlines() if line.startswith("    episodestore")]
     assert CliRunner().invoke(cli, commands[0][1:]).exit_code == 0
     assert lengths(es.open(path)) == [10, 10]
+
+
+@pytest.mark.parametrize("codec", ["raw", "png"])
+@pytest.mark.parametrize("held_bytes", [0, 1 << 20])
+def test_other_writers_are_not_locked_out_while_the_source_is_read(source, path, monkeypatch, codec, held_bytes):
+    was_free = []
+    real_blocks = drafts.blocks
+
+    def blocks(steps, size):
+        for block in real_blocks(steps, size):
+            with locks.locked(str(path / LOCK), wait=False) as taken:
+                was_free.append(taken)
+            yield block
+
+    monkeypatch.setattr(drafts, "blocks", blocks)
+    monkeypatch.setattr(destination, "_HELD_BYTES", held_bytes)
+    assert import_dataset(source, path, codecs={"obs/camera": codec}).episodes == 3
+    assert set(was_free) == {True}
+
+
+def test_the_reader_and_the_exporter_in_the_docstrings_work(tmp_path, path, monkeypatch):
+    examples = {"json": json, "np": np} | vars(source_module)
+    for module in (source_module, target_module):
+        exec(module.__doc__.split("```")[1].removeprefix("python"), examples)
+    monkeypatch.setattr(source_module, "Toy", examples["Toy"], raising=False)
+    monkeypatch.setattr(target_module, "export", examples["export"], raising=False)
+    monkeypatch.setitem(SOURCES, "toy", "importing.source.Toy")
+    monkeypatch.setitem(TARGETS, "toy", "exporting.target.export")
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/walk.toy").write_text(json.dumps({"states": [[0.5], [1.5]], "moves": [1, 0]}))
+    assert import_dataset(tmp_path / "in", path).formats == ["toy"]
+    assert import_dataset(tmp_path / "in", path).existing == 1
+    es.export_dataset(es.open(path), tmp_path / "out.toy", format="toy")
+    assert json.loads((tmp_path / "out.toy").read_text()) == {"moves": [1, 0]}
