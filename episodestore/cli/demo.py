@@ -1,4 +1,4 @@
-"""`episodestore demo`."""
+"""The `demo` command."""
 
 import shlex
 import sys
@@ -6,13 +6,16 @@ from collections.abc import Iterator
 
 import click
 
-from episodestore.cli.common import emit_json, json_option, plain
-from episodestore.opening import open
+from episodestore.cli.options import json_option
+from episodestore.cli.output import emit_json, plain
+from episodestore.opening import open as open_store
 
-_EPISODES, _BATCHES = 100, 600
+_EPISODES = 100
+_BATCHES = 600
 
 
 def _run(label: str, work: Iterator[None], length: int) -> None:
+    """Do the work, with a progress bar on a terminal."""
     with click.progressbar(work, length, label, hidden=not sys.stderr.isatty(), file=sys.stderr) as steps:
         for _ in steps:
             pass
@@ -34,8 +37,10 @@ def demo(path: str, as_json: bool) -> None:
     from episodestore.demo import policy, task
 
     _run("Recording", task.record(path, _EPISODES), _EPISODES)
-    store, model = open(path), policy.Policy()
-    good, untrained = store.filter(success=True), model.success_rate()
+    store = open_store(path)
+    good = store.filter(success=True)
+    model = policy.Policy()
+    untrained = model.success_rate()
     _run("Training ", model.train(good, _BATCHES), _BATCHES)
     trained = model.success_rate()
     if as_json:

@@ -1,78 +1,94 @@
 """The `doctor` command."""
 
 import collections
-import dataclasses
 import itertools
-from typing import Any
 
 import click
 
 from episodestore.cli import render
-from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
-from episodestore.cli.render import Styled
+from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.output import emit_json
+from episodestore.cli.render import Cell, Styled
+from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.inspect.doctor.findings import CHECKS
-from episodestore.inspect.doctor.report import examine
+from episodestore.inspect.doctor.report import DoctorReport, ReportedFinding, examine
 from episodestore.inspect.shell import LOCAL
 from episodestore.io.folder import is_url
 from episodestore.opening import open as open_store
 from episodestore.wording import counted
 
 _MOST = 6
-_STYLES = {"error": "error", "warning": "warning", "note": "chart"}
+_STYLE_OF_LEVEL = {"error": "error", "warning": "warning", "note": "chart"}
 
 
 @click.command()
 @store_argument
 @click.option("--all", "everything", is_flag=True, help=f"List every finding, not only {_MOST} of each kind.")
-@selection
+@selection_options
 @json_option
-def doctor(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
+def doctor(path: str, everything: bool, criteria: Criteria, as_json: bool) -> None:
     """Find data that is intact but will hurt training.
 
-    Each finding comes with the command that mends it; nothing is changed. The exit status is 1 if there is
-    NaN or infinity. For damaged files, use verify.
+    Each finding comes with the command that mends it; nothing is changed. An error breaks training, a warning is most
+    likely a fault, and a note may well be meant. The exit status is 1 if there is an error. For damaged files, use
+    verify.
 
     \b
     Examples:
       episodestore doctor demos.zarr
       episodestore doctor demos.zarr --ids 200- --all
     """
-    report = dataclasses.asdict(examine(select(open_store(path), chosen), path))
-    levels = collections.Counter(finding["level"] for finding in report["findings"])
+    report = examine(select(open_store(path), criteria), path)
     if as_json:
         emit_json(report)
     else:
-        printed: set[str] = set()
-        for check, findings in itertools.groupby(report["findings"], lambda finding: finding["check"]):
-            _print(check, list(findings), None if everything else _MOST, printed)
-        if report["commands"] and is_url(path):
-            render.line(f"A bucket is read-only. Mend the local store, with its path for {LOCAL}, and publish again:")
-            render.line("    ", Styled(report["commands"][-1], "good"))
-            render.line()
-        verdict = ", ".join(counted(count, level) for level, count in levels.items())
-        size = f" in {counted(report['episodes'], 'episode')}, {counted(report['steps'], 'step')}"
-        render.line(Styled(verdict, "bold") if verdict else Styled("Nothing found", "good"), size)
-    if levels["error"]:
-        raise SystemExit(1)
+        _print_report(path, report, most=None if everything else _MOST)
+    if any(finding.level == "error" for finding in report.findings):
+        raise click.exceptions.Exit(1)
 
 
-def _print(check: str, findings: list[dict[str, Any]], most: int | None, printed: set[str]) -> None:
-    level, title, advice = CHECKS[check]
-    render.line(Styled(f"{level}: ", _STYLES[level]), Styled(title, "bold"))
-    for finding in findings[:most]:
-        place = [f"episode {finding['episode']}"] * (finding["episode"] is not None)
-        if finding["steps"]:
-            first, last = finding["steps"]
-            place.append(f"step {first}" if first == last else f"steps {first}-{last}")
-        field = finding["field"] or ""
-        where = ", ".join(place) + ", " * bool(place and field)
-        render.line("  ", where, Styled(field, "name"), ": " * bool(place or field), finding["message"])
-    render.more(len(findings) - len(findings[:most]), "--all lists them")
-    if advice:
-        render.line(Styled(f"  {advice}", "dim"))
-    # A command is printed once, since a trim that is run twice cuts twice.
-    for command in (finding["command"] for finding in findings[:most]):
-        if command and command not in printed:
+def _print_report(path: str, report: DoctorReport, most: int | None) -> None:
+    printed_commands: set[str] = set()
+    for check, findings in itertools.groupby(report.findings, lambda finding: finding.check):
+        _print_check(check, list(findings), most, printed_commands)
+    if report.commands and is_url(path):
+        render.line(f"A bucket is read-only. Mend the local store, with its path for {LOCAL}, and publish again:")
+        render.line("    ", Styled(report.commands[-1], "good"))
+        render.line()
+    levels = collections.Counter(finding.level for finding in report.findings)
+    counts = ", ".join(counted(count, level) for level, count in levels.items())
+    verdict = Styled(counts, "bold") if counts else Styled("Nothing found", "good")
+    render.line(verdict, f" in {counted(report.episodes, 'episode')}, {counted(report.steps, 'step')}")
+
+
+def _print_check(name: str, findings: list[ReportedFinding], most: int | None, printed_commands: set[str]) -> None:
+    check = CHECKS[name]
+    shown = findings[:most]
+    render.line(Styled(f"{check.level}: ", _STYLE_OF_LEVEL[check.level]), Styled(check.title, "bold"))
+    for finding in shown:
+        render.line("  ", *_place(finding), finding.message)
+    render.more(len(findings) - len(shown), "--all lists them")
+    if check.advice:
+        render.line(Styled(f"  {check.advice}", "dim"))
+    for finding in shown:
+        command = finding.command
+        # A command is printed once, since a trim that is run twice cuts twice.
+        if command and command not in printed_commands:
             render.line("    ", Styled(command, "good"))
-            printed.add(command)
+            printed_commands.add(command)
     render.line()
+
+
+def _place(finding: ReportedFinding) -> list[Cell]:
+    """Return such as "episode 3, steps 4-9, action: ", or nothing for a finding about the whole store."""
+    cells: list[Cell] = []
+    if finding.episode is not None:
+        cells += [f"episode {finding.episode}", ", "]
+    if finding.steps:
+        first, last = finding.steps
+        cells += [f"step {first}" if first == last else f"steps {first}-{last}", ", "]
+    if finding.field:
+        cells += [Styled(finding.field, "name"), ", "]
+    if cells:
+        cells[-1] = ": "
+    return cells

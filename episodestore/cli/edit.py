@@ -1,41 +1,44 @@
 """The `delete`, `trim`, `relabel` and `set-attrs` commands."""
 
 import dataclasses
-from typing import Any
 
 import click
 
-from episodestore.cli import common
-from episodestore.cli.common import Selection, select
-from episodestore.cli.editing import Command, edit_arguments, editing, report
+from episodestore.aliases import Attrs
+from episodestore.cli.editing import edit_arguments, editing, report
+from episodestore.cli.options import Command, parse_attrs
+from episodestore.cli.selecting import Criteria, Range, parse_ranges, select, selection_options
 from episodestore.edits import episodes as edits
 from episodestore.errors import UsageError
-from episodestore.storage import table
-from episodestore.store.store import Store
+from episodestore.storage.table import ENDINGS
+from episodestore.store.store import Store, selection_of
 from episodestore.wording import counted, listing
+
+
+def _parse_ids(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> list[Range]:
+    return [ids for word in words for ids in parse_ranges(word)]
 
 
 def _edits_episodes(command: Command) -> Command:
     """Add STORE, ids as arguments, the selection options, --dry-run and --json."""
-
-    def parse(context: click.Context, parameter: click.Parameter, parts: tuple[str, ...]) -> Any:
-        return common._ranges(context, parameter, ",".join(parts)) if parts else []
-
-    listed = click.argument("listed", metavar="[IDS]...", nargs=-1, callback=parse)
-    return edit_arguments(listed(common.selection(command)))
+    ids_argument = click.argument("listed", metavar="[IDS]...", nargs=-1, callback=_parse_ids)
+    return edit_arguments(ids_argument(selection_options(command)))
 
 
-def _selected(store: Store, chosen: Selection, listed: list[tuple[int, int]]) -> Store:
-    chosen = dataclasses.replace(chosen, ids=[*(chosen.ids or ()), *listed])
-    if not chosen:
+def _selected(store: Store, criteria: Criteria, listed: list[Range]) -> Store:
+    """Return the episodes to edit. Ids may be given as arguments, with --ids, or both."""
+    criteria = dataclasses.replace(criteria, ids=criteria.ids + listed)
+    if not criteria:
         raise UsageError("say which episodes, with ids, --task, --where, --length or --ended; `--ids 0-` is all")
-    return select(store, chosen)
+    return select(store, criteria)
 
 
 @click.command()
 @_edits_episodes
-def delete(path: str, listed: Any, chosen: Selection, dry_run: bool, as_json: bool) -> None:
+def delete(path: str, listed: list[Range], criteria: Criteria, dry_run: bool, as_json: bool) -> None:
     """Remove episodes. The others keep their ids, and `compact` frees the space.
+
+    Say which, by IDS or by the options; `--ids 0-` is all. There is no undo.
 
     \b
     Examples:
@@ -43,12 +46,12 @@ def delete(path: str, listed: Any, chosen: Selection, dry_run: bool, as_json: bo
       episodestore delete demos.zarr --where success=false --dry-run
     """
     with editing(path, dry_run) as (store, change):
-        view = _selected(store, chosen, listed)
-        ids = view._ids.tolist()
+        view = _selected(store, criteria, listed)
+        ids = selection_of(view).column("id").tolist()
         if change:
             edits.delete(change, ids)
     what = f"{counted(len(ids), 'episode')} of {len(store):,}, with {counted(view.num_steps, 'step')}"
-    report(("delete", "Deleted"), what, dry_run, as_json, ids=ids, steps=view.num_steps)
+    report("delete", what, dry_run, as_json, ids=ids, steps=view.num_steps)
 
 
 @click.command()
@@ -56,10 +59,17 @@ def delete(path: str, listed: Any, chosen: Selection, dry_run: bool, as_json: bo
 @click.option("--start", type=int, help="The first step to keep; negative numbers count from the end.")
 @click.option("--stop", type=int, help="The step after the last to keep; -5 drops the last five.")
 def trim(
-    path: str, listed: Any, chosen: Selection, start: int | None, stop: int | None, dry_run: bool, as_json: bool
+    path: str,
+    listed: list[Range],
+    criteria: Criteria,
+    start: int | None,
+    stop: int | None,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Cut steps from the start or the end of episodes.
 
+    Say which, by IDS or by the options; `--ids 0-` is all. Each must keep at least one step, or none is trimmed.
     Trimming the end clears `terminated`, and the next step's observation becomes the final one.
 
     \b
@@ -70,51 +80,64 @@ def trim(
     if start is None and stop is None:
         raise UsageError("trim needs --start, --stop or both")
     with editing(path, dry_run) as (store, change):
-        view = _selected(store, chosen, listed)
-        cuts = {e.id: len(e) - len(edits.trim_range(e.id, len(e), start, stop)) for e in view}
-        ids, steps = [id_ for id_, cut in cuts.items() if cut], sum(cuts.values())
+        ids = []
+        steps = 0
+        for episode in _selected(store, criteria, listed):
+            kept = edits.trim_range(episode.id, len(episode), start, stop)
+            if len(kept) < len(episode):
+                ids.append(episode.id)
+                steps += len(episode) - len(kept)
         if change:
             edits.trim(change, ids, start, stop)
     what = f"{counted(steps, 'step')} from {counted(len(ids), 'episode')}"
-    report(("trim", "Trimmed"), what, dry_run, as_json, ids=ids, steps=steps)
+    report("trim", what, dry_run, as_json, ids=ids, steps=steps)
 
 
 @click.command()
 @_edits_episodes
-@click.option("--set-task", metavar="TEXT", help="The new task.")
+@click.option("--set-task", "task", metavar="TEXT", help="The new task.")
 @click.option(
-    "--set",
-    "attrs",
-    multiple=True,
-    callback=common.parse_attrs,
-    metavar="NAME=VALUE",
-    help="null removes an attribute.",
+    "--set", "attrs", multiple=True, callback=parse_attrs, metavar="NAME=VALUE", help="An attribute; null removes it."
 )
-@click.option("--set-ending", type=click.Choice(table.ENDINGS), help="The new ending.")
-def relabel(path: str, listed: Any, chosen: Selection, dry_run: bool, as_json: bool, **new: Any) -> None:
-    """Change episodes' task, attributes or ending. A value is read as JSON if it can be, and else as text.
+@click.option("--set-ending", "ending", type=click.Choice(ENDINGS), help="The new ending.")
+def relabel(
+    path: str,
+    listed: list[Range],
+    criteria: Criteria,
+    task: str | None,
+    attrs: Attrs,
+    ending: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Change episodes' task, attributes or ending.
+
+    Say which, by IDS or by the options; `--ids 0-` is all. A value is read as JSON if it can be, and else as text.
+    Attributes that are not named stay.
 
     \b
     Examples:
       episodestore relabel demos.zarr --ids 3 --set-task "close jar" --set success=false
       episodestore relabel demos.zarr --task "close jra" --set-task "close jar"
     """
-    labels = new["set_task"], new["attrs"] or None, new["set_ending"]
-    if labels == (None, None, None):
+    if task is None and ending is None and not attrs:
         raise UsageError("relabel needs --set-task, --set or --set-ending; --task, --where and --ended only select")
-    edits.check_labels(*labels)
+    edits.check_labels(task, attrs or None, ending)
     with editing(path, dry_run) as (store, change):
-        ids = _selected(store, chosen, listed)._ids.tolist()
+        view = _selected(store, criteria, listed)
+        ids = selection_of(view).column("id").tolist()
         if change:
-            edits.relabel(change, ids, *labels)
-    report(("relabel", "Relabelled"), counted(len(ids), "episode"), dry_run, as_json, ids=ids)
+            edits.relabel(change, ids, task, attrs or None, ending)
+    report("relabel", counted(len(ids), "episode"), dry_run, as_json, ids=ids)
 
 
 @click.command("set-attrs")
 @edit_arguments
-@click.argument("attrs", metavar="NAME=VALUE...", nargs=-1, required=True, callback=common.parse_attrs)
-def set_attrs(path: str, attrs: dict[str, Any], dry_run: bool, as_json: bool) -> None:
-    """Change the store's own attributes. A value is read as JSON if it can be, and null removes one.
+@click.argument("attrs", metavar="NAME=VALUE...", nargs=-1, required=True, callback=parse_attrs)
+def set_attrs(path: str, attrs: Attrs, dry_run: bool, as_json: bool) -> None:
+    """Change the store's own attributes.
+
+    A value is read as JSON if it can be, and else as text. null removes an attribute. For episodes', use relabel.
 
     \b
     Example:
@@ -124,4 +147,4 @@ def set_attrs(path: str, attrs: dict[str, Any], dry_run: bool, as_json: bool) ->
         updated = edits.updated_attrs(store.attrs, attrs, "the store")
         if change:
             change.set_about(updated)
-    report(("set", "Set"), f"the store's {listing(attrs)}", dry_run, as_json, attrs=updated)
+    report("set", f"the store's {listing(attrs)}", dry_run, as_json, attrs=updated)

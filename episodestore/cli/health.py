@@ -2,29 +2,29 @@
 
 import click
 
-from episodestore.cli.common import dry_run_option, emit_json, json_option, plain, store_argument
+from episodestore.cli import render
+from episodestore.cli.options import dry_run_option, json_option, store_argument
+from episodestore.cli.output import emit_json
 from episodestore.inspect.shell import editable
 from episodestore.io.folder import is_url
 from episodestore.replay.recovery import repair as repair_store
 from episodestore.upkeep.damage import Damage
+from episodestore.upkeep.recordings import Recovered
+from episodestore.upkeep.repair import Repair
 from episodestore.upkeep.verify import verify as verify_store
 from episodestore.wording import counted, listing
 
-_MOST_SHOWN = 100
-
-
-def _lines(damage: list[Damage]) -> list[str]:
-    more = [f"and {len(damage) - _MOST_SHOWN:,} more; --json lists all"] * (len(damage) > _MOST_SHOWN)
-    return [f"  {fault}" for fault in (*damage[:_MOST_SHOWN], *more)]
+_MOST_FAULTS = 100
+_MOST_IDS = 50
 
 
 @click.command()
 @store_argument
 @json_option
 def verify(path: str, as_json: bool) -> None:
-    """Read a whole store and check its structure and checksums. Exits with 1 if it is damaged.
+    """Read a whole store and check its structure and checksums.
 
-    It takes no lock and writes nothing, so it is safe while others record.
+    The exit status is 1 if it is damaged. It takes no lock and writes nothing, so it is safe while others record.
 
     \b
     Example:
@@ -33,15 +33,26 @@ def verify(path: str, as_json: bool) -> None:
     damage = verify_store(path)
     if as_json:
         emit_json({"ok": not damage, "damage": damage})
-    elif damage:
-        remedy = f"`episodestore repair {editable(path)}` keeps every whole episode, and destroys nothing"
-        if is_url(path):
-            remedy = f"A bucket is read-only: verify the local store, and publish again. If it is damaged too, {remedy}"
-        click.echo("\n".join(map(plain, [f"{path} is damaged:", *_lines(damage), remedy])))
     else:
-        click.echo(plain(f"{path} is sound"))
+        _print_damage(path, damage, tense="is")
+        if damage:
+            render.line(_remedy(path))
     if damage:
         raise click.exceptions.Exit(1)
+
+
+def _remedy(path: str) -> str:
+    remedy = f"`episodestore repair {editable(path)}` keeps every whole episode, and destroys nothing"
+    if is_url(path):
+        return f"A bucket is read-only: verify the local store, and publish again. If it is damaged too, {remedy}"
+    return remedy
+
+
+def _print_damage(path: str, damage: list[Damage], tense: str) -> None:
+    render.line(f"{path} {tense} damaged:" if damage else f"{path} is sound")
+    for fault in damage[:_MOST_FAULTS]:
+        render.line(f"  {fault}")
+    render.more(len(damage[_MOST_FAULTS:]), "--json lists all")
 
 
 @click.command()
@@ -53,8 +64,8 @@ def verify(path: str, as_json: bool) -> None:
 def repair(path: str, recover: bool, discard: bool, dry_run: bool, as_json: bool) -> None:
     """Make a damaged store sound, and bring back what crashed recorders had spooled.
 
-    Every whole episode is kept under its id, and nothing is destroyed. A recovered recording becomes an
-    episode with no ending and the attribute recovered=true.
+    Every whole episode is kept under its id, and nothing is destroyed: files that are replaced move to a folder that
+    the report names. A recovered recording becomes an episode with no ending and the attribute recovered=true.
 
     \b
     Examples:
@@ -63,22 +74,32 @@ def repair(path: str, recover: bool, discard: bool, dry_run: bool, as_json: bool
     """
     result = repair_store(path, recover=recover, dry_run=dry_run, discard=discard)
     if as_json:
-        return emit_json({"dry_run": dry_run, "discarded": len(result.recordings) if discard else 0} | vars(result))
-    lines = [f"{path} {'is' if dry_run else 'was'} damaged:", *_lines(result.damage)] * bool(result.damage)
-    lines = lines or [f"{path} is sound"]
-    lines.append(f"{'Would keep' if dry_run else 'Kept'} {counted(result.kept, 'episode')}")
-    if result.lost:
-        lines.append(f"{'Would lose' if dry_run else 'Lost'} {len(result.lost):,}, with ids {listing(result.lost, 50)}")
-    if result.saved:
-        lines.append(f"The files as they were are in {result.saved}; remove that folder to free their space")
-    for found in result.recordings:
-        what = f"a recording of {counted(found.steps, 'step')}, task {found.task!r}"
-        if found.id is not None:
-            lines.append(f"Recovered {what}, as episode {found.id} of {found.store}")
-        elif discard:
-            lines.append(f"{'Would discard' if dry_run else 'Discarded'} {what}")
-        else:
-            lines.append(f"Would recover {what}" if recover else f"Left in the spool {what}")
+        discarded = len(result.recordings) if discard else 0
+        emit_json({"dry_run": dry_run, "discarded": discarded} | vars(result))
+        return
+    _print_damage(path, result.damage, tense="is" if dry_run else "was")
+    _print_episodes(result, dry_run)
+    for recording in result.recordings:
+        render.line(_fate(recording, recover=recover, discard=discard, dry_run=dry_run))
     if result.journaled:
-        lines.append(f"Stored {counted(len(result.journaled), 'episode')} from a replay buffer's journal")
-    click.echo("\n".join(map(plain, lines)))
+        render.line(f"Stored {counted(len(result.journaled), 'episode')} from a replay buffer's journal")
+
+
+def _print_episodes(result: Repair, dry_run: bool) -> None:
+    kept = "Would keep" if dry_run else "Kept"
+    render.line(f"{kept} {counted(result.kept, 'episode')}")
+    if result.lost:
+        lost = "Would lose" if dry_run else "Lost"
+        render.line(f"{lost} {len(result.lost):,}, with ids {listing(result.lost, _MOST_IDS)}")
+    if result.saved:
+        render.line(f"The files as they were are in {result.saved}; remove that folder to free their space")
+
+
+def _fate(recording: Recovered, *, recover: bool, discard: bool, dry_run: bool) -> str:
+    """Say what became, or would become, of a recording that never ended."""
+    what = f"a recording of {counted(recording.steps, 'step')}, task {recording.task!r}"
+    if recording.id is not None:
+        return f"Recovered {what}, as episode {recording.id} of {recording.store}"
+    if discard:
+        return f"Would discard {what}" if dry_run else f"Discarded {what}"
+    return f"Would recover {what}" if recover else f"Left in the spool {what}"

@@ -1,72 +1,92 @@
 """The `info` command."""
 
-import dataclasses
-from typing import Any
-
 import click
 
-from episodestore.cli import render
-from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
+from episodestore.aliases import Attrs
+from episodestore.cli import brief, charts, render
+from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
-from episodestore.fields.field import describe
+from episodestore.cli.selecting import Criteria, select, selection_options
+from episodestore.fields.field import Field
+from episodestore.inspect.pace import Duration
 from episodestore.inspect.shell import editable
-from episodestore.inspect.summary import summarize
+from episodestore.inspect.summary import Lengths, Summary, summarize
 from episodestore.opening import open as open_store
-from episodestore.store.store import Store
+from episodestore.store.store import Store, selection_of
 from episodestore.wording import counted
 from episodestore.writing.crash_log import waiting
 
 _MOST = 10
+_WIDEST_BAR = 40
 
 
 @click.command()
 @store_argument
 @click.option("--all", "everything", is_flag=True, help=f"List all tasks and attributes, not only {_MOST}.")
-@selection
+@selection_options
 @json_option
-def info(path: str, everything: bool, chosen: Selection, as_json: bool) -> None:
+def info(path: str, everything: bool, criteria: Criteria, as_json: bool) -> None:
     """Summarize a store: fields, sizes, tasks and lengths.
 
-    No payload is read. With a selection, the sizes are still those of the whole store.
+    No payload is read. A field's size is its bytes as stored, beside its codec's ratio. With a selection, the sizes
+    are still those of the whole store. A large store's duration may be estimated from a sample of its episodes'
+    rates; --all reads every one.
 
     \b
     Examples:
       episodestore info demos.zarr
       episodestore info demos.zarr --where success=true
     """
-    store = select(open_store(path), chosen)
-    summary = dataclasses.asdict(
-        summarize(store, most_tasks=None if everything or as_json else _MOST, exact_duration=everything)
-    )
-    summary["unfinished"] = _unfinished(store)
+    whole = open_store(path)
+    store = select(whole, criteria)
+    most = None if everything or as_json else _MOST
+    summary = summarize(store, most_tasks=most, exact_duration=everything)
+    unfinished = _unfinished(store)
     if as_json:
-        return emit_json(summary)
-    of_all = f" of {len(store._snapshot.records):,}" if chosen else ""
-    facts = [counted(len(store), "episode") + of_all, counted(summary["steps"], "step")]
-    if summary["duration"]:
-        facts.append(_pace(**summary["duration"]))
+        emit_json({**vars(summary), "unfinished": unfinished})
+        return
     render.line(Styled(path, "bold"))
-    render.line(", ".join([*facts, render.size(summary["bytes"]) + " in the whole store" * bool(chosen)]))
-    if summary["removed_steps"]:
-        render.line(Styled("Removed steps still take room; `episodestore compact` frees it.", "dim"))
-    if summary["unfinished"]["recordings"]:
-        _print_unfinished(path, **summary["unfinished"])
+    _print_totals(summary, selected_from=len(whole) if criteria else None)
+    if unfinished["recordings"]:
+        _print_unfinished(path, **unfinished)
     if store.signature:
-        _fields(store, summary)
-    if len(store):
-        _episodes(summary)
-    if attrs := list(summary["attrs"].items()):
-        render.heading("Attributes")
-        shown = attrs if everything else attrs[:_MOST]
-        render.table(None, [(Styled(name, "name"), render.brief(value)) for name, value in shown], indent=2)
-        render.more(len(attrs) - len(shown), "--all lists them")
+        _print_fields(store, summary)
+    if summary.lengths:
+        _print_tasks(summary)
+        _print_lengths(summary.lengths)
+        _print_endings(summary)
+    if summary.attrs:
+        _print_attrs(summary.attrs, most)
 
 
 def _unfinished(store: Store) -> dict[str, int]:
     """Count the recordings that were interrupted, and wait for `repair`. None is ever published to a bucket."""
-    folder = store._snapshot.folder
+    folder = selection_of(store).snapshot.folder
     logs = [] if folder.remote else waiting(folder)
     return {"recordings": len(logs), "steps": sum(log.steps for log in logs)}
+
+
+def _print_totals(summary: Summary, selected_from: int | None) -> None:
+    episodes = counted(summary.episodes, "episode")
+    size = brief.size(summary.bytes)
+    if selected_from is not None:
+        episodes += f" of {selected_from:,}"
+        size += " in the whole store"
+    facts = [episodes, counted(summary.steps, "step")]
+    if summary.duration:
+        facts.append(_pace(summary.duration))
+    render.line(", ".join([*facts, size]))
+    if summary.removed_steps:
+        render.line(Styled("Removed steps still take room; `episodestore compact` frees it.", "dim"))
+
+
+def _pace(duration: Duration) -> str:
+    rates = f"{duration.min_fps:g}"
+    if duration.max_fps != duration.min_fps:
+        rates += f" to {duration.max_fps:g}"
+    about = "about " if duration.estimated else ""
+    return f"{about}{brief.duration(duration.seconds)} at {rates} fps"
 
 
 def _print_unfinished(path: str, recordings: int, steps: int) -> None:
@@ -76,66 +96,74 @@ def _print_unfinished(path: str, recordings: int, steps: int) -> None:
     render.line(f"  To drop:    episodestore repair {editable(path)} --discard")
 
 
-def _pace(seconds: float, min_fps: float, max_fps: float, estimated: bool) -> str:
-    rates = f"{min_fps:g}" if min_fps == max_fps else f"{min_fps:g} to {max_fps:g}"
-    about = "about " if estimated else ""
-    return f"{about}{_duration(seconds)} at {rates} fps"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
-
-
-def _fields(store: Store, summary: dict[str, Any]) -> None:
+def _print_fields(store: Store, summary: Summary) -> None:
     rows: list[list[Cell]] = []
     for name, field in store.signature.items():
-        stored, decoded = (summary["fields"][name][key] for key in ("bytes", "decoded_bytes"))
-        codec = field.codec + (f":{field.quality}" if field.quality else "")
-        if field.codec != "raw" and stored and decoded:
-            codec += f" {decoded / stored:.{int(decoded < 10 * stored)}f}x"
-        role = "obs" if field.observation else "episode" if field.per_episode else ""
-        shape = describe(field).removesuffix("[]")
-        rows.append(
-            [Styled(name, "name"), shape, field.kind or "text", Styled(role, "dim"), codec, render.size(stored)]
-        )
+        sizes = summary.fields[name]
+        codec = _codec(field, stored=sizes["bytes"], decoded=sizes["decoded_bytes"])
+        role = Styled(_role(field), "dim")
+        kind = field.kind or "text"
+        rows.append([Styled(name, "name"), brief.field_type(field), kind, role, codec, brief.size(sizes["bytes"])])
     render.heading("Fields")
     render.table(("name", "type", "kind", "", "codec", "size"), rows, "<====>", indent=2)
 
 
-def _episodes(summary: dict[str, Any]) -> None:
-    tasks, lengths, columns = summary["tasks"], summary["lengths"], min(40, render.width() // 3)
-    if summary["num_tasks"] > 1 or tasks[0]["task"]:
-        render.heading("Tasks")
-        rows = [
-            (
-                row["task"] or Styled("(none)", "dim"),
-                f"{row['episodes']:,}",
-                f"{row['steps']:,}",
-                f"{row['steps'] / summary['steps']:.0%}",
-            )
-            for row in tasks
-        ]
-        render.table(("task", "episodes", "steps", "share"), rows, "<>>>", indent=2)
-        render.more(summary["num_tasks"] - len(tasks), "--all lists them")
+def _role(field: Field) -> str:
+    if field.observation:
+        return "obs"
+    return "episode" if field.per_episode else ""
+
+
+def _codec(field: Field, stored: int, decoded: int | None) -> str:
+    """Return such as "jpeg:90 12x", with how much smaller the codec makes the field."""
+    codec = f"{field.codec}:{field.quality}" if field.quality else field.codec
+    if field.codec == "raw" or not stored or not decoded:
+        return codec
+    ratio = decoded / stored
+    return f"{codec} {ratio:.1f}x" if ratio < 10 else f"{codec} {ratio:.0f}x"
+
+
+def _print_tasks(summary: Summary) -> None:
+    tasks = summary.tasks
+    if summary.num_tasks == 1 and not tasks[0].task:
+        return
+    rows = []
+    for task in tasks:
+        name = task.task or Styled("(none)", "dim")
+        share = task.steps / summary.steps
+        rows.append([name, f"{task.episodes:,}", f"{task.steps:,}", f"{share:.0%}"])
+    render.heading("Tasks")
+    render.table(("task", "episodes", "steps", "share"), rows, "<>>>", indent=2)
+    render.more(summary.num_tasks - len(tasks), "--all lists them")
+
+
+def _print_lengths(lengths: Lengths) -> None:
     render.heading("Lengths")
-    if lengths["min"] == lengths["max"]:
-        render.line(f"  always {counted(lengths['min'], 'step')}")
-    else:
-        render.line(
-            "  " + ", ".join(f"{name} {render.number(lengths[name])}" for name in ("min", "median", "mean", "max"))
-        )
-        tallest = max(row["episodes"] for row in lengths["histogram"])
-        bars = [
-            (_span(row["min"], row["max"]), f"{row['episodes']:,}", render.bar(row["episodes"] / tallest, columns))
-            for row in lengths["histogram"]
-        ]
-        render.table(None, bars, ">>=", indent=2)
+    if lengths.min == lengths.max:
+        render.line(f"  always {counted(lengths.min, 'step')}")
+        return
+    figures = (f"{name} {brief.number(getattr(lengths, name))}" for name in ("min", "median", "mean", "max"))
+    render.line("  ", ", ".join(figures))
+    columns = min(_WIDEST_BAR, render.width() // 3)
+    tallest = max(bin_.episodes for bin_ in lengths.histogram)
+    rows: list[list[Cell]] = []
+    for bin_ in lengths.histogram:
+        span = f"{bin_.min:,}" if bin_.min == bin_.max else f"{bin_.min:,}-{bin_.max:,}"
+        rows.append([span, f"{bin_.episodes:,}", charts.bar(bin_.episodes / tallest, columns)])
+    render.table(None, rows, ">>=", indent=2)
+
+
+def _print_endings(summary: Summary) -> None:
+    counts = []
+    for ending, count in summary.endings.items():
+        if count:
+            counts.append(f"{count:,} with no ending" if ending == "none" else f"{count:,} {ending}")
     render.heading("Endings")
-    endings = [f"{n:,} {name.replace('none', 'with no ending')}" for name, n in summary["endings"].items() if n]
-    render.line(f"  {', '.join(endings)}; {summary['with_final']:,} with a final observation")
+    render.line(f"  {', '.join(counts)}; {summary.with_final:,} with a final observation")
 
 
-def _span(low: int, high: int) -> str:
-    return f"{low:,}" if low == high else f"{low:,}-{high:,}"
+def _print_attrs(attrs: Attrs, most: int | None) -> None:
+    shown = list(attrs)[:most]
+    render.heading("Attributes")
+    render.table(None, [(Styled(name, "name"), brief.attribute(attrs[name])) for name in shown], indent=2)
+    render.more(len(attrs) - len(shown), "--all lists them")

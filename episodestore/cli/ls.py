@@ -2,23 +2,31 @@
 
 import itertools
 import json
-from typing import Any
+from collections.abc import Iterator
 
 import click
 import numpy as np
 
-from episodestore.aliases import Array
-from episodestore.cli import render
-from episodestore.cli.common import Selection, emit_json, json_option, select, selection, store_argument
+from episodestore.aliases import Array, Json
+from episodestore.cli import brief, render
+from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
-from episodestore.inspect.summary import episode_row
+from episodestore.cli.selecting import Criteria, select, selection_options
+from episodestore.inspect.summary import EpisodeRow, episode_row
 from episodestore.opening import open as open_store
-from episodestore.storage import table
-from episodestore.store.store import Store
+from episodestore.storage.table import ENDINGS
+from episodestore.store.store import Store, selection_of
 
+_COLUMNS = ("id", "length", "ending", "task")
 _ON_A_TERMINAL = 50
+#: Rows that are laid out together, so that `| head` need not wait for a million.
+_PAGE = 5000
 _MOST_ATTRS = 4
-_PAGE = 5000  # Rows that are laid out together, so that `| head` need not wait for a million.
+_WIDEST_ATTR = 24
+#: The room that attributes leave on a terminal: for the id, length and ending, and at most for the task.
+_FIRST_COLUMNS_WIDTH = 26
+_TASK_WIDTH = 40
 
 
 @click.command()
@@ -29,12 +37,15 @@ _PAGE = 5000  # Rows that are laid out together, so that `| head` need not wait 
     "--limit", "-n", type=click.IntRange(0), help=f"List this many; by default all, or {_ON_A_TERMINAL} on a terminal."
 )
 @click.option("--all", "everything", is_flag=True, help="List all, on a terminal too.")
-@selection
+@selection_options
 @json_option
 def ls(
-    path: str, sort: str, reverse: bool, limit: int | None, everything: bool, chosen: Selection, as_json: bool
+    path: str, sort: str, reverse: bool, limit: int | None, everything: bool, criteria: Criteria, as_json: bool
 ) -> None:
     """List episodes, filtered and sorted.
+
+    Up to four short attributes get a column; --json has them all. Ties stay in order of id, and episodes that lack
+    the sorted attribute come last.
 
     \b
     Examples:
@@ -43,62 +54,87 @@ def ls(
     """
     if everything and limit is not None:
         raise click.UsageError("--all has no limit; give --all or --limit")
-    store = select(open_store(path), chosen)
+    store = select(open_store(path), criteria)
     if limit is None and render.on_terminal() and not (everything or as_json):
         limit = _ON_A_TERMINAL
-    positions = _order(store, sort, reverse)[:limit]
-    rows = (vars(episode_row(store[position])) for position in positions)
+    order = _order_by_column if sort in _COLUMNS else _order_by_attr
+    positions = order(store, sort, reverse)[:limit]
+    rows = (episode_row(store[position]) for position in positions)
     if as_json:
-        return emit_json({"total": len(store), "episodes": list(rows)})
-    page = list(itertools.islice(rows, _PAGE))
-    fixed = ["id", "length", "ending", *["task"] * (len(positions) > _PAGE or any(row["task"] for row in page))]
-    names = _attr_names(page, sort)
-    render.table([*fixed, *names], (_cells(row, fixed, names) for row in page), ">>=")
-    while page := list(itertools.islice(rows, _PAGE)):
-        render.table(None, (_cells(row, fixed, names) for row in page), ">>=")
+        emit_json({"total": len(store), "episodes": list(rows)})
+        return
+    _print_rows(rows, len(positions), sort)
     if render.on_terminal():
         render.more(len(store) - len(positions), "--all lists them")
 
 
-def _cells(row: dict[str, Any], fixed: list[str], names: list[str]) -> list[Cell]:
-    attrs = (render.brief(row["attrs"].get(name, "-")) for name in names)
-    return [Styled(str(row["id"]), "name"), *(str(row[column]) for column in fixed[1:]), *attrs]
-
-
-def _order(store: Store, by: str, reverse: bool) -> Array:
-    """Return positions. Ties stay in order of id, and episodes without the attribute come last."""
-    if by in ("id", "length"):
-        ranks = store.episodes[by]
-    elif by in ("task", "ending"):
-        names = store.tasks if by == "task" else table.ENDINGS
-        ranks = np.argsort(np.argsort(np.array(names, object)))[store._records[:, table.COLUMNS.index(by)]]
-    else:
-        keys = [_sort_key(episode.attrs.get(by)) for episode in store]
-        if keys and not any(keys):
-            problem = f"expected id, length, task, ending or an attribute, and no episode has one named {by!r}"
-            raise click.BadParameter(problem, param_hint="--sort")
-        known = sorted((at for at, key in enumerate(keys) if key), key=keys.__getitem__, reverse=reverse)
-        return np.array(known + [at for at, key in enumerate(keys) if not key], np.int64)
+def _order_by_column(store: Store, name: str, reverse: bool) -> Array:
+    ranks = selection_of(store).column(name)
+    if name in ("task", "ending"):  # These are stored as positions in a list, and sorted by their text.
+        texts = np.array(store.tasks if name == "task" else ENDINGS, object)
+        rank_of_text = np.argsort(np.argsort(texts))
+        ranks = rank_of_text[ranks]
     return np.argsort(-ranks if reverse else ranks, kind="stable")
 
 
-def _sort_key(value: Any) -> tuple[Any, ...]:
+def _order_by_attr(store: Store, name: str, reverse: bool) -> Array:
+    keys = [_sort_key(episode.attrs.get(name)) for episode in store]
+    having = [position for position, key in enumerate(keys) if key]
+    lacking = [position for position, key in enumerate(keys) if not key]
+    if lacking and not having:
+        problem = f"expected id, length, task, ending or an attribute, and no episode has one named {name!r}"
+        raise click.BadParameter(problem, param_hint="--sort")
+    having.sort(key=lambda position: keys[position], reverse=reverse)
+    return np.array(having + lacking, np.int64)
+
+
+def _sort_key(value: Json) -> tuple[float | str, ...]:
     """Numbers come before text. A missing value, or NaN, gives the empty key."""
     if value is None or value != value:
         return ()
-    return (0, value) if isinstance(value, int | float) else (1, value if isinstance(value, str) else json.dumps(value))
+    if isinstance(value, int | float):
+        return (0, value)
+    return (1, value if isinstance(value, str) else json.dumps(value))
 
 
-def _attr_names(rows: list[dict[str, Any]], sort: str) -> list[str]:
+def _print_rows(rows: Iterator[EpisodeRow], count: int, sort: str) -> None:
+    """Print a page at a time. The first page decides the columns."""
+    page = list(itertools.islice(rows, _PAGE))
+    may_have_tasks = count > _PAGE or any(row.task for row in page)
+    columns = ["length", "ending", "task"] if may_have_tasks else ["length", "ending"]
+    attrs = _attr_columns(page, sort)
+
+    def cells(row: EpisodeRow) -> list[Cell]:
+        own = [str(getattr(row, column)) for column in columns]
+        values = [brief.attribute(row.attrs.get(name, "-")) for name in attrs]
+        return [Styled(str(row.id), "name"), *own, *values]
+
+    render.table(["id", *columns, *attrs], map(cells, page), ">>=")
+    while page := list(itertools.islice(rows, _PAGE)):
+        render.table(None, map(cells, page), ">>=")
+
+
+def _attr_columns(rows: list[EpisodeRow], sort: str) -> list[str]:
     """Choose the attributes that get a column: the sorted one, then short ones, first those that vary."""
-    seen: dict[str, set[str]] = {}
+    examples = _two_values_of_each_attr(rows)
+    widest = {name: max(map(len, values)) for name, values in examples.items() if name not in _COLUMNS}
+    names = [name for name in widest if name == sort or widest[name] <= _WIDEST_ATTR]
+    names.sort(key=lambda name: (name != sort, -len(examples[name])))
+    names = names[:_MOST_ATTRS]
+    if not render.on_terminal():
+        return names
+    longest_task = max((len(row.task) for row in rows), default=0)
+    room = render.width() - _FIRST_COLUMNS_WIDTH - min(_TASK_WIDTH, longest_task)
+    ends = itertools.accumulate(render.GAP + max(len(name), widest[name]) for name in names)
+    return [name for name, end in zip(names, ends) if end <= room or name == sort]
+
+
+def _two_values_of_each_attr(rows: list[EpisodeRow]) -> dict[str, set[str]]:
+    """Two are enough to tell whether it varies, and about how wide it is."""
+    examples: dict[str, set[str]] = {}
     for row in rows:
-        for name, value in row["attrs"].items():
-            if len(values := seen.setdefault(name, set())) < 2:
-                values.add(render.brief(value))
-    others = [name for name in seen if name not in ("id", "length", "ending", "task")]
-    short = [name for name in others if name == sort or max(map(len, seen[name])) <= 24]
-    names = sorted(short, key=lambda name: (name != sort, -len(seen[name])))[:_MOST_ATTRS]
-    room = render.width() - 26 - min(40, max((len(row["task"]) for row in rows), default=0))
-    ends = itertools.accumulate(2 + max(map(len, (name, *seen[name]))) for name in names)
-    return [name for name, end in zip(names, ends) if end <= room or name == sort or not render.on_terminal()]
+        for name, value in row.attrs.items():
+            values = examples.setdefault(name, set())
+            if len(values) < 2:
+                values.add(brief.attribute(value))
+    return examples

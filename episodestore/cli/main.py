@@ -4,13 +4,13 @@ import importlib
 import os
 import sys
 import warnings
-from typing import Any
 
 import click
 
-from episodestore.cli.common import plain
+from episodestore.cli.output import plain
 from episodestore.errors import EpisodeStoreError
 
+#: Each command, in the order of the help, and the module of this package that defines it.
 _MODULES = {
     "demo": "demo",
     "import": "transfer",
@@ -36,6 +36,8 @@ _MODULES = {
 
 
 class _Commands(click.Group):
+    """Loads a command when it is asked for, and turns its errors and warnings into one line each."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -43,9 +45,10 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"episodestore.cli.{_MODULES[cmd_name]}")
-        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+        commands = {value.name: value for value in vars(module).values() if isinstance(value, click.Command)}
+        return commands[cmd_name]
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
@@ -66,6 +69,9 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 @click.version_option(package_name="episodestore", prog_name="episodestore")
 def cli() -> None:
     """Record, inspect, mend and convert stores of robot and RL episodes.
+
+    Commands that choose episodes share --ids, --task, --where, --length and --ended. An episode must meet all that
+    are given. A task or a single id that the store lacks is an error.
 
     \b
     Examples:

@@ -2,8 +2,9 @@
 
 import click
 
-from episodestore.cli import render
-from episodestore.cli.common import emit_json, json_option, store_argument
+from episodestore.cli import brief, render
+from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.output import emit_json
 from episodestore.upkeep.publish import publish
 from episodestore.wording import counted
 
@@ -26,8 +27,9 @@ def publish_command(path: str, url: str, prune: bool, as_json: bool) -> None:
     """
     done = publish(path, url, prune=prune)
     if as_json:
-        return emit_json(done)
-    uploaded = f"uploaded {counted(done.objects, 'object')}, {render.size(done.bytes)}"
+        emit_json(done)
+        return
+    uploaded = f"uploaded {counted(done.objects, 'object')}, {brief.size(done.bytes)}"
     facts = [uploaded if done.objects else "nothing to upload"]
     if done.deleted:
         facts.append(f"deleted {counted(done.deleted, 'object')}")

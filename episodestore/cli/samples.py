@@ -1,22 +1,16 @@
 """The `samples` command."""
 
+import dataclasses
 import re
-from typing import Any
 
 import click
 import numpy as np
 
 from episodestore.cli import render
-from episodestore.cli.common import (
-    Selection,
-    complete_fields,
-    emit_json,
-    json_option,
-    select,
-    selection,
-    store_argument,
-)
+from episodestore.cli.options import complete_fields, json_option, store_argument
+from episodestore.cli.output import emit_json
 from episodestore.cli.render import Styled
+from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import UsageError
 from episodestore.fields.roles import reward_name
 from episodestore.opening import open as open_store
@@ -27,22 +21,42 @@ from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.samples.windows import Windows
 from episodestore.store.store import Store
 
+_OFFSETS = re.compile(r"\s*(?P<first>-?\d{1,15})(?:\.\.(?P<last>-?\d{1,15}))?\s*")
+#: In place of a field's name, for a --window that names none.
+_EVERY_FIELD = ""
 
-def _windows(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[int]]:
-    """Parse [FIELD=]OFFSETS. The name "" stands for every field."""
-    windows: dict[str, list[int]] = {}
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    """`count` valid samples from `index` on, which start at `step` of the episode `id`."""
+
+    index: int
+    id: int
+    step: int
+    count: int
+
+
+def _parse_windows(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[int]]:
+    windows = {}
     for text in texts:
-        name, _equals, offsets = text.rpartition("=")
-        windows[name] = []
-        for part in offsets.split(","):
-            found = re.fullmatch(r"\s*(-?\d{1,15})(?:\.\.(-?\d{1,15}))?\s*", part)
-            steps = range(int(found[1]), int(found[2] or found[1]) + 1) if found else ()
-            if not steps:
-                raise click.BadParameter(f"expected offsets such as -1..14 (both ends count) or -4,-2,0, got {part!r}")
-            if len(windows[name]) + len(steps) > MOST_STEPS:
+        name, _equals, parts = text.rpartition("=")
+        offsets: list[int] = []
+        for steps in map(_parse_offsets, parts.split(",")):
+            if len(offsets) + len(steps) > MOST_STEPS:
                 raise click.BadParameter(f"a window may have at most {MOST_STEPS:,} offsets; shorten {text!r:.60}")
-            windows[name] += steps
+            offsets += steps
+        windows[name] = offsets
     return windows
+
+
+def _parse_offsets(text: str) -> range:
+    found = _OFFSETS.fullmatch(text)
+    if found:
+        first = int(found["first"])
+        last = int(found["last"] or first)
+        if first <= last:
+            return range(first, last + 1)
+    raise click.BadParameter(f"expected offsets such as -1..14 (both ends count) or -4,-2,0, got {text!r}")
 
 
 @click.command()
@@ -51,9 +65,9 @@ def _windows(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> d
     "--window",
     "windows",
     multiple=True,
-    callback=_windows,
+    callback=_parse_windows,
     metavar="[FIELD=]OFFSETS",
-    help="Offsets such as -1..14 or -4,-2,0, for one field or for all; may be repeated.",
+    help="Offsets such as -1..14 (both ends count) or -4,-2,0, for one field or for all; may be repeated.",
 )
 @click.option("--skip-first", type=click.IntRange(0), help="Windows: no anchors in this many first steps.")
 @click.option("--skip-last", type=click.IntRange(0), help="Windows: no anchors in this many last steps.")
@@ -69,14 +83,25 @@ def _windows(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> d
     "--pad", type=click.Choice(PADS), default="edge", help="By default edge. With drop, padded steps are not valid."
 )
 @click.option("--list", "listed", is_flag=True, help="Also list the valid indices, with their episodes and steps.")
-@selection
+@selection_options
 @json_option
 def samples(
-    path: str, windows: dict[str, list[int]], pad: str, listed: bool, chosen: Selection, as_json: bool, **options: Any
+    path: str,
+    windows: dict[str, list[int]],
+    skip_first: int | None,
+    skip_last: int | None,
+    anchors: str | None,
+    n_step: int | None,
+    action_horizon: int | None,
+    pad: str,
+    listed: bool,
+    criteria: Criteria,
+    as_json: bool,
 ) -> None:
     """Count the valid samples, and say why other steps are not.
 
-    With --window these are the samples of Windows, and otherwise those of Transitions.
+    With --window these are the samples of Windows, and otherwise those of Transitions. The first example counts
+    Diffusion Policy's windows.
 
     \b
     Examples:
@@ -84,52 +109,83 @@ def samples(
       episodestore samples demos.zarr --window obs/state=-1..0 --window action=0..15 --pad drop
       episodestore samples hopper.zarr --n-step 3 --list
     """
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given:
-        if (name in ("n_step", "action_horizon")) == bool(windows):
-            remedy = "is for transitions; leave out --window" if windows else "is for windows; give --window too"
-            raise click.UsageError(f"--{name.replace('_', '-')} {remedy}")
-    store = select(open_store(path), chosen)
-    found = _build(store, windows, pad=pad, **given)
-    report = {"kind": type(found).__name__.lower(), "episodes": len(store), "steps": store.num_steps}
-    report |= {"valid": len(found), "left_out": reader_of(found).left_out}
+    if windows:
+        _refuse("is for transitions; leave out --window", n_step=n_step, action_horizon=action_horizon)
+    else:
+        _refuse("is for windows; give --window too", skip_first=skip_first, skip_last=skip_last, anchors=anchors)
+    store = select(open_store(path), criteria)
+    found: StoreSamples
+    if windows:
+        offsets = _offsets_by_field(store, windows)
+        found = Windows(store, offsets, pad=pad, skip_first=skip_first or 0, skip_last=skip_last or 0, anchors=anchors)
+    else:
+        found = _transitions(store, n_step=n_step, action_horizon=action_horizon, pad=pad)
     if as_json:
-        return emit_json(report | ({"runs": _runs(found)} if listed else {}))
-    first, *reasons = found.explain().split("\n")
-    render.line(Styled(f"{type(found).__name__}: ", "bold"), first)
+        emit_json(_report(store, found, listed))
+    else:
+        _print_report(found, listed)
+
+
+def _refuse(problem: str, **options: object) -> None:
+    """Raise if any of these options was given."""
+    for name, value in options.items():
+        if value is not None:
+            raise click.UsageError(f"--{name.replace('_', '-')} {problem}")
+
+
+def _offsets_by_field(store: Store, windows: dict[str, list[int]]) -> dict[str, int | list[int]]:
+    offsets: dict[str, int | list[int]] = {}
+    if _EVERY_FIELD in windows:
+        offsets = {name: windows[_EVERY_FIELD] for name, field in store.signature.items() if not field.per_episode}
+    for name, steps in windows.items():
+        if name != _EVERY_FIELD:
+            offsets[name] = 0 if steps == [0] else steps  # A per-episode field takes the offset 0 only as a number.
+    return offsets
+
+
+def _transitions(store: Store, n_step: int | None, action_horizon: int | None, pad: str) -> Transitions:
+    signature = store.signature
+    if signature and not any(field.observation for field in signature.values()):
+        raise UsageError(f"{store.path} has no observation field, so it has no transitions; give --window for windows")
+    # Which steps are valid depends on neither the reward nor, without a horizon, the action.
+    action = None if action_horizon is None else "action"
+    reward = reward_name(signature)
+    return Transitions(store, n_step=n_step, action_horizon=action_horizon, pad=pad, action=action, reward=reward)
+
+
+def _report(store: Store, found: StoreSamples, listed: bool) -> dict[str, object]:
+    report: dict[str, object] = {
+        "kind": type(found).__name__.lower(),
+        "episodes": len(store),
+        "steps": store.num_steps,
+        "valid": len(found),
+        "left_out": reader_of(found).left_out,
+    }
+    if listed:
+        report["runs"] = _runs(found)
+    return report
+
+
+def _print_report(found: StoreSamples, listed: bool) -> None:
+    headline, *reasons = found.explain().split("\n")
+    render.line(Styled(f"{type(found).__name__}: ", "bold"), headline)
     for reason in reasons:
         render.line("  ", reason)
     if listed:
-        rows = [
-            (
-                f"{run['index']}-{run['index'] + run['count'] - 1}",
-                str(run["id"]),
-                f"{run['step']}-{run['step'] + run['count'] - 1}",
-            )
-            for run in _runs(found)
-        ]
+        rows = [(_span(run.index, run.count), str(run.id), _span(run.step, run.count)) for run in _runs(found)]
         render.line()
         render.table(("indices", "episode", "steps"), rows, ">>>")
 
 
-def _build(store: Store, windows: dict[str, list[int]], **options: Any) -> StoreSamples:
-    signature = store.signature
-    if windows:
-        every = {name: windows[""] for name, field in signature.items() if "" in windows and not field.per_episode}
-        # A per-episode field takes the offset 0 only as a number.
-        named = {name: 0 if steps == [0] else steps for name, steps in windows.items() if name}
-        return Windows(store, every | named, **options)
-    if signature and not any(field.observation for field in signature.values()):
-        raise UsageError(f"{store.path} has no observation field, so it has no transitions; give --window for windows")
-    # Which steps are valid depends on neither the reward nor, without a horizon, the action.
-    action = "action" if "action_horizon" in options else None
-    return Transitions(store, reward=reward_name(signature), action=action, **options)
+def _span(first: int, count: int) -> str:
+    return f"{first}-{first + count - 1}"
 
 
-def _runs(found: StoreSamples) -> list[dict[str, int]]:
+def _runs(found: StoreSamples) -> list[_Run]:
     """Return each stretch of consecutive valid steps."""
-    counts = reader_of(found).index.counts
-    indices = (np.cumsum(counts) - counts)[counts > 0]
-    at = reader_of(found).locate(indices)
-    columns = (column.tolist() for column in (indices, at["id"], at["step"], counts[counts > 0]))
-    return [dict(zip(("index", "id", "step", "count"), run)) for run in zip(*columns)]
+    reader = reader_of(found)
+    counts = reader.index.counts[reader.index.counts > 0]
+    indices = np.cumsum(counts) - counts
+    places = reader.locate(indices)
+    columns = zip(indices.tolist(), places["id"].tolist(), places["step"].tolist(), counts.tolist())
+    return [_Run(index=index, id=id_, step=step, count=count) for index, id_, step, count in columns]

@@ -1,39 +1,41 @@
 """The `show` command."""
 
-import itertools
 import math
-from typing import Any
 
 import click
-import numpy as np
-from rich.cells import cell_len
 
-from episodestore.cli import render
-from episodestore.cli.common import emit_json, fields_argument, json_option, store_argument
+from episodestore.cli import brief, charts, render
+from episodestore.cli.options import fields_argument, json_option, store_argument
+from episodestore.cli.outline import Dimension, Outline, outline_of
+from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
-from episodestore.display.pictures import shown_as
-from episodestore.fields.field import Field, describe, is_text
 from episodestore.fields.rates import rate_of
-from episodestore.fields.roles import is_picture
 from episodestore.inspect.clip import write_clip
 from episodestore.inspect.contact_sheet import contact_sheet
-from episodestore.inspect.series import changes, curves, sole_value
-from episodestore.inspect.summary import episode_row
+from episodestore.inspect.series import sole_value
+from episodestore.inspect.summary import EpisodeRow, episode_row
 from episodestore.opening import open as open_store
 from episodestore.sampling.choices import chosen_fields
-from episodestore.store.episode import Episode
 from episodestore.wording import counted
 
-_MOST, _MOST_WHEN_NAMED = 8, 4096
+_MOST = 8
+_MOST_WHEN_NAMED = 4096
+_DEFAULT_FPS = 20
+#: What a sparkline's row has besides its label, chart and two numbers: the indent, the gaps and the word "to".
+_MARGINS = 12
+_NARROWEST_CHART = 10
+_SEE_ALL = "name the field to see all"
 
 
 @click.command()
 @store_argument
 @click.argument("id_", metavar="ID", type=int, required=False)
 @fields_argument
-@click.option("--png", type=click.Path(dir_okay=False), help="Write a contact sheet with plots.")
-@click.option("--mp4", type=click.Path(dir_okay=False), help="Write a clip of the cameras.")
-@click.option("--fps", type=click.FloatRange(0.01, 1000), help="The clip's rate, if not the episode's fps (or 20).")
+@click.option("--png", type=click.Path(dir_okay=False), help="Write a contact sheet with plots (the images extra).")
+@click.option("--mp4", type=click.Path(dir_okay=False), help="Write a clip of the cameras (the video extra).")
+@click.option(
+    "--fps", type=click.FloatRange(0.01, 1000), help=f"The clip's rate, if not the episode's fps (or {_DEFAULT_FPS})."
+)
 @json_option
 def show(
     path: str,
@@ -46,7 +48,11 @@ def show(
 ) -> None:
     """Show one episode: sparklines, a picture or a clip.
 
-    With FIELD it shows only these fields, and all their dimensions.
+    It draws up to 8 dimensions of each field. With FIELD it shows only these fields, and all their dimensions.
+
+    Each sparkline has its own scale. A character that covers several steps shows the most extreme, so a spike stays
+    visible, and ! marks NaN or infinity. Complex numbers are drawn by their magnitudes, and a ragged field by its
+    number of rows. In pictures, depth is coloured from yellow (near) to blue (far).
 
     \b
     Examples:
@@ -59,82 +65,99 @@ def show(
     if fps is not None and (not mp4 or math.isnan(fps)):
         raise click.UsageError("--fps is a number for the clip; give it with --mp4")
     store = open_store(path)
-    episode, names = store.by_id(id_), chosen_fields(store.signature, named or None)
+    episode = store.by_id(id_)
+    signature = store.signature
+    names = chosen_fields(signature, named or None)
     if mp4:
-        write_clip(episode, names, mp4, fps or rate_of(store.attrs, episode.attrs) or 20)
+        write_clip(episode, names, mp4, fps or rate_of(store.attrs, episode.attrs) or _DEFAULT_FPS)
     if png:
         contact_sheet(episode, names).save(png, "PNG")
-    files, most = [file for file in (png, mp4) if file], _MOST_WHEN_NAMED if named or as_json else _MOST
+    files = [file for file in (png, mp4) if file]
     if files and not as_json:
-        return render.line(f"Wrote {' and '.join(files)}")
-    fields = {name: _outline(episode, name, store.signature[name], most) for name in names}
+        render.line(f"Wrote {' and '.join(files)}")
+        return
+    most = _MOST_WHEN_NAMED if named or as_json else _MOST
+    outlines = {name: outline_of(episode, name, signature[name], most) for name in names}
     if as_json:
-        for dimension in (dimension for field in fields.values() for dimension in field.get("dimensions", ())):
-            del dimension["values"]
-        return emit_json(vars(episode_row(episode)) | {"fields": fields, "files": files})
-    _print_head(vars(episode_row(episode)))
-    _print_fields(fields, store.signature, most)
+        fields = {name: outline.to_json() for name, outline in outlines.items()}
+        emit_json({**vars(episode_row(episode)), "fields": fields, "files": files})
+        return
+    _print_labels(episode_row(episode))
+    render.line()
+    sparklines = _Sparklines([dimension for outline in outlines.values() for dimension in outline.dimensions or ()])
+    for name, outline in outlines.items():
+        _print_field(name, outline, sparklines, most)
 
 
-def _outline(episode: Episode, name: str, field: Field, most: int) -> dict[str, Any]:
-    outline: dict[str, Any] = {"type": describe(field)}
-    if is_picture(field):
-        return outline | {"picture": shown_as(field)}
-    if field.per_episode:
-        value = episode[name][episode[f"mask/{name}"]] if field.ragged else episode[name]
-        return outline | ({"value": np.asarray(value).tolist()} if np.size(value) <= most else {})
-    if is_text(field):
-        texts = itertools.islice(changes(episode, name), most + 1)
-        return outline | {"texts": [{"step": step, "text": text} for step, text in texts]}
-    dimensions = []
-    for label, values in curves(episode, name, most).items():
-        finite = values[np.isfinite(values)].astype(np.uint8 if values.dtype == bool else values.dtype)
-        low, high = (finite.min().item(), finite.max().item()) if len(finite) else (math.nan, math.nan)
-        dimensions.append(
-            {"name": label, "min": low, "max": high, "not_finite": len(values) - len(finite), "values": values}
-        )
-    return outline | {"dimensions": dimensions}
+class _Sparklines:
+    """Lays out all of an episode's dimensions in the same columns, so that they can be compared step by step."""
+
+    def __init__(self, dimensions: list[Dimension]) -> None:
+        self._labels = render.aligned(dimension.name for dimension in dimensions)
+        self._min_width = max((len(_bound(dimension.min)) for dimension in dimensions), default=0)
+        self._max_width = max((len(_bound(dimension.max)) for dimension in dimensions), default=0)
+        label_width = max(map(render.text_width, self._labels.values()), default=0)
+        taken = label_width + self._min_width + self._max_width + _MARGINS
+        self._columns = max(_NARROWEST_CHART, render.width() - taken)
+
+    def row(self, dimension: Dimension) -> list[Cell]:
+        chart = Styled(charts.sparkline(dimension.values, self._columns), _style(dimension))
+        low = _bound(dimension.min).rjust(self._min_width)
+        high = _bound(dimension.max).rjust(self._max_width)
+        return [self._labels[dimension.name], chart, f"{low} to {high}"]
 
 
-def _print_head(row: dict[str, Any]) -> None:
-    facts = [counted(row["length"], "step"), row["ending"].replace("none", "no ending")]
-    facts.append(f"{'with' if row['has_final'] else 'no'} final observation")
-    render.line(Styled(f"Episode {row['id']}", "bold"), ": " + ", ".join(facts))
-    labels = [(name, row[name]) for name in ("task", "key") if row[name]]
-    labels += [(name, render.brief(value)) for name, value in row["attrs"].items()]
-    render.table(None, [(Styled(name, "dim"), value) for name, value in labels], indent=2)
+def _style(dimension: Dimension) -> str:
+    if dimension.not_finite:
+        return "error"
+    return "dim" if dimension.min == dimension.max else "chart"
 
 
 def _bound(value: float) -> str:
     """Round a huge integer, such as a clock in nanoseconds: in full it would leave the sparklines no room."""
-    return render.number(float(value) if abs(value) >= 1e9 else value)
+    return brief.number(float(value) if abs(value) >= 1e9 else value)
 
 
-def _print_fields(fields: dict[str, dict[str, Any]], signature: dict[str, Field], most: int) -> None:
-    dimensions = [dimension for field in fields.values() for dimension in field.get("dimensions", ())]
-    # All sparklines start and end in the same columns, so that they can be compared step by step.
-    labels = render.aligned(dimension["name"] for dimension in dimensions)
-    low, high = (max((len(_bound(d[key])) for d in dimensions), default=0) for key in ("min", "max"))
-    columns = max(10, render.width() - max(map(cell_len, labels.values()), default=0) - low - high - 12)
-    render.line()
-    for name, outline in fields.items():
-        field, dimensions, texts = signature[name], outline.get("dimensions", []), outline.get("texts", [])
-        detail = outline["type"].removesuffix("[]") + ", once an episode" * field.per_episode
-        detail += ", magnitudes" * (field.dtype.kind == "c" and bool(dimensions) and not field.ragged)
-        note = render.brief(outline.get("value", ""))
-        if "picture" in outline:
-            note = "see --png" + " or --mp4" * (not field.per_episode)
-        if (value := sole_value({d["name"]: d["values"] for d in dimensions})) is not None:
-            note, dimensions = f"always {render.number(value)}" + " rows" * field.ragged, []
-        render.line(Styled(name, "name"), "  ", Styled(detail, "dim"), f"  {note}" * bool(note))
-        rows: list[list[Cell]] = []
-        for d in dimensions:
-            style = "error" if d["not_finite"] else "dim" if d["min"] == d["max"] else "chart"
-            extent = f"{_bound(d['min']):>{low}} to {_bound(d['max']):>{high}}"
-            rows.append([labels[d["name"]], Styled(render.sparkline(d["values"], columns), style), extent])
-        render.table(None, rows, "===", indent=2)
-        if rows and not field.ragged:
-            render.more(math.prod(field.shape) - len(rows), "name the field to see all")
-        render.table(None, [(Styled(f"step {t['step']}", "dim"), str(t["text"])) for t in texts[:most]], "=<", indent=2)
-        if len(texts) > most:
-            render.line(Styled("  and more; name the field to see all", "dim"))
+def _print_labels(episode: EpisodeRow) -> None:
+    ending = "no ending" if episode.ending == "none" else episode.ending
+    final = "with final observation" if episode.has_final else "no final observation"
+    render.line(Styled(f"Episode {episode.id}", "bold"), f": {counted(episode.length, 'step')}, {ending}, {final}")
+    labels = [(name, text) for name, text in (("task", episode.task), ("key", episode.key)) if text]
+    labels += [(name, brief.attribute(value)) for name, value in episode.attrs.items()]
+    render.table(None, [(Styled(name, "dim"), value) for name, value in labels], indent=2)
+
+
+def _print_field(name: str, outline: Outline, sparklines: _Sparklines, most: int) -> None:
+    note = _note(outline)
+    render.line(Styled(name, "name"), "  ", Styled(_type(outline), "dim"), f"  {note}" if note else "")
+    if outline.dimensions and not note:
+        render.table(None, map(sparklines.row, outline.dimensions), "===", indent=2)
+        if not outline.field.ragged:
+            render.more(math.prod(outline.field.shape) - len(outline.dimensions), _SEE_ALL)
+    if outline.texts:
+        rows = [(Styled(f"step {change.step}", "dim"), str(change.text)) for change in outline.texts[:most]]
+        render.table(None, rows, "=<", indent=2)
+        if len(outline.texts) > most:
+            render.line(Styled(f"  and more; {_SEE_ALL}", "dim"))
+
+
+def _type(outline: Outline) -> str:
+    field = outline.field
+    if field.per_episode:
+        return f"{brief.field_type(field)}, once an episode"
+    if outline.dimensions and field.dtype.kind == "c" and not field.ragged:
+        return f"{brief.field_type(field)}, magnitudes"
+    return brief.field_type(field)
+
+
+def _note(outline: Outline) -> str:
+    """Return the few words that stand in place of a chart, if any do."""
+    if outline.picture:
+        return "see --png" if outline.field.per_episode else "see --png or --mp4"
+    if outline.value is not None:
+        return brief.attribute(outline.value)
+    constant = sole_value({dimension.name: dimension.values for dimension in outline.dimensions or ()})
+    if constant is None:
+        return ""
+    unit = " rows" if outline.field.ragged else ""
+    return f"always {brief.number(constant)}{unit}"

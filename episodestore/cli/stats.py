@@ -2,24 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import click
 import numpy as np
 
-from episodestore.cli import render
-from episodestore.cli.common import (
-    Selection,
-    emit_json,
-    fields_argument,
-    json_option,
-    select,
-    selection,
-    store_argument,
-)
+from episodestore.aliases import Json
+from episodestore.cli import brief, render
+from episodestore.cli.options import fields_argument, json_option, store_argument
+from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
+from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import NoSamplesError
-from episodestore.fields.field import Field, describe
+from episodestore.fields.field import Field
 from episodestore.fields.roles import has_channels_first, is_picture, kind_of, picture_shape
 from episodestore.fields.signature import lookup
 from episodestore.opening import open as open_store
@@ -28,18 +22,25 @@ from episodestore.stats.moments import dimensions
 from episodestore.store.store import Store
 from episodestore.wording import counted
 
+_MEMBERS = ("count", "finite", "mean", "std", "min", "max", "constant")
 _QUANTILES = {"q01": 0.01, "q50": 0.5, "q99": 0.99}
+#: The keys of a field's report that the table shows, and their headings.
 _COLUMNS = {"mean": "mean", "std": "std", "min": "min", "q01": "1%", "q50": "median", "q99": "99%", "max": "max"}
+#: The columns that a narrow terminal loses, in turn.
+_SPARED_COLUMNS = (("1%", "99%"), ("median",))
+#: A field of more dimensions than this shows only its first few, unless it is named.
 _MOST_ROWS = 32
-_LABEL = 14  # Columns that a name keeps on a terminal, however wide the numbers are.
+_FIRST_FEW = 4
+#: The characters that a name keeps on a terminal, however wide the numbers are.
+_LABEL_WIDTH = 14
 
 
 @click.command()
 @store_argument
 @fields_argument
-@selection
+@selection_options
 @json_option
-def stats(path: str, named: tuple[str, ...], chosen: Selection, as_json: bool) -> None:
+def stats(path: str, named: tuple[str, ...], criteria: Criteria, as_json: bool) -> None:
     """Show the mean, spread and quantiles of each dimension.
 
     Only real steps count, and NaN and infinities are left out. A picture's dimensions are its channels. Without FIELD
@@ -50,75 +51,105 @@ def stats(path: str, named: tuple[str, ...], chosen: Selection, as_json: bool) -
       episodestore stats demos.zarr
       episodestore stats demos.zarr action --where success=true --json
     """
-    store = select(open_store(path), chosen)
+    store = select(open_store(path), criteria)
     if not len(store):
-        raise NoSamplesError("no episode matches the selection" if chosen else f"{path} has no episodes")
-    names = named or [name for name, field in store.signature.items() if field.dtype.kind in "biuf"]
-    specs = {name: lookup(store.signature, name) for name in names}
-    reports = ((name, _report(store, name, bool(named))) for name in specs)
+        raise NoSamplesError("no episode matches the selection" if criteria else f"{path} has no episodes")
+    signature = store.signature
+    names = named or [name for name, field in signature.items() if field.dtype.kind in "biuf"]
+    fields = {name: lookup(signature, name) for name in names}
+    in_full = bool(named)
     if as_json:
-        emit_json({"episodes": len(store), "steps": store.num_steps, "fields": dict(reports)})
+        reports = {name: _report(store, name, in_full) for name in fields}
+        emit_json({"episodes": len(store), "steps": store.num_steps, "fields": reports})
         return
     render.line(Styled(path, "bold"), f": {counted(len(store), 'episode')}, {counted(store.num_steps, 'step')}")
-    rows = [row for name, report in reports for row in _rows(name, specs[name], report, bool(named))]
+    rows: list[list[Cell]] = []
+    for name, field in fields.items():
+        rows += _rows(name, field, _report(store, name, in_full), in_full)
     render.line()
-    _print([["field", *_COLUMNS.values(), ""], *rows])
+    _print_table(rows)
 
 
-def _print(rows: list[list[Cell]]) -> None:
-    """Print a header and its rows. A narrow terminal gets fewer quantiles, since numbers cannot be shortened."""
-    full = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in rows if len(row) == len(rows[0])]
-    header, widths = full[0], [max(map(len, column)) + 2 for column in zip(*full)]
-    widths[0] = min(widths[0], _LABEL + 2)
-    kept = list(range(len(header)))
-    for spared in (("1%", "99%"), ("median",)):
-        if render.on_terminal() and sum(widths[at] for at in kept) - 2 > render.width():
-            kept = [at for at in kept if header[at] not in spared]
-    shown = ([row[at] for at in kept] if len(row) == len(header) else row for row in rows[1:])
-    render.table([header[at] for at in kept], shown, "<" + ">" * (len(kept) - 2) + "=")
-    if len(kept) < len(header):
-        render.line(Styled("A wider terminal, or a pipe, shows all quantiles.", "dim"))
-
-
-def _report(store: Store, name: str, named: bool) -> dict[str, Any]:
+def _report(store: Store, name: str, in_full: bool) -> dict[str, Json]:
     try:
         found = store.stats(name)
     except NoSamplesError:  # A ragged field may have no rows at all.
         return {"count": 0}
-    report = {key: getattr(found, key) for key in ("count", "finite", "mean", "std", "min", "max", "constant")}
-    if named or np.size(found.mean) <= quantiles.WIDEST:
-        report |= dict(zip(_QUANTILES, found.quantile(list(_QUANTILES.values()))))
+    report = {member: getattr(found, member) for member in _MEMBERS}
+    if in_full or np.size(found.mean) <= quantiles.WIDEST:
+        report.update(zip(_QUANTILES, found.quantile(list(_QUANTILES.values()))))
     return report
 
 
-def _rows(name: str, field: Field, report: dict[str, Any], named: bool) -> Iterator[list[Cell]]:
+def _rows(name: str, field: Field, report: dict[str, Json], in_full: bool) -> Iterator[list[Cell]]:
+    """Yield a row for each dimension, under a title unless there is only one and the name fits beside it."""
+    title = Styled(name, "name")
+    if not report["count"]:
+        yield [title, Styled("no rows", "dim")]
+        return
     shape = dimensions(field)
-    size = math.prod(shape)
-    if titled := bool(shape) or not report["count"] or (render.on_terminal() and len(name) > _LABEL):
-        yield [
-            Styled(name, "name"),
-            Styled(describe(field).removesuffix("[]") if report["count"] else "no rows", "dim"),
-        ]
-    shown = (size if named or size <= _MOST_ROWS else 4) if report["count"] else 0
-    for at in (np.unravel_index(number, shape) for number in range(shown)):
-        numbers = [render.number(report[key][at]) if key in report else "" for key in _COLUMNS]
-        notes = ["constant"] * bool(report["constant"][at])
-        if lost := report["count"] - report["finite"][at]:
-            notes.append(f"{lost:,} not finite")
-        label = "  " + _label(field, at) if shape else "" if titled else Styled(name, "name")
-        yield [label, *numbers, Styled(", ".join(notes), "warning")]
-    if report["count"] and shown < size:
-        yield [Styled(f"  and {size - shown:,} more; name the field to see all", "dim")]
+    name_fits = len(name) <= _LABEL_WIDTH or not render.on_terminal()
+    if not shape and name_fits:
+        yield [title, *_figures(report, ())]
+        return
+    yield [title, Styled(brief.field_type(field), "dim")]
+    count = math.prod(shape)
+    shown = count if in_full or count <= _MOST_ROWS else _FIRST_FEW
+    for number in range(shown):
+        index = tuple(map(int, np.unravel_index(number, shape)))
+        label = f"  {_label(field, index)}" if shape else ""
+        yield [label, *_figures(report, index)]
+    if shown < count:
+        yield [Styled(f"  and {count - shown:,} more; name the field to see all", "dim")]
 
 
-def _label(field: Field, at: tuple[Any, ...]) -> str:
+def _figures(report: dict[str, Json], index: tuple[int, ...]) -> list[Cell]:
+    """Return one dimension's numbers, and what is odd about it."""
+    numbers = [brief.number(report[key][index]) if key in report else "" for key in _COLUMNS]
+    notes = []
+    if report["constant"][index]:
+        notes.append("constant")
+    not_finite = report["count"] - report["finite"][index]
+    if not_finite:
+        notes.append(f"{not_finite:,} not finite")
+    return [*numbers, Styled(", ".join(notes), "warning")]
+
+
+def _label(field: Field, index: tuple[int, ...]) -> str:
     if is_picture(field):
-        return _channel(field, int(at[0]))
-    return ", ".join([*map(str, at[:-1]), field.names[at[-1]] if field.names else str(at[-1])])
+        return _channel_name(field, index[0])
+    parts = [str(position) for position in index]
+    if field.names:
+        parts[-1] = field.names[index[-1]]
+    return ", ".join(parts)
 
 
-def _channel(field: Field, number: int) -> str:
+def _channel_name(field: Field, channel: int) -> str:
     if field.names and not has_channels_first(field):
-        return field.names[number]
+        return field.names[channel]
     is_colour = kind_of(field) == "image" and picture_shape(field).channels >= 3
-    return "RGBA"[number] if is_colour else str(number)
+    return "RGBA"[channel] if is_colour else str(channel)
+
+
+def _print_table(rows: list[list[Cell]]) -> None:
+    header = ["field", *_COLUMNS.values(), ""]
+    kept = _columns_that_fit(header, [row for row in rows if len(row) == len(header)])
+    shown = ([row[column] for column in kept] if len(row) == len(header) else row for row in rows)
+    align = "<" + ">" * (len(kept) - 2) + "="
+    render.table([header[column] for column in kept], shown, align)
+    if len(kept) < len(header):
+        render.line(Styled("A wider terminal, or a pipe, shows all quantiles.", "dim"))
+
+
+def _columns_that_fit(header: list[str], rows: list[list[Cell]]) -> list[int]:
+    """Numbers cannot be shortened, so a narrow terminal gets fewer quantiles."""
+    kept = list(range(len(header)))
+    if not render.on_terminal():
+        return kept
+    widths = [max(len(render.styled(cell).text) for cell in column) for column in zip(header, *rows)]
+    widths[0] = min(widths[0], _LABEL_WIDTH)
+    for spared in _SPARED_COLUMNS:
+        needed = sum(widths[column] for column in kept) + render.GAP * (len(kept) - 1)
+        if needed > render.width():
+            kept = [column for column in kept if header[column] not in spared]
+    return kept

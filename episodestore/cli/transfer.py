@@ -9,7 +9,9 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from episodestore.cli.common import emit_json, json_option, parse_pairs, plain, select, selection
+from episodestore.cli.options import json_option, parse_pairs
+from episodestore.cli.output import emit_json, plain
+from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import FormatError
 from episodestore.formats import SOURCES, TARGETS
 from episodestore.formats.exporting.driver import export_dataset
@@ -97,9 +99,9 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
 @click.option("--format", type=click.Choice(list(TARGETS)), required=True, help="The format to write.")
 @click.option("--fps", type=float, help="Steps a second, if the store does not say.")
 @_names_option("--state", metavar="GLOB", help="Join these fields into LeRobot's state or D4RL's observations.")
-@selection
+@selection_options
 @json_option
-def export(store: str, dest: str, format: str, chosen: Any, as_json: bool, **options: Any) -> None:
+def export(store: str, dest: str, format: str, criteria: Criteria, as_json: bool, **options: Any) -> None:
     """Write a store, or the chosen episodes, in another format.
 
     DEST must not exist, and appears only once it is whole. The report lists what the format could not carry.
@@ -110,7 +112,7 @@ def export(store: str, dest: str, format: str, chosen: Any, as_json: bool, **opt
       episodestore export demos.zarr good/ --format lerobot --where success=true
     """
     with _progress("Exporting") as progress:
-        report = export_dataset(select(open_store(store), chosen), dest, format=format, progress=progress, **options)
+        report = export_dataset(select(open_store(store), criteria), dest, format=format, progress=progress, **options)
     _show(report, f"Exported {_amount(report)} as {format} to {dest}", as_json)
 
 

@@ -7,7 +7,7 @@ import pytest
 from rich.cells import cell_len
 
 import episodestore as es
-from episodestore.cli import render
+from episodestore.cli import brief, charts, render
 from episodestore.cli.main import cli
 from tests.cli.running import ENVIRONMENT, on_terminal, run
 
@@ -72,12 +72,12 @@ def test_ls_lists_all_on_a_terminal_when_asked(store, monkeypatch):
 def test_a_sparkline_keeps_a_spike_and_marks_nan():
     values = np.zeros(1000)
     values[[333, 900]] = 5, np.nan
-    assert render.sparkline(values, 10) in ("▁▁▁█▁▁▁▁▁!", "___#_____!")
+    assert charts.sparkline(values, 10) in ("▁▁▁█▁▁▁▁▁!", "___#_____!")
 
 
 def test_sizes_are_rounded_into_the_next_unit():
     sizes = [0, 999, 1000, 99_949, 99_950, 999_499, 999_500, 2e15]
-    assert ", ".join(map(render.size, sizes)) == "0 B, 999 B, 1.0 kB, 99.9 kB, 100 kB, 999 kB, 1.0 MB, 2000 TB"
+    assert ", ".join(map(brief.size, sizes)) == "0 B, 999 B, 1.0 kB, 99.9 kB, 100 kB, 999 kB, 1.0 MB, 2000 TB"
 
 
 def test_info_loads_no_heavy_library(store):
