@@ -141,6 +141,11 @@ def named_like_reward(name: str) -> bool:
     return bool(_REWARD_LIKE.fullmatch(name))
 
 
+def hints_at_action(name: str) -> bool:
+    """Say whether a field may hold actions, for a caller that must not overlook any. `action_names` is strict."""
+    return "action" in name.casefold()
+
+
 def action_names(signature: Mapping[str, Field]) -> list[str]:
     """Return the fields that make up the action: "action", or those under it."""
     return [name for name, field in signature.items() if _first_part(name) in _ACTIONS and not field.per_episode]

@@ -1,4 +1,4 @@
-"""A window's offsets as a person writes them, for `episodestore samples --window` and the viewer."""
+"""A window's offsets as a person writes them, such as action=0..15."""
 
 import re
 from collections.abc import Iterable

@@ -11,9 +11,9 @@ from episodestore.inspect.attributes import attrs_texts
 from episodestore.storage.selection import Selection
 
 #: An episode's own rate is in its attrs, each of which is compressed alone. Up to this many are read in a moment.
-_QUICKLY_READ = 5000
-#: Of more, this many decide whether the rest need reading.
-_SAMPLED = 100
+_QUICKLY_READ = 1000
+#: Of more, this many decide whether the rest need reading. In a bucket, each costs a request.
+_SAMPLED = 12
 
 
 @dataclasses.dataclass
@@ -29,12 +29,17 @@ class Duration:
 def episode_rates(episodes: Selection) -> Array:
     """Return each episode's own rate, or else the store's, or NaN if neither has one."""
     store_attrs = episodes.snapshot.about()
-    rows, row_of_episode = np.unique(episodes.column("attrs"), return_inverse=True)
-    rates = np.full(len(rows), rate_of(store_attrs) or np.nan)
+    store_rate = rate_of(store_attrs) or np.nan
+    attrs_rows = episodes.column("attrs")
+    with_attrs = np.flatnonzero(attrs_rows >= 0)
+    rows, row_of_episode = np.unique(attrs_rows[with_attrs], return_inverse=True)
+    by_row = np.full(len(rows), store_rate)
     for at, text in enumerate(attrs_texts(episodes.snapshot, rows)):
         if '"fps"' in text:  # Most have none, and need no parsing.
-            rates[at] = rate_of(store_attrs, json.loads(text)) or np.nan
-    return rates[row_of_episode]
+            by_row[at] = rate_of(store_attrs, json.loads(text)) or np.nan
+    rates = np.full(len(episodes), store_rate)
+    rates[with_attrs] = by_row[row_of_episode]
+    return rates
 
 
 def duration(episodes: Selection, *, exact: bool) -> Duration | None:

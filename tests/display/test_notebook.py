@@ -1,3 +1,5 @@
+"""What a notebook shows for a store and an episode."""
+
 from html.parser import HTMLParser
 
 import numpy as np
@@ -16,7 +18,8 @@ def sample(tmp_path_factory):
 class Parsed(HTMLParser):
     def __init__(self, thing):
         super().__init__()
-        self.text, self.tags = "", []
+        self.text = ""
+        self.tags = []
         self.feed(thing._repr_html_())
 
     def handle_data(self, data):

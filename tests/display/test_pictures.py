@@ -1,3 +1,5 @@
+"""Frames of every kind and layout as RGB."""
+
 import numpy as np
 import pytest
 

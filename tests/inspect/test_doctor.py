@@ -1,3 +1,5 @@
+"""The doctor finds each planted fault and nothing in healthy data, and its commands mend what it finds."""
+
 import itertools
 import shlex
 import subprocess
@@ -20,7 +22,8 @@ T = 80
 
 def healthy(seed, length=T):
     """A robot that moves smoothly with sensor noise, and a camera that sees it."""
-    rng, t = np.random.default_rng(seed), np.arange(length + 1)
+    rng = np.random.default_rng(seed)
+    t = np.arange(length + 1)
     state = np.sin(t[:, None] * [0.11, 0.07, 0.05] + rng.uniform(0, 6, 3)) + rng.normal(0, 1e-3, (length + 1, 3))
     wave = np.sin(np.arange(24)[:, None, None] / 3 + np.arange(32)[:, None] / 4 + t[:, None, None, None] / 2 + seed)
     observations = {"obs/state": state, "obs/camera": (128 + wave * [100, 60, 30]).astype(np.uint8)}
@@ -162,9 +165,8 @@ def test_a_planted_fault_is_all_that_is_found_and_its_command_mends_it(path, epi
         patch.setattr(doctor_input, "_PART_STEPS", 400)
         patch.setattr(series, "BLOCK_BYTES", 6400)
         assert examined(path) == (findings, commands)
-    assert [line.replace(f" {quote(str(path))}", "") for line in commands] == [f"episodestore {command}"] * bool(
-        command
-    )
+    expected = [f"episodestore {command}"] if command else []
+    assert [line.replace(f" {quote(str(path))}", "") for line in commands] == expected
     if command:
         run(*shlex.split(commands[0])[1:])
         assert examined(path) == ([], [])
@@ -198,7 +200,7 @@ def test_the_printed_commands_run_in_a_shell_and_do_not_cut_twice(tmp_path, epis
     put("action", 40, np.nan, slice(5, 6))(episodes)
     put("obs/camera", slice(3), 0, slice(5, 6))(episodes)
     for at, episode in enumerate(episodes):
-        episode["task"] = "`touch x` \x1b[2J 'ü'" + "\n" * (at == 0)
+        episode["task"] = "`touch x` \x1b[2J 'ü'" + ("\n" if at == 0 else "")
     write(path, episodes)
     text = run("doctor", path, status=1).stdout
     assert "episode 5, step 40, action: NaN in [0]" in text and "episode 3, steps 0-1, obs/state: infinity" in text

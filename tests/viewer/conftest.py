@@ -1,3 +1,5 @@
+"""A sample store, and a browser that visits the viewer."""
+
 import contextlib
 
 import pytest

@@ -38,7 +38,8 @@ def add(writer, number, length):
         for step in range(length):
             values = {"action": [number, step + 0.5], "time": EPOCH + step, "plan": np.ones((step % 4, 2))}
             episode.add(observed(number, step) | values | {"subtask": MARKUP if step > 3 else "reach"})
-        even, attrs = number % 2 == 0, {"success": number % 4 != 1, "<b>by</b>": "<u>me</u>"}
+        even = number % 2 == 0
+        attrs = {"success": number % 4 != 1, "<b>by</b>": "<u>me</u>"}
         final = observed(number, length) if even else None
         episode.end(final=final, terminated=even, attrs=attrs, values={"goal": [number, 7]})
 

@@ -174,7 +174,8 @@ def test_page_follows_a_recording_through_edits_and_compaction(visit, path):
 
 
 def test_table_of_100_000_episodes_holds_only_the_rows_in_sight(visit, path):
-    count, lengths = 100_000, np.resize(np.random.default_rng(0).integers(1, 9, 700), 100_000).tolist()
+    count = 100_000
+    lengths = np.resize(np.random.default_rng(0).integers(1, 9, 700), count).tolist()
     with es.Writer(path) as writer:
         writer.extend({"steps": {"x": [0] * lengths[i]}, "attrs": {"success": i % 7 > 0}} for i in range(700))
     page = visit(stores.repeated(path, count), "#episode=76543")
@@ -202,7 +203,8 @@ def test_table_of_100_000_episodes_holds_only_the_rows_in_sight(visit, path):
 
 def test_long_episode_shows_a_lone_spike_and_zooms_to_single_steps(visit, path):
     values = np.zeros(1_000_000, np.float32)
-    values[250_000], values[900_001] = 5, np.nan
+    values[250_000] = 5
+    values[900_001] = np.nan
     with es.Writer(path) as writer:
         writer.add_episode({"x": values})
     page = visit(es.open(path), "#episode=0&step=250000", width=400, theme="dark")
@@ -249,7 +251,8 @@ def test_robomimic_shows_the_files_own_pixels_and_numbers(visit, shared, path):
 
 def test_lerobot_shows_the_videos_own_frame_and_dimension_names(visit, shared, path):
     source = shared / "data/lerobot/v30_so101_wrist"
-    av, parquet = pytest.importorskip("av"), pytest.importorskip("pyarrow.parquet")
+    av = pytest.importorskip("av")
+    parquet = pytest.importorskip("pyarrow.parquet")
     es.import_dataset([source], path)
     page = visit(es.open(path), "#episode=0&step=61")
     reach(page, 0, 61)

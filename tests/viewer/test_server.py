@@ -148,7 +148,8 @@ def test_missing_and_mixed_attributes_sort_last_and_follow_edits(path):
 def test_series_keeps_each_stretchs_extremes_across_blocks(path, monkeypatch):
     monkeypatch.setattr("episodestore.inspect.series.BLOCK_BYTES", 64 * 1001)
     values = np.random.default_rng(0).normal(size=(9000, 14))
-    values[4003, 0], values[503:508, 13] = np.inf, np.nan
+    values[4003, 0] = np.inf
+    values[503:508, 13] = np.nan
     with es.Writer(path) as writer:
         writer.add_episode({"x": values})
     found = asking(es.open(path))("series", id=0, field="x", start=3, stop=10**6, first=12)
@@ -177,7 +178,8 @@ def test_window_is_the_sample_that_training_gets(sample, id_, pad):
         if step not in batches:
             assert "pad is 'drop'" in found["note"]
             continue
-        (camera, action, plan), wanted = found["entries"], batches[step]
+        camera, action, plan = found["entries"]
+        wanted = batches[step]
         np.testing.assert_array_equal([pixels(url) for url in camera["pictures"]], wanted["obs/camera"])
         np.testing.assert_array_equal(np.array(action["cells"], float), wanted["action"])
         assert [camera["real"], action["real"]] == [
@@ -236,7 +238,8 @@ def test_command_serves_a_selection_with_only_the_core_installed(path):
             assert fetch(port, "/api/step?id=0&step=0")[0] == 404
             for entry in json.loads(fetch(port, "/api/step?id=1&step=0")[1])["fields"]:
                 wanted = es.open(path)[1][entry["name"]][0].astype(int)
-                assert np.abs(pixels(entry["picture"]) - wanted).mean() <= 2 * (entry["name"] == "jpeg")
+                tolerance = 2 if entry["name"] == "jpeg" else 0
+                assert np.abs(pixels(entry["picture"]) - wanted).mean() <= tolerance
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 0
         finally:

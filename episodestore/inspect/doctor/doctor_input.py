@@ -69,8 +69,8 @@ class DoctorInput:
         return field.dtype.kind == "f" and not roles.named_like_outcome(name) and not roles.named_like_info(name)
 
     def is_needed(self, name: str) -> bool:
-        """Say whether training cannot do without a field. A wrong yes costs little, so any hint of an action counts."""
-        return "action" in name.casefold() or name in self.clocks or roles.named_like_outcome(name)
+        """Say whether training cannot do without a field. A wrong yes costs little."""
+        return roles.hints_at_action(name) or name in self.clocks or roles.named_like_outcome(name)
 
     def scale(self, name: str) -> Scale:
         """Return what is usual for a numeric field. It is worked out once."""
