@@ -19,7 +19,7 @@ SOURCES = {
     "aloha": "aloha.Aloha",
     "d3rlpy": "d3rlpy.D3rlpy",
     "d4rl": "d4rl.D4rl",
-    "npz": "npz.Npz",
+    "npz": "npz.reader.Npz",
     "sb3": "sb3.Sb3",
     "mlagents": "mlagents.reader.MLAgents",
     "logs": "logs.reader.Logs",

@@ -1,18 +1,21 @@
 """ALOHA and ACT: one HDF5 file for each episode, with raw or JPEG cameras."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field
-from episodestore.formats.containers import image_files, padding, time_axis
-from episodestore.formats.containers.borders import Borders
-from episodestore.formats.containers.columns import breaks, digest, next_pairs
-from episodestore.formats.containers.hdf5 import Hdf5, contents, is_group
-from episodestore.formats.containers.questions import choice, question, setting
-from episodestore.formats.containers.unwritten import MAX_FILLED_ROWS
+from episodestore.formats.containers import image_files
+from episodestore.formats.containers.ambiguity import choice, each_value, question
+from episodestore.formats.containers.borders import padding, time_axis
+from episodestore.formats.containers.borders.by_row import Mark
+from episodestore.formats.containers.borders.choosing import Borders
+from episodestore.formats.containers.columns import Columns, breaks, count_steps, digest, with_rows
+from episodestore.formats.containers.hdf5 import Hdf5, Node, contents, is_group
+from episodestore.formats.containers.missing_rows import MAX_FILLED_ROWS
 from episodestore.formats.importing.source import Lazy, Options, SourceEpisode, Unit
 
 _COLORS = {
@@ -22,6 +25,18 @@ _COLORS = {
 
 
 class Aloha(Hdf5):
+    """ALOHA and ACT: one HDF5 file for each episode, with `action` and a group `observations`.
+
+    **Steps.** Each row is a step, and `observations/<name>` becomes `obs/<name>`. There is no final observation, and
+    the ending is neither. The file's attributes become the episode's attrs. A file that shows signs of several
+    episodes is read as a flat table, by `d4rl`.
+
+    **Cameras** may be pixels or JPEG. ALOHA's recorder hands RGB frames to OpenCV's encoder, so its JPEG files show
+    red and blue swapped; some copies of it do not. A file with its `compress` attr or `compress_len` therefore needs
+    `--set colors=opencv`, which stores the pixels that ACT sees (as zstd unless you add `--codec`), or
+    `--set colors=rgb`, which stores the files as they are.
+    """
+
     settings: ClassVar = {
         **Hdf5.settings,
         "colors": "how JPEG cameras were encoded: 'opencv' or 'rgb'",
@@ -29,58 +44,68 @@ class Aloha(Hdf5):
     }
 
     @staticmethod
-    def fits(file: Any) -> bool:
-        flat = any(name in file for name in ("terminals", "timeouts", "dones", "episode_starts"))
-        if flat or "action" not in file or not is_group(file.get("observations")):
+    def fits(file: Node) -> bool:
+        is_table = any(name in file for name in ("terminals", "timeouts", "dones", "episode_starts"))
+        if is_table or "action" not in file or not is_group(file.get("observations")):
             return False
         return _is_one_episode(*contents(file))
 
     def units(self) -> Iterable[Unit]:
-        choice(self.options, "colors", tuple(_COLORS))
-        return [Unit(self.path.name, digest(contents(self.file)[0]))]
+        choice(self.options, "colors", tuple(_COLORS))  # A wrong value stops the import before any episode.
+        columns, _ = contents(self.file)
+        return [Unit(self.path.name, digest(columns))]
 
     def read(self, unit: Unit) -> list[SourceEpisode]:
-        columns, attrs = self.group(self.file, "/")
+        columns, attrs = self.open_group(self.file, "/")
         # These say where each JPEG's padding starts, and that ALOHA's recorder or a copy of it wrote the file.
-        lengths = columns.pop("compress_len", None)
-        used_opencv = lengths is not None or bool(attrs.get("compress"))
-        columns = self.without_padding(columns, attrs)
-        episode = self.assemble(columns, attrs, None)
+        jpeg_lengths = columns.pop("compress_len", None)
+        may_be_swapped = jpeg_lengths is not None or bool(attrs.get("compress"))
+        episode = self.assemble(self.without_padding(columns, attrs), attrs, None)
         self.report_rate(episode.attrs)
         colors = choice(self.options, "colors", tuple(_COLORS))
         for name in episode.steps:
             if self.fields[name].codec != "jpeg" or self.fields[name].shape[2:] != (3,):
                 continue
             if colors == "opencv":
-                self._swap(episode, name)
-            elif colors is None and used_opencv:
-                readings = [setting(meaning, "colors", value) for value, meaning in _COLORS.items()]
-                raise question(self.options, f"the JPEG files of {name!r} may have red and blue swapped", readings)
+                self._swap_red_and_blue(episode, name)
+            elif colors is None and may_be_swapped:
+                problem = f"the JPEG files of {name!r} may have red and blue swapped"
+                raise question(self.options, problem, each_value("colors", _COLORS))
         return [episode]
 
-    def _swap(self, episode: SourceEpisode, name: str) -> None:
-        rows, field = episode.steps[name], self.fields[name]
-        episode.steps[name] = Lazy(len(rows), lambda: (image_files.decode(row, 3)[..., ::-1] for row in rows))
+    def _swap_red_and_blue(self, episode: SourceEpisode, name: str) -> None:
+        files = episode.steps[name]
+        episode.steps[name] = Lazy(len(files), lambda: map(_swapped, files))
         if isinstance(episode.final, dict) and name in episode.final:
-            episode.final[name] = image_files.decode(episode.final[name], 3)[..., ::-1]
+            episode.final[name] = _swapped(episode.final[name])
+        field = self.fields[name]
         self.fields[name] = Field(field.shape, field.dtype, codec="zstd", observation=field.observation)
         self.note("converted", f"{name!r} from JPEG to pixels in OpenCV's channel order")
 
 
-def _is_one_episode(columns: dict[str, Any], attrs: dict[str, Any]) -> bool:
+def _swapped(jpeg: bytes) -> Array:
+    return image_files.decode(jpeg, 3)[..., ::-1]
+
+
+def _is_one_episode(columns: Columns, attrs: Attrs) -> bool:
     """Say whether nothing suggests several episodes. With ALOHA's `qpos`, only an array named as a mark does."""
-    rows = Hdf5.length(columns)
+    rows = count_steps(columns)
     if rows > MAX_FILLED_ROWS or time_axis.may_be_stacked(columns):
         return False
-    borders = Borders(Options(), {name: column for name, column in columns.items() if column.shape}, rows)
+    borders = Borders(Options(), with_rows(columns), rows)
     try:
-        used = borders.named()
-        cutting = [mark for mark in used if len(mark.bounds) > 2]
-        # A flag that stays set to the end tells of success.
-        if any(mark.kind != "last_flags" or mark.bounds[1] + len(mark.bounds) - 2 < rows for mark in cutting):
+        marks = borders.named()
+        cutting = [mark for mark in marks if mark.episodes > 1]
+        if not all(_tells_of_success(mark, rows) for mark in cutting):
             return False
         if "obs/qpos" not in columns and not cutting:
-            borders.check_nothing_else_marks(used, np.array([0, rows]), attrs)
+            borders.check_nothing_else_marks(marks, np.array([0, rows]), attrs)
     except FormatError:
         return False
-    return not any(any(True for _ in breaks(*pair)) for pair in next_pairs(columns))
+    return next(breaks(columns), None) is None
+
+
+def _tells_of_success(mark: Mark, rows: int) -> bool:
+    """Say whether it is an end flag that, once set, stays set to the last row."""
+    rows_after_first_flag = rows - int(mark.bounds[1])
+    return mark.kind == "last_flags" and mark.episodes - 1 >= rows_after_first_flag

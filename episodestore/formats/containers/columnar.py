@@ -1,44 +1,46 @@
-"""Episodes out of named arrays, which is what HDF5, Zarr and npz files hold."""
+"""The base of the readers whose episodes are named arrays: it makes an episode of one episode's columns."""
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError
-from episodestore.fields.field import Field, Kind, can_be_picture, is_lossy
+from episodestore.fields.field import Kind, can_be_picture, is_lossy
 from episodestore.fields.rates import as_rate
 from episodestore.fields.roles import named_like_observation
-from episodestore.formats.containers import image_files, padding, unwritten
+from episodestore.formats.containers.ambiguity import Reading, choice, each_value, question
+from episodestore.formats.containers.borders import padding
+from episodestore.formats.containers.column_fields import ColumnField, field_of
 from episodestore.formats.containers.columns import (
-    BLOCK_BYTES,
-    Buffered,
-    Span,
+    Column,
+    Columns,
+    between,
     breaks,
     count,
+    count_steps,
     has_next,
-    next_pairs,
     plain,
-    row_size,
     under,
 )
-from episodestore.formats.containers.questions import Reading, choice, question, setting
-from episodestore.formats.importing.source import Ending, Lazy, Source, SourceEpisode
+from episodestore.formats.importing.source import Ending, Source, SourceEpisode
 
-_MAX_ATTR_VALUES = 4096
-_TASK_ATTRS = ("task", "language_instruction", "instruction")
-_RATE_ATTRS = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "control_hz", "hz")
 SETTINGS = {"next_obs": "for next observations that are not the following row's: 'cut', 'keep' or 'drop'"}
 _NEXT_OBS = {
     "cut": "an episode ends wherever they differ",
     "keep": "they are measurements of their own, to keep as fields",
     "drop": "the following row's observation is the one to use",
 }
+_MAX_ATTR_VALUES = 4096
+_TASK_ATTRS = ("task", "language_instruction", "instruction")
+_RATE_ATTRS = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "control_hz", "hz")
+
+#: The final value of each observation, or None for one that has none.
+_Finals = dict[str, Array | bytes | None]
 
 
 class Columnar(Source):
@@ -50,7 +52,7 @@ class Columnar(Source):
         """Return the kind that the format gives an array of this name, if it gives one."""
         return None
 
-    def report_rate(self, attrs: Mapping[str, Any]) -> None:
+    def report_rate(self, attrs: Attrs) -> None:
         """Take the dataset's rate from these attributes, under any usual name."""
         for name in _RATE_ATTRS:
             value = attrs.get(name)
@@ -59,16 +61,16 @@ class Columnar(Source):
                 self.attrs["fps"] = int(rate) if rate.is_integer() else rate
                 return
 
-    def without_padding(self, columns: Mapping[str, Any], attrs: dict[str, Any]) -> dict[str, Any]:
+    def without_padding(self, columns: Columns, attrs: Attrs) -> dict[str, Column]:
         """Return one episode's columns without the rows at its end that only pad it."""
-        rows = self.length(columns)
+        rows = count_steps(columns)
         real = padding.episode_rows(self.options, columns, attrs, rows)
         if real < rows:
             self.note("skipped", "rows of padding at the end of an episode")
-        return unwritten.cut_to(columns, rows, real)
+        return between(columns, 0, real, rows)
 
     def parts(
-        self, columns: Mapping[str, Any], attrs: Mapping[str, Any], ending: Ending, *, may_cut: bool = False
+        self, columns: Columns, attrs: Attrs, ending: Ending, *, may_cut: bool = False
     ) -> Iterable[SourceEpisode]:
         """Return the episode, or several if its next observations show ends.
 
@@ -76,160 +78,113 @@ class Columnar(Source):
         mean, unless `may_cut`.
         """
         answer = choice(self.options, "next_obs", tuple(_NEXT_OBS))
-        pairs = [] if answer in ("keep", "drop") else next_pairs(columns)
-        cuts = sorted({step + 1 for pair in pairs for step in breaks(*pair)})
+        cuts = [] if answer in ("keep", "drop") else sorted({step + 1 for step in breaks(columns)})
         if not cuts:
             return [self.assemble(columns, attrs, ending)]
         if answer is None and not may_cut:
-            readings = [setting(meaning, "next_obs", value) for value, meaning in _NEXT_OBS.items()]
             problem = f"the next observation of step {cuts[0] - 1} is not the observation of step {cuts[0]}"
-            raise question(self.options, problem, readings)
+            raise question(self.options, problem, each_value("next_obs", _NEXT_OBS))
         self.note("guessed", "an episode ends where the next observation is not the following row's")
-        length = self.length(columns)
+        length = count_steps(columns)
         return (
-            self.assemble(_between(columns, start, stop, length), attrs, ending if stop == length else "truncated")
+            self.assemble(between(columns, start, stop, length), attrs, ending if stop == length else "truncated")
             for start, stop in itertools.pairwise([0, *cuts, length])
         )
 
-    def assemble(
-        self, columns: Mapping[str, Any], attrs: Mapping[str, Any], ending: Ending, length: int | None = None
-    ) -> SourceEpisode:
+    def assemble(self, columns: Columns, attrs: Attrs, ending: Ending, length: int | None = None) -> SourceEpisode:
         """Return one episode from its columns, under their standard names.
 
         A column with one row more than there are actions ends with its final value, which otherwise comes
         from `next_obs`. A column of any other length is metadata, unless it is one that must have steps.
         """
-        length = self.length(columns) if length is None else length
+        length = count_steps(columns) if length is None else length
         episode = SourceEpisode({}, ending=ending, attrs=dict(attrs))
-        finals: dict[str, Any] = {}
-        keeps_next = self.options.settings.get("next_obs") == "keep"
-        for name, column in columns.items():
-            rows = count(column)
-            if length <= 0 or (name.startswith("next_") and has_next(name[5:], columns) and not keeps_next):
-                continue
-            if rows != length and (rows != length + 1 or under(name, "action", "reward")):
-                if under(name, "obs", "action", "reward"):
-                    raise FormatError(f"{name!r} has shape {column.shape}, but there are {length} steps")
-                episode.attrs.update(self.metadata({name: column}))
-            elif self.options.wants(name) and (read := self._declare(name, column, rows > length)):
-                episode.steps[name] = _steps(read, column, length)
-                if self.fields[name].observation:
-                    last = columns[f"next_{name}"] if has_next(name, columns) else column
-                    known = last is not column or rows > length
-                    finals[name] = read(last, count(last) - 1, count(last))[0] if known else None
-        if finals and all(value is not None for value in finals.values()):
-            episode.final = finals
-        elif any(value is not None for value in finals.values()):
-            self._keep_some_finals(episode, finals)
-        named = (name for name in _TASK_ATTRS if isinstance(episode.attrs.get(name), str))
-        episode.task = episode.attrs.pop(next(named, ""), None)
+        if length > 0:
+            finals = self._add_columns(episode, columns, length)
+            self._add_finals(episode, finals)
+        for name in _TASK_ATTRS:
+            if isinstance(episode.attrs.get(name), str):
+                episode.task = episode.attrs.pop(name)
+                break
         return episode
 
-    @staticmethod
-    def length(columns: Mapping[str, Any]) -> int:
-        """Return the number of steps: that of the actions, else of the rewards, else of the observations."""
-        for group in ("action", "reward", "obs"):
-            for name, column in columns.items():
-                if under(name, group) and column.shape:
-                    return count(column)
-        raise FormatError(f"expected actions or observations, found only {sorted(columns)[:12]}")
-
-    def metadata(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+    def metadata(self, columns: Columns) -> Attrs:
         """Return these arrays as attrs. One that is too large raises, unless it is left out."""
         found = {}
         for name, column in columns.items():
-            if column.shape is not None and math.prod(column.shape) <= _MAX_ATTR_VALUES:
+            is_empty = column.shape is None  # HDF5 has datasets with not even one value.
+            if not is_empty and math.prod(column.shape) <= _MAX_ATTR_VALUES:
                 value = plain(column[:] if column.shape else column[()])
-                one_text = column.shape == (1,) and isinstance(value[0], str)
-                found[name] = value[0] if one_text else value
-            elif column.shape is None or under(name, "metadata"):  # D4RL keeps a policy's weights there.
+                is_one_text = column.shape == (1,) and isinstance(value[0], str)
+                found[name] = value[0] if is_one_text else value
+            elif is_empty or under(name, "metadata"):  # D4RL keeps a policy's weights there.
                 self.note("skipped", f"{name!r}: it has no row for each step, and is too large for an attr")
             elif self.options.wants(name):
                 problem = f"{name!r} has shape {column.shape}: no row for each step, and too much for an attr"
                 raise question(self.options, problem, [_leave_out(name)])
         return found
 
-    def _keep_some_finals(self, episode: SourceEpisode, finals: Mapping[str, Any]) -> None:
-        """Keep final values as attrs, since an episode has one for every observation or for none."""
-        lacking = next(name for name, value in finals.items() if value is None)
-        for name, value in finals.items():
+    def pop_metadata(self, columns: dict[str, Column], group: str) -> Attrs:
+        """Take a group out of the columns, and return it as attrs, whatever its lengths."""
+        members = [name for name in columns if under(name, group)]
+        return self.metadata({name: columns.pop(name) for name in members})
+
+    def _add_columns(self, episode: SourceEpisode, columns: Columns, length: int) -> _Finals:
+        finals: _Finals = {}
+        keeps_next = self.options.settings.get("next_obs") == "keep"
+        for name, column in columns.items():
+            if name.startswith("next_") and has_next(name.removeprefix("next_"), columns) and not keeps_next:
+                continue
+            has_final = count(column) == length + 1 and not under(name, "action", "reward")
+            if count(column) != length and not has_final:
+                if under(name, "obs", "action", "reward"):
+                    raise FormatError(f"{name!r} has shape {column.shape}, but there are {length} steps")
+                episode.attrs.update(self.metadata({name: column}))
+                continue
+            declared = self._declare(name, column, has_final) if self.options.wants(name) else None
+            if declared is None:
+                continue
+            episode.steps[name] = declared.steps(column, length)
+            if has_next(name, columns):
+                finals[name] = _last_value(declared, columns[f"next_{name}"])
+            elif declared.field.observation:
+                finals[name] = _last_value(declared, column) if has_final else None
+        return finals
+
+    def _declare(self, name: str, column: Column, has_final: bool) -> ColumnField | None:
+        """Add the column's field to `fields`, and return it. None leaves the column out."""
+        declared = field_of(name, column, observation=has_final or named_like_observation(name))
+        if declared is None:
+            trouble = "holds neither numbers of one shape, text nor pictures"
+            if under(name, "obs", "action", "reward"):
+                raise question(self.options, f"{name!r} {trouble}", [_leave_out(name)])
+            self.note("skipped", f"{name!r}: it {trouble}")
+            return None
+        field = declared.field
+        kind = self.kind(name)
+        if kind is not None and can_be_picture(field) and not is_lossy(field):
+            field = dataclasses.replace(field, kind=kind)
+        self.fields[name] = field
+        return declared
+
+    def _add_finals(self, episode: SourceEpisode, finals: _Finals) -> None:
+        """An episode has a final value for every observation or for none, so where one lacks it the rest are attrs."""
+        known = {name: value for name, value in finals.items() if value is not None}
+        lacking = next((name for name in finals if name not in known), None)
+        if lacking is None:
+            episode.final = known or None
+            return
+        for name, value in known.items():
             if isinstance(value, bytes) or np.size(value) > _MAX_ATTR_VALUES:
                 self.note("skipped", f"the final {name!r}, because {lacking!r} has none; --exclude that to keep it")
-            elif value is not None:
+            else:
                 episode.attrs[f"final/{name}"] = plain(value)
                 self.note("converted", f"the final {name!r} to an attr, because {lacking!r} has none")
 
-    def _declare(self, name: str, column: Any, has_final: bool) -> Any:
-        """Declare the column's field and return a function that reads its rows, or None to leave it out."""
-        observation = has_final or named_like_observation(name)
-        shape, kind = tuple(column.shape[1:]), column.dtype.kind
-        first = np.asarray(column[:1])[0] if kind in "OS" or (column.dtype == "u1" and len(shape) == 1) else 0
-        if _is_picture(first):
-            field = image_files.keep(_unpadded(first))[0]
-            edges = field.shape[:2] if field.shape[2] == 1 else field.shape
-            self.fields[name] = self._with_kind(
-                name, Field(edges, field.dtype, codec=field.codec, observation=observation)
-            )
-            if field.codec == "zstd":
-                return lambda *span: [image_files.decode(_unpadded(row)) for row in _numbers(*span)]
-            return lambda *span: [_unpadded(row) for row in _numbers(*span)]
-        if kind in "SUT" or isinstance(next(np.asarray(first, object).flat, 0), str | bytes):
-            self.fields[name] = _field(shape, "str", observation)
-            return lambda *span: np.array(plain(_numbers(*span)), object)
-        if kind not in "biufc" and under(name, "obs", "action", "reward"):
-            problem = f"{name!r} holds neither numbers of one shape, text nor pictures"
-            raise question(self.options, problem, [_leave_out(name)])
-        if kind not in "biufc":
-            self.note("skipped", f"{name!r}: it holds neither numbers of one shape, text nor pictures")
-            return None
-        if name == "reward" and shape == (1,):
-            self.fields[name] = _field((), column.dtype, observation)
-            return lambda *span: _numbers(*span)[:, 0]
-        self.fields[name] = self._with_kind(name, _field(shape, column.dtype, observation))
-        return _numbers
 
-    def _with_kind(self, name: str, field: Field) -> Field:
-        kind = self.kind(name)
-        if kind is None or is_lossy(field) or not can_be_picture(field):
-            return field
-        return dataclasses.replace(field, kind=kind)
+def _last_value(declared: ColumnField, column: Column) -> Array | bytes:
+    return declared.read(column, count(column) - 1, count(column))[0]
 
 
 def _leave_out(name: str) -> Reading:
     return Reading(meaning="leave it out", flags=("--exclude", name))
-
-
-def _between(columns: Mapping[str, Any], start: int, stop: int, length: int) -> dict[str, Any]:
-    """Return the columns of an episode of `length` steps, cut to some of them."""
-    part = dict(columns)
-    for name, column in columns.items():
-        if count(column) in (length, length + 1):
-            part[name] = Span(column, start, stop + count(column) - length)
-    return part
-
-
-@functools.lru_cache(1024)
-def _field(shape: tuple[int, ...], dtype: Any, observation: bool) -> Field:
-    return Field(shape, dtype, observation=observation)
-
-
-def _is_picture(row: Any) -> bool:
-    is_bytes = isinstance(row, bytes) or (isinstance(row, np.ndarray) and row.dtype == "u1" and row.ndim == 1)
-    return is_bytes and len(row) > 64 and bytes(row[:8]).startswith((b"\xff\xd8\xff", image_files.PNG))
-
-
-def _unpadded(row: Any) -> bytes:
-    return bytes(row).rstrip(b"\0")  # Neither a JPEG nor a PNG ends in a zero.
-
-
-def _numbers(column: Any, start: int, stop: int) -> Array:
-    return np.asarray(column[start:stop])
-
-
-def _steps(read: Any, column: Any, length: int) -> Any:
-    block = max(1, BLOCK_BYTES // row_size(column))
-    if length <= block:
-        return read(column, 0, length)
-    buffered = Buffered(column)
-    starts = range(0, length, block)
-    return Lazy.in_blocks(length, lambda: (read(buffered, start, min(length, start + block)) for start in starts))

@@ -1,6 +1,7 @@
-"""Image files found inside a source, kept as they are where a store can hold them."""
+"""Pictures found inside a source: their field and kind, and their files as they are where a store can hold them."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import struct
@@ -12,7 +13,8 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.extras import require
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, Kind, can_be_picture
+from episodestore.fields.roles import kind_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -101,3 +103,16 @@ def _storable(data: bytes) -> Field | None:
             height, width, colours, _ = require("simplejpeg", "images").decode_jpeg_header(data)
             return _cached_field((height, width, _JPEG_CHANNELS[colours]), "uint8", codec="jpeg")
     return None
+
+
+def with_kind(field: Field, name: str, stated: Kind | None) -> Field:
+    """Return the field with the `stated` kind, unless its name says that it is depth or labels.
+
+    The name wins because sources send depth and segmentations as ordinary grey or colour images.
+    """
+    if stated is None or not can_be_picture(field):
+        return field
+    named = kind_of(Field(field.shape, "uint8"), name)
+    if named == "depth" or (named == "labels" and field.dtype.kind != "f"):
+        return dataclasses.replace(field, kind=named)
+    return dataclasses.replace(field, kind=stated)

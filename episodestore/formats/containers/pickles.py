@@ -6,13 +6,17 @@ import math
 import pickle
 import re
 import struct
-from collections.abc import Callable, Collection
-from typing import IO, Any, ClassVar
+from collections.abc import Callable, Collection, Sized
+from typing import IO, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Dtype
 from episodestore.errors import FormatError
+
+Data = TypeVar("Data", bound=Sized)
+#: Whatever a pickle holds. It is checked where it is used.
+Unpickled = Any
 
 _DTYPES = re.compile(r"b1|[iu][1248]|f[248]|c(8|16)|O[48]|[SU]\d{1,8}")
 _BLOCK = 1 << 24
@@ -29,10 +33,10 @@ class Inert:
     """
 
     name = ""
-    args: tuple[Any, ...] = ()
-    state: Any = None
+    args: tuple[Unpickled, ...] = ()
+    state: Unpickled = None
 
-    def __new__(cls, *args: Any, **_: Any) -> "Inert":
+    def __new__(cls, *args: object, **_: object) -> "Inert":
         made = super().__new__(cls)
         made.args = args
         return made
@@ -41,7 +45,7 @@ class Inert:
         return f"<{self.name}>"
 
 
-def load(file: IO[bytes], *, inert: Collection[str] = (), where: str = "the pickle") -> Any:
+def load(file: IO[bytes], *, inert: Collection[str] = (), where: str = "the pickle") -> Unpickled:
     """Return the next pickle in `file`, or raise FormatError.
 
     Globals whose dotted name matches a pattern in `inert`, such as "gymnasium.spaces.*", become `Inert`.
@@ -78,30 +82,34 @@ class _Input:
     def readline(self) -> bytes:
         return self.file.readline(_BLOCK)
 
-    def spend(self, data: Any) -> Any:
+    def spend(self, data: Data) -> Data:
+        """Return the data, whose copy is charged to the budget."""
         self.budget -= len(data)
         if self.budget < 0:
             raise ValueError("it builds far more data than it holds")
         return data
 
 
-class _Unpickler(pickle._Unpickler):
+_PythonUnpickler = pickle._Unpickler
+
+
+class _Unpickler(_PythonUnpickler):
     """The pure-Python unpickler, because the C one gives no say over BUILD or over its allocations."""
 
-    stack: list[Any]
+    stack: list[Unpickled]
     read: Callable[[int], bytes]
-    dispatch: ClassVar[dict[int, Any]] = {
-        code: step for code, step in pickle._Unpickler.dispatch.items() if code not in _REFUSED
+    dispatch: ClassVar[dict[int, Callable[..., None]]] = {
+        code: step for code, step in _PythonUnpickler.dispatch.items() if code not in _REFUSED
     }
 
     def __init__(self, file: IO[bytes], inert: Collection[str]) -> None:
         self.input = _Input(file)
         super().__init__(self.input, encoding="latin1")
         self.inert = inert
-        self.unbuilt: dict[int, Array] = {}
-        self.nested: dict[int, tuple[int, Any]] = {}
+        self.unbuilt: dict[int, Array] = {}  # By id: the arrays that wait for their data.
+        self.nested: dict[int, tuple[int, object]] = {}  # By id: the tuples within a tuple, and itself to keep the id.
         spend = self.input.spend
-        self.known: dict[str, Any] = {
+        self.known: dict[str, object] = {
             "numpy.ndarray": _NDARRAY,
             "numpy.dtype": _dtype,
             "numpy.core.multiarray._reconstruct": self._array,
@@ -117,7 +125,7 @@ class _Unpickler(pickle._Unpickler):
             "collections.deque": lambda items=(), most=None: collections.deque(spend(items), most),
         }
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         module = module.replace("numpy._core.", "numpy.core.").replace("__builtin__", "builtins")
         dotted = f"{module}.{name}"
         if dotted not in self.known:
@@ -129,12 +137,12 @@ class _Unpickler(pickle._Unpickler):
             self.known[dotted] = type("Inert", (Inert,), {"name": dotted})
         return self.known[dotted]
 
-    def _array(self, *_: Any) -> Array:
+    def _array(self, *_: object) -> Array:
         array = np.empty(0, np.int8)
         self.unbuilt[id(array)] = array
         return array
 
-    def _view(self, data: Any, dtype: Any, shape: Any, order: str, axes: Any = None) -> Array:
+    def _view(self, data: object, dtype: object, shape: Unpickled, order: str, axes: Unpickled = None) -> Array:
         if isinstance(data, str):  # Python 2 wrote bytes as text.
             data = data.encode("latin1")
         if not isinstance(data, bytes | bytearray | memoryview) or not isinstance(dtype, np.dtype):
@@ -145,8 +153,10 @@ class _Unpickler(pickle._Unpickler):
             return flat.reshape(shape).transpose(axes)
         return flat.reshape(shape, order="F" if order == "F" else "C")
 
-    def _build(self) -> None:
-        state, target = self.stack.pop(), self.stack[-1]
+    def build(self) -> None:
+        """Take the place of BUILD, which sets the state of the object on the stack."""
+        state = self.stack.pop()
+        target = self.stack[-1]
         if isinstance(target, Inert):
             target.state = state
         elif isinstance(target, np.dtype):
@@ -154,23 +164,28 @@ class _Unpickler(pickle._Unpickler):
             trusted = np.dtype(target.str).newbyteorder(state[1]).__reduce__()[2]
             target.__setstate__(trusted)  # type: ignore[attr-defined]
         elif self.unbuilt.pop(id(target), None) is not None:
-            shape, dtype, fortran, data = state[-4:]
-            fits = type(shape) is tuple and len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)
-            if not fits or not isinstance(dtype, np.dtype) or max(shape, default=0) >= 1 << 40:
-                raise ValueError("an array's shape or dtype makes no sense")
-            data = data.encode("latin1") if isinstance(data, str) else data
-            kind, size = (list, 1) if dtype.hasobject else (bytes, dtype.itemsize)
-            # NumPy trusts the length of an object array's list.
-            if type(data) is not kind or not size or len(data) != math.prod(shape) * size:
-                raise ValueError(f"an array of shape {shape} does not match its data")
-            target.__setstate__((1, shape, np.dtype(dtype.str), bool(fortran), self.input.spend(data)))
+            self._fill(target, *state[-4:])
         else:
             raise ValueError(f"it sets the state of a {type(target).__name__}")
 
-    def _bytearray(self) -> None:
+    def _fill(self, array: Array, shape: Unpickled, dtype: object, fortran: object, data: Unpickled) -> None:
+        is_shape = type(shape) is tuple and len(shape) <= 32 and all(type(edge) is int and edge >= 0 for edge in shape)
+        if not is_shape or not isinstance(dtype, np.dtype) or max(shape, default=0) >= 1 << 40:
+            raise ValueError("an array's shape or dtype makes no sense")
+        data = data.encode("latin1") if isinstance(data, str) else data
+        container = list if dtype.hasobject else bytes
+        item_size = 1 if dtype.hasobject else dtype.itemsize
+        # NumPy trusts the length of an object array's list.
+        if type(data) is not container or not item_size or len(data) != math.prod(shape) * item_size:
+            raise ValueError(f"an array of shape {shape} does not match its data")
+        state: Unpickled = (1, shape, np.dtype(dtype.str), bool(fortran), self.input.spend(data))
+        array.__setstate__(state)
+
+    def read_bytearray(self) -> None:
+        """Take the place of BYTEARRAY8, which would allocate whatever size the file claims."""
         self.stack.append(bytearray(self.read(*struct.unpack("<Q", self.read(8)))))
 
-    def _count_tuples(self) -> None:
+    def count_tuples(self) -> None:
         made = self.stack[-1]
         count = sum(self.nested.get(id(item), (1,))[0] for item in made if type(item) is tuple)
         if count > _MAX_TUPLES:
@@ -179,19 +194,19 @@ class _Unpickler(pickle._Unpickler):
             self.nested[id(made)] = (count + 1, made)
 
 
-def _dtype(code: Any, *_: Any) -> np.dtype[Any]:
+def _dtype(code: object, *_: object) -> Dtype:
     if not isinstance(code, str) or not _DTYPES.fullmatch(code):
         raise FormatError("it holds an array of records or dates; save each column as an array of numbers")
     return np.dtype("O" if code[0] == "O" else code, False, True)  # A copy, since BUILD changes it.
 
 
-def _counted(step: Callable[[Any], None]) -> Callable[[_Unpickler], None]:
+def _counted(step: Callable[[_Unpickler], None]) -> Callable[[_Unpickler], None]:
     def run(unpickler: _Unpickler) -> None:
         step(unpickler)
-        unpickler._count_tuples()
+        unpickler.count_tuples()
 
     return run
 
 
 _Unpickler.dispatch.update({code: _counted(_Unpickler.dispatch[code]) for code in _TUPLES})
-_Unpickler.dispatch.update({ord(pickle.BUILD): _Unpickler._build, 0x96: _Unpickler._bytearray})
+_Unpickler.dispatch.update({ord(pickle.BUILD): _Unpickler.build, ord(pickle.BYTEARRAY8): _Unpickler.read_bytearray})

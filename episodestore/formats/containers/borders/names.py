@@ -1,4 +1,4 @@
-"""What an array's name says about the way that it marks episodes."""
+"""What an array's name says: that it is a mark and of which kind, an end flag, a mask or none of these."""
 
 import re
 from typing import Literal

@@ -1,14 +1,13 @@
 """Whether a row holds the action taken from its observation, or the one that led to it, as dm_env's recorders do."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from episodestore.errors import FormatError
-from episodestore.formats.containers.columns import count
-from episodestore.formats.containers.questions import choice, question, setting
-from episodestore.formats.containers.row_marks import Mark
+from episodestore.formats.containers.ambiguity import choice, question, setting
+from episodestore.formats.containers.borders.by_row import Mark
+from episodestore.formats.containers.columns import Columns, count
 from episodestore.formats.importing.source import Options
 
 SETTINGS = {"pairing": "where an observation's action and reward are: 'same' row, 'next' row, or 'next_reward'"}
@@ -22,7 +21,7 @@ def asked(options: Options) -> str | None:
     return choice(options, "pairing", tuple(_LATE))
 
 
-def starts_with_fillers(columns: Mapping[str, Any], firsts: Sequence[int]) -> bool:
+def starts_with_fillers(columns: Columns, firsts: Sequence[int]) -> bool:
     """Say whether these rows have no action and no reward."""
     present = [columns[name] for name in ("action", "reward") if name in columns]
     return len(firsts) > 0 and not any(np.any(column[row : row + 1]) for row in firsts for column in present)
@@ -32,7 +31,7 @@ def which_pairing(options: Options, sign: str) -> FormatError:
     return question(options, f"{sign}, so an observation's action may be in the next row", [SAME_ROW, NEXT_ROW])
 
 
-def late_columns(options: Options, columns: Mapping[str, Any], marks: Sequence[Mark]) -> tuple[str, ...]:
+def late_columns(options: Options, columns: Columns, marks: Sequence[Mark]) -> tuple[str, ...]:
     """Return the groups of columns that lie one row after the observation that they go with."""
     answer = asked(options)
     if answer:

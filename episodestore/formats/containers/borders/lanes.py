@@ -1,22 +1,37 @@
 """Arrays with an axis for episodes beside the one for time, laid end to end. A lane is one index of that axis."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.containers import mark_names, marks, time_axis
-from episodestore.formats.containers.columns import BLOCK_BYTES, count, is_blank, under
-from episodestore.formats.containers.questions import choice, question, setting
+from episodestore.formats.containers.ambiguity import choice, question, setting
+from episodestore.formats.containers.borders import names, time_axis
+from episodestore.formats.containers.borders.bounds import (
+    are_flags,
+    are_whole,
+)
+from episodestore.formats.containers.columns import (
+    BLOCK_BYTES,
+    Column,
+    Columns,
+    count,
+    flat_values,
+    is_blank,
+    one_value_a_row,
+    under,
+)
 from episodestore.formats.importing.source import Options
 from episodestore.wording import counted
 
 
 class Unstacked(NamedTuple):
-    columns: dict[str, Any]
+    """A table with one step a row."""
+
+    columns: dict[str, Column]
     bounds: Array  # The first row of each lane, then the number of rows.
     padding: int  # The number of rows that were left out.
 
@@ -24,7 +39,7 @@ class Unstacked(NamedTuple):
 class Lanes:
     """A column of the steps from `starts` to `stops` of each lane in turn."""
 
-    def __init__(self, column: Any, axis: int, starts: Array, stops: Array) -> None:
+    def __init__(self, column: Column, axis: int, starts: Array, stops: Array) -> None:
         self.column = column
         self.axis = axis
         self.starts = starts
@@ -51,12 +66,12 @@ class Lanes:
         return np.asarray(_block(self.column, self.axis, slice(lane, lane + 1), slice(start + shift, stop + shift))[0])
 
 
-def _block(column: Any, axis: int, lanes: slice, steps: slice) -> Array:
+def _block(column: Column, axis: int, lanes: slice, steps: slice) -> Array:
     """Return part of a column as [lanes, steps, ...]."""
     return np.asarray(column[lanes, steps]) if axis == 0 else np.asarray(column[steps, lanes]).swapaxes(0, 1)
 
 
-def unstack(options: Options, columns: Mapping[str, Any]) -> Unstacked | None:
+def unstack(options: Options, columns: Columns) -> Unstacked | None:
     """Return the columns as a flat table without padding, or None if each row is one step already."""
     asked = choice(options, "episode_axis", ("0", "1", "none"))
     grid = time_axis.grid_of(columns)
@@ -68,7 +83,7 @@ def unstack(options: Options, columns: Mapping[str, Any]) -> Unstacked | None:
     return _Stack(options, columns, axis, grid).unstacked()
 
 
-def _episode_axis(options: Options, columns: Mapping[str, Any], grid: tuple[int, int]) -> int:
+def _episode_axis(options: Options, columns: Columns, grid: tuple[int, int]) -> int:
     time = time_axis.shown(columns, grid)
     if time is not None:
         return 1 - time
@@ -81,7 +96,9 @@ def _episode_axis(options: Options, columns: Mapping[str, Any], grid: tuple[int,
 
 
 class _Stack:
-    def __init__(self, options: Options, columns: Mapping[str, Any], axis: int, grid: tuple[int, int]) -> None:
+    """Columns with `lanes` lanes along `axis`, each padded to `steps` steps."""
+
+    def __init__(self, options: Options, columns: Columns, axis: int, grid: tuple[int, int]) -> None:
         self.options = options
         self.columns = columns
         self.axis = axis
@@ -91,13 +108,13 @@ class _Stack:
 
     def unstacked(self) -> Unstacked:
         used, starts, stops = self._real_steps()
-        flat = {}
+        flat: dict[str, Column] = {}
         for name, column in self.columns.items():
             spare = self.spare[name]
             if name == used:
                 continue
             if spare is not None:
-                flat[name] = Lanes(column, self.axis, starts, stops + spare * (stops > starts))
+                flat[name] = Lanes(column, self.axis, starts, np.where(stops > starts, stops + spare, stops))
             elif under(name, "obs", "next_obs", "action"):
                 raise FormatError(f"{name!r} has shape {column.shape}, not {self.lanes} episodes of {self.steps} steps")
             elif count(column) == self.steps != self.lanes:  # One for all lanes, such as a clock.
@@ -110,7 +127,7 @@ class _Stack:
         bounds = np.unique(np.concatenate([[0], np.cumsum(stops - starts)]))
         return Unstacked(columns=flat, bounds=bounds, padding=self.lanes * self.steps - int(bounds[-1]))
 
-    def _spare_steps(self, column: Any) -> int | None:
+    def _spare_steps(self, column: Column) -> int | None:
         """Return 0 for a column with a value for each step, 1 if it has a final one too, and else None."""
         if len(column.shape or ()) < 2 or column.shape[self.axis] != self.lanes:
             return None
@@ -140,14 +157,14 @@ class _Stack:
         """Return the starts and stops that an array of lengths or a mask gives, or None if it is neither."""
         if name not in self.columns:
             return None
-        if is_asked_for or mark_names.list_mark(name) == "lengths":
+        if is_asked_for or names.list_mark(name) == "lengths":
             lengths = self._lengths(name)
             if lengths is not None and not 0 <= lengths.min() <= lengths.max() <= self.steps:
                 raise FormatError(f"{name!r} has lengths up to {lengths.max()}, but there are only {self.steps} steps")
             if lengths is not None:
                 return np.zeros_like(lengths), lengths
-        is_inverted = mark_names.is_padding_mask(name)
-        real = self._flags(name) if is_asked_for or is_inverted or mark_names.is_real_mask(name) else None
+        is_inverted = names.is_padding_mask(name)
+        real = self._flags(name) if is_asked_for or is_inverted or names.is_real_mask(name) else None
         if real is None:
             return None
         if is_inverted:
@@ -167,8 +184,8 @@ class _Stack:
         """Return each lane's length where no array states it. Raises if rows look like padding, and may not be."""
         before_blanks = self._before_blanks()
         flagged = self._to_first_flag()
-        if (before_blanks <= np.minimum(flagged + 1, self.steps)).all() and self._blanks_follow_flags(before_blanks):
-            return np.minimum(flagged, self.steps)
+        if self._blanks_follow_flags(before_blanks, flagged):
+            return flagged
         readings = []
         if (before_blanks < self.steps).any() and before_blanks.any():
             readings.append(setting("rows of zeros or NaN at an episode's end are padding", "padding", "blank"))
@@ -176,7 +193,7 @@ class _Stack:
         if ends[:, -2:].all(axis=1).any() and self.steps > 1:
             readings.append(setting("rows after an episode's first end flag are padding", "padding", "flagged"))
         for name in self.columns:
-            lengths = None if under(name, "reward") or mark_names.row_mark(name) == "ids" else self._lengths(name)
+            lengths = None if under(name, "reward") or names.row_mark(name) == "ids" else self._lengths(name)
             if lengths is not None and 1 < lengths.min() < lengths.max() <= self.steps:
                 readings.append(setting(f"{name!r} holds each episode's length", "padding", name))
         if readings:
@@ -184,11 +201,11 @@ class _Stack:
             raise question(self.options, "its episodes may be padded to one length", readings)
         return np.full(self.lanes, self.steps)
 
-    def _blanks_follow_flags(self, before_blanks: Array) -> bool:
+    def _blanks_follow_flags(self, before_blanks: Array, flagged: Array) -> bool:
         """Say whether each lane is blank just after its first end flag, bar a final observation with no action."""
-        flagged = self._to_first_flag()
-        has_action = self._before_blanks("action", "reward") <= flagged
-        return bool((has_action & (before_blanks >= flagged)).all())
+        if not np.isin(before_blanks - flagged, (0, 1)).all():
+            return False
+        return bool((self._before_blanks("action", "reward") <= flagged).all())
 
     def _before_blanks(self, *groups: str) -> Array:
         """Return each lane's length without the rows at its end whose observation, action and reward are blank."""
@@ -199,11 +216,11 @@ class _Stack:
             for lanes in self._open_lanes(column, stops):
                 steps = _block(column, self.axis, lanes, slice(self.steps))
                 filled = ~is_blank(steps, leading=2)
-                lengths = (filled * np.arange(1, self.steps + 1)).max(axis=1)
+                lengths = np.where(filled, np.arange(1, self.steps + 1), 0).max(axis=1)
                 stops[lanes] = np.maximum(stops[lanes], lengths)
         return stops
 
-    def _open_lanes(self, column: Any, stops: Array) -> Iterator[slice]:
+    def _open_lanes(self, column: Column, stops: Array) -> Iterator[slice]:
         """Yield blocks of lanes whose last row is blank in this column, and mark the others as full."""
         lane_bytes = self.steps * math.prod(column.shape[2:]) * column.dtype.itemsize
         size = max(1, BLOCK_BYTES // max(1, lane_bytes))
@@ -215,13 +232,14 @@ class _Stack:
                 yield lanes
 
     def _to_first_flag(self) -> Array:
+        """Return each lane's length up to and with its first end flag."""
         ends = self._end_flags()
         return np.asarray(np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, self.steps))
 
     def _end_flags(self) -> Array:
         ends = np.zeros((self.lanes, self.steps), bool)
         for name in self.columns:
-            flags = self._flags(name) if mark_names.row_mark(name) == "last_flags" else None
+            flags = self._flags(name) if names.row_mark(name) == "last_flags" else None
             if flags is not None:
                 ends |= flags
         return ends
@@ -231,15 +249,15 @@ class _Stack:
         if self.spare[name] is None or math.prod(column.shape[2:]) != 1:
             return None
         values = _block(column, self.axis, slice(None), slice(self.steps)).reshape(self.lanes, self.steps)
-        return values != 0 if marks.are_flags(values) else None
+        return values != 0 if are_flags(values) else None
 
     def _lengths(self, name: str) -> Array | None:
         column = self.columns[name]
-        if count(column) != self.lanes or not marks.one_value_a_row(column):
+        if count(column) != self.lanes or not one_value_a_row(column):
             return None
-        values = np.asarray(column[:]).reshape(-1)
-        return values.astype(np.int64) if marks.are_whole(values) else None
+        values = flat_values(column)
+        return values.astype(np.int64) if are_whole(values) else None
 
 
-def _of_real_lanes(column: Any, is_real: Array) -> Any:
+def _of_real_lanes(column: Column, is_real: Array) -> Column:
     return column if is_real.all() else np.asarray(column[:])[is_real]

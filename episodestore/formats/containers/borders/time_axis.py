@@ -1,23 +1,35 @@
 """Whether arrays have two leading axes, for episodes and for time, and which of them is time."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.formats.containers import mark_names, marks
-from episodestore.formats.containers.columns import BLOCK_BYTES, count, under
+from episodestore.formats.containers.borders import names
+from episodestore.formats.containers.borders.bounds import (
+    are_flags,
+    covers,
+)
+from episodestore.formats.containers.columns import (
+    BLOCK_BYTES,
+    TRANSITION,
+    Column,
+    Columns,
+    count,
+    flat_values,
+    one_value_a_row,
+    under,
+)
 
 _SAMPLED = 64  # Indices of each axis that are looked at for continuity.
 
 
-def _group(columns: Mapping[str, Any], group: str) -> list[Any]:
+def _group(columns: Columns, group: str) -> list[Column]:
     return [column for name, column in columns.items() if under(name, group) and column.shape]
 
 
-def grid_of(columns: Mapping[str, Any]) -> tuple[int, int] | None:
+def grid_of(columns: Columns) -> tuple[int, int] | None:
     """Return the first two axes of the actions, if they have two."""
     actions = _group(columns, "action")
     if not actions or any(len(column.shape) < 2 for column in actions):
@@ -25,12 +37,12 @@ def grid_of(columns: Mapping[str, Any]) -> tuple[int, int] | None:
     return int(actions[0].shape[0]), int(actions[0].shape[1])
 
 
-def _spans(column: Any, grid: tuple[int, int]) -> bool:
+def _spans(column: Column, grid: tuple[int, int]) -> bool:
     """Say whether a column starts with these axes, one of which may have one more index."""
     return tuple(column.shape[:2]) in (grid, (grid[0] + 1, grid[1]), (grid[0], grid[1] + 1))
 
 
-def may_be_stacked(columns: Mapping[str, Any]) -> bool:
+def may_be_stacked(columns: Columns) -> bool:
     """Say whether observations and actions share two leading axes, and nothing shows each row to be one step."""
     grid = grid_of(columns)
     if grid is None or grid[1] < 2 or not grid[0]:
@@ -43,8 +55,8 @@ def may_be_stacked(columns: Mapping[str, Any]) -> bool:
     rewards = _group(columns, "reward")
     if any(_spans(column, grid) for column in flags):
         return True
-    has_flat_flags = any(marks.one_value_a_row(column) and count(column) == grid[0] for column in flags)
-    has_flat_rewards = any(marks.one_value_a_row(column) for column in rewards)
+    has_flat_flags = any(one_value_a_row(column) and count(column) == grid[0] for column in flags)
+    has_flat_rewards = any(one_value_a_row(column) for column in rewards)
     if (has_flat_flags and has_flat_rewards) or _lists_rows(columns, grid[0]):
         return False
     if len(actions[0].shape) > 2:
@@ -59,16 +71,16 @@ def may_be_stacked(columns: Mapping[str, Any]) -> bool:
 
 
 def _is_flag(name: str) -> bool:
-    return mark_names.row_mark(name) in ("last_flags", "first_flags")
+    return names.row_mark(name) in ("last_flags", "first_flags")
 
 
-def _lists_rows(columns: Mapping[str, Any], rows: int) -> bool:
+def _lists_rows(columns: Columns, rows: int) -> bool:
     """Say whether a list of starts, ends or lengths accounts for the first axis as rows."""
     for name, column in columns.items():
-        kind = mark_names.list_mark(name)
-        if not kind or not marks.one_value_a_row(column) or count(column) >= rows or column.dtype.kind not in "iu":
+        kind = names.list_mark(name)
+        if not kind or not one_value_a_row(column) or count(column) >= rows or column.dtype.kind not in "iu":
             continue
-        if marks.covers(kind, np.asarray(column[:]).reshape(-1), rows):
+        if covers(kind, flat_values(column), rows):
             return True
     return False
 
@@ -79,7 +91,7 @@ def has_one_run_each(real: Array) -> bool:
     return bool((rises.sum(axis=1) <= 1).all())
 
 
-def shown(columns: Mapping[str, Any], grid: tuple[int, int]) -> int | None:
+def shown(columns: Columns, grid: tuple[int, int]) -> int | None:
     """Return the axis that the arrays show to be time, or None if they do not, or disagree."""
     if grid[0] == 1:
         return 1
@@ -91,11 +103,11 @@ def shown(columns: Mapping[str, Any], grid: tuple[int, int]) -> int | None:
     return None
 
 
-def _final_rows(columns: Mapping[str, Any], grid: tuple[int, int]) -> list[int]:
+def _final_rows(columns: Columns, grid: tuple[int, int]) -> list[int]:
     return [axis for column in _group(columns, "obs") for axis in (0, 1) if column.shape[axis] == grid[axis] + 1]
 
 
-def _next_observations(columns: Mapping[str, Any], grid: tuple[int, int]) -> Iterator[int]:
+def _next_observations(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
     for name, column in columns.items():
         following = columns.get(f"next_{name}")
         if under(name, "obs") and following is not None and following.shape == column.shape:
@@ -107,19 +119,19 @@ def _next_observations(columns: Mapping[str, Any], grid: tuple[int, int]) -> Ite
                     yield axis
 
 
-def _lengths(columns: Mapping[str, Any], grid: tuple[int, int]) -> list[int]:
+def _lengths(columns: Columns, grid: tuple[int, int]) -> list[int]:
     axes = []
     for name, column in columns.items():
-        if mark_names.list_mark(name) == "lengths" and marks.one_value_a_row(column):
+        if names.list_mark(name) == "lengths" and one_value_a_row(column):
             axes += [axis for axis in (0, 1) if count(column) == grid[1 - axis]]
     return axes
 
 
-def _by_marks(columns: Mapping[str, Any], grid: tuple[int, int]) -> Iterator[int]:
+def _by_marks(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
     for name, column in columns.items():
         if not column.shape or tuple(column.shape[:2]) != grid or math.prod(column.shape[2:]) != 1:
             continue
-        if column.dtype.kind in "biuf" and not under(name, "obs", "next_obs", "action", "reward"):
+        if column.dtype.kind in "biuf" and not under(name, *TRANSITION):
             values = np.asarray(column[:]).reshape(grid)
             axes = [axis for axis in (0, 1) if _runs_along_lines(name, values if axis else values.T)]
             yield from axes if len(axes) == 1 else ()
@@ -127,25 +139,25 @@ def _by_marks(columns: Mapping[str, Any], grid: tuple[int, int]) -> Iterator[int
 
 def _runs_along_lines(name: str, values: Array) -> bool:
     """Say whether a mark looks as it would if each line of `values` were an episode or an environment."""
-    kind = mark_names.row_mark(name)
+    kind = names.row_mark(name)
     if kind == "steps":
         return bool((values[:, 1:] > values[:, :-1]).mean() > 0.5)
     if kind == "ids":
         return bool((values[:, 1:] == values[:, :-1]).mean() > 0.5)
-    if not marks.are_flags(values) or values.all() or not values.any():
+    if not are_flags(values) or values.all() or not values.any():
         return False
     if kind in ("last_flags", "first_flags"):
         all_at_once = values.all(axis=0).any()
         return bool(all_at_once or (len(values) > 2 and (values.sum(axis=1) == 1).all()))
-    if mark_names.is_padding_mask(name):
+    if names.is_padding_mask(name):
         values = values == 0
-    elif not mark_names.is_real_mask(name):
+    elif not names.is_real_mask(name):
         return False
     # Padding leaves each episode its first step, or if it comes first, its last.
     return has_one_run_each(values) and bool(values[:, 0].all() or values[:, -1].all()) and values.sum(axis=1).min() > 1
 
 
-def _continuity(columns: Mapping[str, Any], grid: tuple[int, int]) -> Iterator[int]:
+def _continuity(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
     """Yield the axis along which neighbouring observations are alike, and more so than distant ones."""
     for column in _group(columns, "obs"):
         if column.dtype.kind not in "iuf":
@@ -172,7 +184,7 @@ def _distance(values: Array, axis: int, lag: int) -> float:
     return float(np.abs(lined[lag:] - lined[:-lag]).mean()) if len(lined) > lag else 0
 
 
-def _sample(column: Any) -> Array:
+def _sample(column: Column) -> Array:
     """Return a corner of the column as [axis 0, axis 1, values]."""
     cell_bytes = max(1, math.prod(column.shape[2:]) * column.dtype.itemsize)
     edge = min(_SAMPLED, max(4, math.isqrt(BLOCK_BYTES // cell_bytes)))

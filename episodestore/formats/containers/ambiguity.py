@@ -1,7 +1,7 @@
 """Refusing a file that can be read in several ways, and taking the user's answer."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from episodestore.errors import FormatError, UsageError
@@ -18,6 +18,11 @@ class Reading(NamedTuple):
 
 def setting(meaning: str, name: str, value: object) -> Reading:
     return Reading(meaning=meaning, flags=("--set", f"{name}={value}"))
+
+
+def each_value(name: str, meanings: Mapping[str, str]) -> list[Reading]:
+    """Return a reading for each value of a setting."""
+    return [setting(meaning, name, value) for value, meaning in meanings.items()]
 
 
 def question(options: Options, problem: str, readings: Iterable[Reading]) -> FormatError:

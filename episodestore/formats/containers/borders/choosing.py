@@ -1,27 +1,26 @@
-"""Where the episodes of a flat table begin. An array that may say so is used, or asked about."""
+"""Choosing the marks that cut a table. An array that may be one is used or asked about, never passed over."""
 
-import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.containers import mark_names, marks
+from episodestore.formats.containers.ambiguity import choice, question, setting
+from episodestore.formats.containers.borders import names
+from episodestore.formats.containers.borders.bounds import LIST_KINDS, MEANINGS, ROW_KINDS, are_flags, stay_set
+from episodestore.formats.containers.borders.by_list import ListMarks
+from episodestore.formats.containers.borders.by_row import ONE_EPISODE, Mark
 from episodestore.formats.containers.columns import count, next_pairs
-from episodestore.formats.containers.list_marks import ListMarks
-from episodestore.formats.containers.questions import choice, question, setting
-from episodestore.formats.containers.row_marks import ONE_EPISODE, Mark
 from episodestore.wording import listing
 
 
 class Borders(ListMarks):
-    """Chooses the marks that cut a table."""
+    """Weighs the marks of rows and of lists against each other."""
 
     def asked_for(self) -> list[Mark]:
         """Return the marks that --split-on names."""
-        kind = choice(self.options, "marks", (*marks.LIST_KINDS, *marks.ROW_KINDS, "none"))
+        kind = choice(self.options, "marks", (*LIST_KINDS, *ROW_KINDS, "none"))
         if kind not in (None, "none") and not self.options.split_on:
             raise UsageError(f"marks={kind} says how to read an array; name it with --split-on")
         return [self._asked_for(name, None if kind == "none" else kind) for name in self.options.split_on]
@@ -35,33 +34,37 @@ class Borders(ListMarks):
         listed = lists or [mark for mark in by_row if mark.kind == "ids"]
         if listed:
             by_row = [mark for mark in by_row if not self._stays_set_within(mark, listed[0])]
-        for mark in (*lists[1:], *by_row) if lists else ():
-            if not np.isin(mark.bounds, lists[0].bounds).all():
-                problem = f"{lists[0].name!r} and {mark.name!r} put the ends of episodes at different rows"
-                raise question(self.options, problem, [lists[0].reading(), mark.reading()])
+        if lists:
+            self._check_agree(lists[0], lists[1:] + by_row)
         return lists + by_row
 
-    def check_nothing_else_marks(self, used: list[Mark], bounds: Array, attrs: Mapping[str, Any]) -> None:
+    def _check_agree(self, listed: Mark, others: list[Mark]) -> None:
+        for mark in others:
+            if not np.isin(mark.bounds, listed.bounds).all():
+                problem = f"{listed.name!r} and {mark.name!r} put the ends of episodes at different rows"
+                raise question(self.options, problem, [listed.reading(), mark.reading()])
+
+    def check_nothing_else_marks(self, used: list[Mark], bounds: Array, attrs: Attrs) -> None:
         """Raise if an array of no known name, or a number, suggests more episodes than `bounds` has."""
         episodes = len(bounds) - 1
         if next_pairs(self.columns) or self.spare_observations() == episodes:
             return  # The observations themselves show where episodes end.
-        if any(mark.kind in (*marks.LIST_KINDS, "ids", "first_flags") for mark in used):
+        if any(mark.kind in (*LIST_KINDS, "ids", "first_flags") for mark in used):
             return
         is_closed = any(mark.kind == "last_flags" and self.values(mark.name)[-1] for mark in used)
         is_unmarked = episodes == 1 and not is_closed
         likely = [*self.likely_lists(), *(self.likely_by_row() if is_unmarked else ())]
         likely = [mark for mark in likely if len(mark.bounds) > len(bounds) and np.isin(bounds, mark.bounds).all()]
         if self.spare_observations() > 1:
-            likely = [mark for mark in likely if len(mark.bounds) - 1 == self.spare_observations()]
+            likely = [mark for mark in likely if mark.episodes == self.spare_observations()]
         if likely:
-            names = listing(dict.fromkeys(mark.name for mark in likely))
+            suspects = listing(dict.fromkeys(mark.name for mark in likely))
             readings = [*(mark.reading() for mark in likely), self.by_flags_alone()]
-            raise question(self.options, f"{names} may mark episodes", readings)
+            raise question(self.options, f"{suspects} may mark episodes", readings)
         if episodes == 1:
             self._check_numbers(attrs)
 
-    def _check_numbers(self, attrs: Mapping[str, Any]) -> None:
+    def _check_numbers(self, attrs: Attrs) -> None:
         """Raise if the file tells of several episodes without saying where they are."""
         for name, length in self._stated_lengths(attrs):
             if 0 < length < self.rows:
@@ -71,19 +74,20 @@ class Borders(ListMarks):
                 problem = f"{name!r} tells of several episodes, but nothing marks their ends in {self.rows} rows"
                 raise question(self.options, problem, readings)
 
-    def _stated_lengths(self, attrs: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    def _stated_lengths(self, attrs: Attrs) -> Iterator[tuple[str, float]]:
+        """Yield each attr or array that tells how long an episode is, with that length."""
         for name, value in attrs.items():
             if isinstance(value, list) and len(value) == 1:
                 value = value[0]
             if isinstance(value, int | float) and value > 0:
-                if mark_names.is_limit(name):
+                if names.is_limit(name):
                     yield name, value
-                elif mark_names.is_number_of_episodes(name):
+                elif names.is_number_of_episodes(name):
                     yield name, self.rows / value
         for name, column in self.free_columns():
-            if mark_names.has_one_for_each_episode(name) and 0 < count(column) < self.rows:
+            if names.has_one_for_each_episode(name) and 0 < count(column) < self.rows:
                 yield name, self.rows / count(column)
-            elif mark_names.list_mark(name) == "lengths" and self.is_by_row(column):
+            elif names.list_mark(name) == "lengths" and self.is_by_row(column):
                 yield name, float(self.values(name)[0])
 
     def _asked_for(self, name: str, kind: str | None) -> Mark:
@@ -92,7 +96,7 @@ class Borders(ListMarks):
         if name not in self.columns:
             raise UsageError(f"there is no column {name!r} to split on; there are {listing(self.columns)}")
         column = self.columns[name]
-        if kind in marks.LIST_KINDS or not self.is_by_row(column):
+        if kind in LIST_KINDS or not self.is_by_row(column):
             if not self.is_list(name):
                 raise FormatError(
                     f"{name!r} must have one value for each of {self.rows} rows, or list rows or lengths; "
@@ -100,24 +104,17 @@ class Borders(ListMarks):
                 )
             mark = self.list_as(name, kind) if kind else self.named_list(name)
             if mark is None:
-                raise FormatError(f"{name!r} does not fit {self.rows} rows if it {marks.MEANINGS[str(kind)]}")
+                raise FormatError(f"{name!r} does not fit {self.rows} rows if it {MEANINGS[str(kind)]}")
             return mark
         if kind:
             return self.by_row(name, kind)
-        named = self.named_row_marks(name, mark_names.row_mark(name))
-        return named[0] if named else self.by_row(name, "last_flags" if marks.are_flags(self.values(name)) else "ids")
+        named = self.named_row_marks(name, names.row_mark(name))
+        if named:
+            return named[0]
+        return self.by_row(name, "last_flags" if are_flags(self.values(name)) else "ids")
 
     def _stays_set_within(self, mark: Mark, listed: Mark) -> bool:
         """Say whether a flag is set over stretches of the listed episodes, so that it is no border."""
         if mark.kind != "last_flags" or np.isin(mark.bounds, listed.bounds).all():
             return False
-        return marks.stay_set(self.values(mark.name))
-
-
-def limited(bounds: Array, limit: int, resets: set[int]) -> Array:
-    """Return the bounds, with an episode of more than `limit` steps cut into episodes of that length."""
-    cuts = [bounds]
-    for start, stop in itertools.pairwise(bounds.tolist()):
-        first_step = start + 1 if start in resets else start
-        cuts.append(np.arange(first_step + limit, stop, limit))
-    return np.unique(np.concatenate(cuts))
+        return stay_set(self.values(mark.name))

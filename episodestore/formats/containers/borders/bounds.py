@@ -1,12 +1,11 @@
-"""Turning one array into episode borders. Bounds are the first row of each episode, then the number of rows."""
+"""The bounds that one array gives, for each kind of mark that it may be read as."""
 
-import math
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.formats.containers.mark_names import ListMark, RowMark
+from episodestore.formats.containers.borders.names import ListMark, RowMark
 
 LIST_KINDS: tuple[ListMark, ...] = get_args(ListMark)
 ROW_KINDS: tuple[RowMark, ...] = ("last_flags", "first_flags", "continues", "ids", "steps")
@@ -25,10 +24,6 @@ MEANINGS = {
 }
 
 
-def one_value_a_row(column: Any) -> bool:
-    return bool(column.shape) and math.prod(column.shape[1:]) == 1
-
-
 def are_flags(values: Array) -> bool:
     return values.dtype.kind in "biuf" and bool(((values == 0) | (values == 1)).all())
 
@@ -44,7 +39,7 @@ def stay_set(flags: Array) -> bool:
     return bool(np.logical_and(flags[1:], flags[:-1]).any())
 
 
-def bounds_at(cuts: Any, rows: int) -> Array:
+def bounds_at(cuts: Array, rows: int) -> Array:
     return np.unique(np.concatenate([[0, rows], cuts]).astype(np.int64))
 
 

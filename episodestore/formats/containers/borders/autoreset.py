@@ -6,9 +6,12 @@ It is no step: its action is ignored and its reward is 0. Its observation is the
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.formats.containers import marks
-from episodestore.formats.containers.columns import Columns, count
-from episodestore.formats.containers.questions import choice, question, setting
+from episodestore.formats.containers.ambiguity import choice, each_value, question
+from episodestore.formats.containers.columns import (
+    Columns,
+    count,
+    one_value_a_row,
+)
 from episodestore.formats.importing.source import Options
 
 _MEANINGS = {
@@ -23,12 +26,12 @@ def reset_rows(options: Options, columns: Columns, after_flags: Array, rows: int
     answer = choice(options, "autoreset", tuple(_MEANINGS))
     if answer is None and _alone_lack_rewards(columns, after_flags, rows):
         problem = "only the rows after end flags have no reward, as in Gymnasium's vector environments"
-        raise question(options, problem, [setting(text, "autoreset", value) for value, text in _MEANINGS.items()])
+        raise question(options, problem, each_value("autoreset", _MEANINGS))
     return set(after_flags.tolist()) if answer == "next_step" else set()
 
 
 def _alone_lack_rewards(columns: Columns, after_flags: Array, rows: int) -> bool:
     rewards = columns.get("reward")
-    if rewards is None or not len(after_flags) or count(rewards) != rows or not marks.one_value_a_row(rewards):
+    if rewards is None or not len(after_flags) or count(rewards) != rows or not one_value_a_row(rewards):
         return False
     return np.array_equal(np.flatnonzero(np.asarray(rewards[:]) == 0), after_flags)
