@@ -37,6 +37,34 @@ class _Parsed(NamedTuple):
 
 
 class Logs(Source):
+    """CSV and JSON Lines, one row a step. The columns' names, read in lower case, say what they are:
+
+    | Columns | Become |
+    |---|---|
+    | `obs_0`, `obs[1]`, ... or a list in `obs` | `obs` |
+    | `action_0`, ... or `action_x`, ... or a list in `action` | `action`, with its entries' names |
+    | `next_obs_0`, `obs_0_next`, `new_obs_0`; `obs2_0` if it holds the next row's `obs_0` | the final observation |
+    | `s`, `a`, `r`, `s2`, together | `obs/state`, `action`, `reward`, the final observation |
+    | `reward`, `timestamp`, `step`, `return`, `action_logp`, `action_mask` | fields of those names |
+    | `next.reward`, `next.done`, `TimeLimit.truncated` | the same as `reward`, `done` and `truncated` |
+    | `task`; `episode`, `env`, `split`; `fps` | the task; attrs; the store's rate |
+    | anything else | `obs/<name>`, or `<name>` beside `obs` or `state` columns; numbered columns make one vector |
+    | no header | `obs` |
+
+    **Episodes** are cut by an episode or environment column, by a first or last flag, by `step` or `time` starting
+    again, and wherever the next observation is not the next row's. The flags give the ending, and a lone `done` is
+    terminated. A last row with no action is the final observation. After a reset row with no action, a step takes the
+    next row's action and reward. What a reset or final row holds beside its observation goes to the attrs `first_row`
+    and `last_row`. Titles, rows of units and totals are skipped, and rows are put in the order of their steps.
+
+    **Numbers** are float64, except counters, a lone `action` column of integers, and integers too large for a float. An
+    empty cell is NaN, `(0.5)` and `0.5-` are negative, `50%` is 0.5, a column's one unit is dropped, and dates stay
+    text. Lists may be as Python, NumPy or torch print them.
+
+    The encoding, separator and decimal mark are detected. Where a file has two readings, the error gives the setting
+    for each. A line may have 33 million characters and 65,536 cells. The parsed values wait in `TMPDIR`.
+    """
+
     settings: ClassVar = HELP
     splits = True
     divisible = False

@@ -10,7 +10,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
-from episodestore.formats.containers.picture_kinds import with_kind
+from episodestore.formats.containers.image_files import with_kind
 from episodestore.formats.importing.source import Lazy, Source, SourceEpisode, Unit, fingerprint, head
 from episodestore.formats.mlagents import records, sensors
 from episodestore.formats.mlagents.actions import MASK, ActionSpec
@@ -22,6 +22,21 @@ _HEADER_START = b"\x08\x01\x12"
 
 
 class MLAgents(Source):
+    """The `.demo` files of Unity's ML-Agents, from release 0.12 on.
+
+    **Steps.** An episode ends at a `done` record, which is its final observation. It is terminated, or truncated with
+    `max_step_reached`; the file's tail is neither. Unity records with each observation the action and reward that led
+    to it, so a step takes them from the next record. In the demos that Unity converted from older releases, whose last
+    record has no action, the actions are paired already. A reward in an episode's first record becomes the attr
+    `first_reward`.
+
+    **Fields.** A lone sensor is `obs`, and several are `obs/<name>`. An agent with both kinds of action gets
+    `action/continuous` and `action/discrete`. In `action_mask`, True means allowed. Compressed cameras have their
+    channels last, and are uint8, or float32 from 0 to 1 if grey.
+
+    A recording that was never closed is read up to its last whole record.
+    """
+
     settings: ClassVar = {
         "action": "the record that has an observation's action: next (as Unity records it) or same (as it trains)",
     }

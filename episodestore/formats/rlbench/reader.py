@@ -22,6 +22,21 @@ _STATE = "task_low_dim_state"
 
 
 class RLBench(Source):
+    """RLBench demos: for each episode a folder with a pickle, none of whose code is run, and each camera's PNG files.
+
+    **Steps.** The last observation is the final one. Every episode is terminated, with reward 1 on its last step.
+    Demos record no actions, so action t is derived from observation t + 1. By default it is the next joint target (the
+    commanded one if the demo has it, else the next joint positions) and the next `gripper_open`. `--set action=delta`
+    subtracts the current joint positions, and `pose` gives the next gripper pose, with w >= 0. `keyframe` marks
+    PerAct's keyframes, of which the final observation is the last.
+
+    **Cameras.** Depth is float32 metres; demos without near and far planes get `obs/<camera>_depth_unit`, from 0 to 1.
+    Masks are int32 object handles.
+
+    Values that only some steps have become attrs. Import all tasks in one command, so that `task_low_dim_state`, whose
+    length differs between them, becomes ragged.
+    """
+
     settings: ClassVar = {"action": "how actions are derived: joint (the default), delta or pose"}
 
     @classmethod

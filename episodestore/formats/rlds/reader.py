@@ -23,6 +23,22 @@ _MOST_ROWS = 10**6
 
 
 class Rlds(Source):
+    """RLDS, Open X-Embodiment and EnvLogger: TFRecord shards beside a `features.json`. A record is an episode.
+
+    **Fields.** `observation/<name>` becomes `obs/<name>`. JPEG and PNG images are stored as they are, and values of
+    varying length are ragged. Episode metadata becomes attrs, or per-episode fields if it is large, and the shard's
+    split the attr `split`.
+
+    **The last row,** if it is marked `is_last` or `is_terminal`, is the final observation, and its other values go to
+    the attr `last_row`. But many Open X datasets put a real action and their only reward there, so that row is a step
+    wherever it, or that of one of the dataset's first records, holds either. An episode is terminated if its last
+    `is_terminal` is set, truncated if that is not, and neither in a dataset without that flag.
+
+    Each record is read whole, and its checksum is verified. A partial download imports the shards that it has. Audio,
+    video and nested sequences of images cannot be read; as an observation or an action they stop the import until you
+    `--exclude` them.
+    """
+
     settings: ClassVar = {
         "last": "what a row marked is_last is: step, or final (the final observation); by default its values decide",
         "rows": "the most rows that a value of varying length has; by default a pass over the dataset finds it",

@@ -13,7 +13,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
-from episodestore.formats.containers.picture_kinds import with_kind
+from episodestore.formats.containers.image_files import with_kind
 from episodestore.formats.importing.source import Source, SourceEpisode, Unit, fingerprint, head, matches
 from episodestore.formats.ros import bags, clock, holding
 from episodestore.formats.ros.actions import action_column, action_leaves
@@ -31,6 +31,26 @@ _CAMERA_TYPE = re.compile(r".*(Image|Video)")
 
 
 class Ros(Source):
+    """ROS 1 and 2 bags, and MCAP files with ROS, JSON or protobuf messages.
+
+    **Steps.** A bag is one episode, with no final observation, and its ending is neither. A step holds each topic's
+    latest message received at or before a tick. The clock is the slowest camera, else the joint states, else the
+    busiest topic, and it ticks on where that topic is silent for over half a second while others go on. `--fps`
+    resamples to a fixed rate instead, up to a million steps and ten more for each message. Steps start once the
+    commands have been heard, and every steady topic that starts within 2 seconds or a tenth of the bag. A later topic
+    is zero, with age -1, until it starts.
+
+    **Fields.** Each step has an int64 `timestamp` in nanoseconds of receipt, and `obs/<topic>/<member>`. Each topic has
+    `age/<topic>`, how old its value is (one for each joint or transform, if they come in separate messages), and
+    `stamp/<topic>`, its header's time. Topics named like commands (`cmd`, `command`, `action`, `joint_trajectory`) go
+    under `command/` and are joined into `action`; of a trajectory, that is its last point. Joints are sorted by name.
+    Pictures are the RGB that ROS's subscribers show, Bayer and YUV too. Point clouds and lists of messages are ragged.
+
+    The episode's attr `topics` lists each topic's gaps, its damaged messages, and what could not be read. A camera or
+    command that cannot be read stops the import until you `--exclude` it. Logs, diagnostics and display markers are
+    left out.
+    """
+
     resamples = True
     settings: ClassVar = {
         "clock": "the topic whose messages are the steps; by default the slowest camera or the joints",
