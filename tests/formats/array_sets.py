@@ -111,3 +111,9 @@ def contents(store):
         | {"about": (episode.task, episode.terminated, episode.truncated, dict(episode.attrs))}
         for episode in store
     ]
+
+
+def d4rl_table(tmp_path, count=7, **columns):
+    steps = np.arange(count, dtype=np.float32)
+    arrays = {"observations": steps[:, None], "actions": -steps[:, None], "rewards": np.zeros(count)}
+    return write_hdf5(tmp_path / "flat.hdf5", arrays | {k: np.array(v) for k, v in columns.items()})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.formats.array_sets import answers, endings, imported, lengths, rows, write_hdf5
-from tests.formats.test_borders import ACTIONS, LASTS, SEEN, saved, table
+from tests.formats.containers.tables import ACTIONS, LASTS, SEEN, saved, table
 
 
 @pytest.mark.parametrize("name", ["success", "gripper_closed", "in_contact", "phase"])
