@@ -105,7 +105,7 @@ class Example:
             return np.array([blob.decode(errors="backslashreplace") for blob in self._blobs(key)], object)
         if np.dtype(dtype).kind == "f":
             # An Example has only float32, so a float64 tensor was narrowed when it was written.
-            return _floats(self._list(key).float_list, key).astype(dtype)
+            return _floats(self._list(key).float_list, key).astype(dtype, copy=False)
         blocks = (_SCHEMA.parse("Int64List", block).value for block in _in_blocks(self._list(key).int64_list))
         return np.concatenate([protobuf.integers(block).astype(dtype) for block in blocks])
 
