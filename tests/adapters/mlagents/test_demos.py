@@ -12,13 +12,13 @@ def unitys_experiences(file):
     """Pair all records as Unity's loader does, across the ends of episodes too."""
     offsets = [offset for episode in records.contents(file).episodes for offset in episode]
     found = list(records.records_at(file, offsets))
-    actions = np.float32([record.action.old_values for record in found])
+    actions = np.float32([record.action.old_values for record in found[:-1]])  # The last may have none.
     columns = {
         "done": [record.info.done for record in found[1:]],
         "environment_rewards": np.float32([record.info.reward for record in found[1:]]),
-        "continuous_action": actions[:-1],
-        "discrete_action": actions[:-1],
-        "prev_action": np.concatenate([np.zeros_like(actions[:1]), actions[:-2]]),
+        "continuous_action": actions,
+        "discrete_action": actions,
+        "prev_action": np.concatenate([np.zeros_like(actions[:1]), actions[:-1]]),
     }
     for index in range(len(found[0].info.observations)):
         columns[f"obs:{index}"] = [observation(record, index) for record in found[:-1]]
