@@ -8,16 +8,9 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.formats.containers.ambiguity import question
 from episodestore.formats.containers.borders import names
-from episodestore.formats.containers.borders.bounds import (
-    are_whole,
-    covers,
-    list_bounds,
-)
+from episodestore.formats.containers.borders.bounds import are_whole, covers, list_bounds
 from episodestore.formats.containers.borders.by_row import Mark, RowMarks
-from episodestore.formats.containers.columns import (
-    count,
-    under,
-)
+from episodestore.formats.containers.columns import count, under
 from episodestore.wording import listing
 
 _JUMPS = 16  # Borders that are looked at for a jump in the observations.

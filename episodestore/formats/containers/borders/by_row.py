@@ -10,13 +10,7 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.formats.containers.ambiguity import Reading, question, setting
 from episodestore.formats.containers.borders import names
-from episodestore.formats.containers.borders.bounds import (
-    MEANINGS,
-    are_flags,
-    are_whole,
-    likely_row_kinds,
-    row_bounds,
-)
+from episodestore.formats.containers.borders.bounds import MEANINGS, are_flags, are_whole, likely_row_kinds, row_bounds
 from episodestore.formats.containers.columns import (
     TRANSITION,
     Column,

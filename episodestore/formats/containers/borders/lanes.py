@@ -10,10 +10,7 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.formats.containers.ambiguity import choice, question, setting
 from episodestore.formats.containers.borders import names, time_axis
-from episodestore.formats.containers.borders.bounds import (
-    are_flags,
-    are_whole,
-)
+from episodestore.formats.containers.borders.bounds import are_flags, are_whole
 from episodestore.formats.containers.columns import (
     BLOCK_BYTES,
     Column,

@@ -10,9 +10,7 @@ from episodestore.aliases import Attrs
 from episodestore.errors import FormatError, UsageError
 from episodestore.formats.containers.ambiguity import question, setting
 from episodestore.formats.containers.borders import names
-from episodestore.formats.containers.borders.bounds import (
-    are_flags,
-)
+from episodestore.formats.containers.borders.bounds import are_flags
 from episodestore.formats.containers.columns import (
     BLOCK_BYTES,
     Columns,

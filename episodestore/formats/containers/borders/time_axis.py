@@ -7,10 +7,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.formats.containers.borders import names
-from episodestore.formats.containers.borders.bounds import (
-    are_flags,
-    covers,
-)
+from episodestore.formats.containers.borders.bounds import are_flags, covers
 from episodestore.formats.containers.columns import (
     BLOCK_BYTES,
     TRANSITION,
