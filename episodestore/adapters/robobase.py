@@ -1,4 +1,12 @@
-"""RoboBase's replay buffers, on a store."""
+"""Drop-ins for RoboBase's replay buffers. They need PyTorch (extra: `torch`).
+
+For priorities, change the import in your method's module too: RoboBase calls `set_priority` only if the buffer is an
+instance of the class imported there.
+
+Genima wraps its demo env in `ActionSequence`, so `add` gets chunks where RoboBase expects single actions. Either load
+the demos without that wrapper, which gives a sequence from every step, or pass `action_chunks=True`. In place of its
+`EpochReplayBuffer`, give parts of `np.random.permutation(len(buffer))` to `sample(indices=)`.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,16 +16,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from episodestore import opening
-from episodestore.adapters._ring import Ring, fields_of
-from episodestore.adapters._ring_priorities import RingPriorities
-from episodestore.adapters._view import View
-from episodestore.aliases import Array
+from episodestore.adapters.tensors import Value, on_host
+from episodestore.aliases import Array, PathLike
 from episodestore.arguments import whole_number
 from episodestore.errors import SignatureError, UsageError
 from episodestore.extras import require
 from episodestore.fields.field import Field
+from episodestore.replay.ring.buffer import Ring, ring_signature
+from episodestore.replay.ring.priorities import RingPriorities
+from episodestore.replay.ring.view import Places, RingView
 from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.plan import Batch
+from episodestore.sampling.transition_spec import TransitionSpec
 
 if TYPE_CHECKING:
     from torch.utils import data
@@ -27,14 +37,48 @@ else:
 __all__ = ["PrioritizedReplayBuffer", "UniformReplayBuffer"]
 
 #: The field that holds `truncated`, which RoboBase keeps even beside `terminal`.
-_CUT = "truncation"
+_TRUNCATION = "truncation"
+#: The ring has one task and one store.
+_TASK = ""
+_SOURCE = 0
+
+#: Gymnasium's spaces by name, or anything else that has a shape and a dtype.
+Spaces = Mapping[str, Any]
+Step = dict[str, Value]
 
 
-class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
-    """Axis 0 of each observation's shape is the frame stack, and that of `action_shape` the action sequence.
+def _frame_stack_of(spaces: Spaces) -> int:
+    first_axes = {space.shape[:1] for space in spaces.values()}
+    if len(first_axes) != 1 or () in first_axes:
+        shapes = {name: space.shape for name, space in spaces.items()}
+        raise UsageError(f"observation_elements must all start with the same frame-stack axis, got {shapes}")
+    return steps_in_sample(first_axes.pop()[0], "the frame stack of observation_elements")
 
-    `add` takes single steps. With `action_chunks` it takes blocks of up to `action_shape` instead, and batches
-    give them back as they came. `save_dir` is a store, new or not; without it the store is temporary.
+
+class UniformReplayBuffer(data.IterableDataset[Step]):
+    """RoboBase's buffer, with its arguments. As there, a draw picks an ended episode and then a step.
+
+    Axis 0 of each observation's shape is the frame stack, and that of `action_shape` the action sequence. `add` takes
+    single steps. With `action_chunks` it takes blocks of up to `action_shape`, and batches give them as they came.
+
+    Draws follow `np.random.seed`. Values are copied as they are added, and may be tensors on any device. Subclasses
+    that use the original's private attributes do not carry over. What else differs:
+
+    - `save_dir` is a store, and the buffer goes on from its episodes, so a second buffer needs another folder. Without
+      it, the store is under `TMPDIR`, and goes with the buffer.
+    - Beyond `replay_capacity` the oldest episodes are not drawn, and are deleted if this buffer added them.
+    - "mask/action" is False for the zeros after an episode's end. Sequential batches have no such key.
+    - A step with fewer than `nstep` to go gets a shorter sum and its "discount", where RoboBase raises or reads an
+      unset row.
+    - Each worker maps the whole store and sees new episodes, so `num_workers` need not be given to the buffer.
+    - Indices wrap at `replay_capacity`. One that is no longer held raises in `sample`.
+    - A `sequential` window that passes its episode's end goes on in the next episode, not in a random one. It has an
+      index that no step has, so `sample(indices=)` gives it again. RoboBase's `add_demo_to_replay_buffer` skips
+      `add_final` in this mode: make it call that.
+
+    It refuses `preprocess_every_sample`, a reward that is not one float32, a value that its dtype cannot hold, `add`
+    after an ending and before `add_final`, an episode longer than the capacity, a stack or sequence of more than
+    1,000,000 steps, and a batch that would not fit in memory.
     """
 
     def __init__(
@@ -47,11 +91,11 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
         action_dtype: DTypeLike = np.float32,
         reward_shape: Sequence[int] = (),
         reward_dtype: DTypeLike = np.float32,
-        observation_elements: Any = None,
-        extra_replay_elements: Any = None,
-        save_dir: str | os.PathLike[str] | None = None,
+        observation_elements: Spaces | None = None,
+        extra_replay_elements: Spaces | None = None,
+        save_dir: PathLike | None = None,
         purge_replay_on_shutdown: bool = True,
-        preprocessing_fn: Sequence[Callable[[list[Any]], list[Any]]] | None = None,
+        preprocessing_fn: Sequence[Callable[[list[Step]], list[Step]]] | None = None,
         preprocess_every_sample: bool = False,
         num_workers: int = 0,
         fetch_every: int = 100,
@@ -62,37 +106,49 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
     ) -> None:
         spaces = dict(observation_elements or {})
         extras = {} if extra_replay_elements is None else extra_replay_elements
-        if len(stacks := {space.shape[:1] for space in spaces.values()}) != 1 or () in stacks:
-            shapes = {name: space.shape for name, space in spaces.items()}
-            raise UsageError(f"observation_elements must all start with the same frame-stack axis, got {shapes}")
+        self.frame_stack = _frame_stack_of(spaces)
         if not len(action_shape):
             raise UsageError("action_shape starts with the length of the action sequence, as in (1, 8); got ()")
         if sequential and (action_shape[0] != 1 or action_chunks):
             raise UsageError("a sequential buffer takes single actions: an action_shape such as (1, 8), and no chunks")
         if preprocessing_fn and preprocess_every_sample:
             raise UsageError("preprocessing_fn runs when a step is added; to change samples, use a collate_fn")
-        self.batch_size, self.sequential = whole_number(batch_size, "batch_size", 1), sequential
-        self.frame_stack = steps_in_sample(stacks.pop()[0], "the frame stack of observation_elements")
+        self.batch_size = whole_number(batch_size, "batch_size", 1)
+        self.sequential = sequential
         self.action_seq = steps_in_sample(action_shape[0], "the action sequence of action_shape")
         self.extra_replay_elements = extras
-        self.observation_elements = {name: Field(s.shape[1:], s.dtype, observation=True) for name, s in spaces.items()}
+        self.observation_elements = {
+            name: Field(space.shape[1:], space.dtype, observation=True) for name, space in spaces.items()
+        }
         self._window = steps_in_sample(transition_seq_len, "transition_seq_len")
-        self._block = min(self.batch_size, max(1, whole_number(fetch_every, "fetch_every")))
+        self._drawn_at_once = min(self.batch_size, max(1, whole_number(fetch_every, "fetch_every")))
         self._folder = None if save_dir is None else os.path.abspath(os.path.expanduser(save_dir))
-        self._purge, self._preprocess = purge_replay_on_shutdown, list(preprocessing_fn or ())
-        self._nstep, self._gamma = whole_number(nstep, "nstep", 1), gamma
-        action = Field(action_shape if action_chunks else action_shape[1:], action_dtype, ragged=action_chunks)
-        elements = [("action", action), ("reward", Field(reward_shape, reward_dtype))]
-        elements += [("terminal", Field((), "int8")), (_CUT, Field((), "int8")), *self.observation_elements.items()]
-        elements += [(name, Field(space.shape, space.dtype, observation=False)) for name, space in extras.items()]
-        fields = fields_of(elements, ("indices", "is_first"))
-        options = {"frame_stack": self.frame_stack, "action_horizon": None if action_chunks else self.action_seq}
-        self._ring = Ring(fields, replay_capacity, 0, True, n_step=nstep, gamma=gamma, pad="zero", **options)
+        self._purge = purge_replay_on_shutdown
+        self._preprocessing = list(preprocessing_fn or ())
+        elements = [
+            ("action", Field(action_shape if action_chunks else action_shape[1:], action_dtype, ragged=action_chunks)),
+            ("reward", Field(reward_shape, reward_dtype)),
+            ("terminal", Field((), "int8")),
+            (_TRUNCATION, Field((), "int8")),
+            *self.observation_elements.items(),
+            *((name, Field(space.shape, space.dtype, observation=False)) for name, space in extras.items()),
+        ]
+        fields = ring_signature(elements, computed=("indices", "is_first"))
+        spec = TransitionSpec(
+            fields,
+            fields=list(fields),
+            n_step=whole_number(nstep, "nstep", 1),
+            gamma=gamma,
+            frame_stack=self.frame_stack,
+            action_horizon=None if action_chunks else self.action_seq,
+            pad="zero",
+        )
+        self._ring = Ring(spec, replay_capacity, gap=0, prune=True, truncated_field=_TRUNCATION)
         store = opening.open(self._ring.writer(save_dir).path)
         longest = int(store.episodes["length"].max(initial=0))
         if longest > replay_capacity:
             raise UsageError(f"an episode in {store.path} has {longest:,} steps; give a replay_capacity that holds it")
-        self._ring.adopt(store, "")
+        self._ring.adopt(store, _TASK)
 
     @property
     def replay_capacity(self) -> int:
@@ -112,10 +168,17 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
         return self.add_count >= self.replay_capacity
 
     def add(
-        self, observation: Mapping[str, Any], action: Any, reward: Any, terminal: Any, truncated: Any, **kwargs: Any
+        self,
+        observation: Mapping[str, Value],
+        action: Value,
+        reward: Value,
+        terminal: Value,
+        truncated: Value,
+        **kwargs: Value,
     ) -> None:
         """Check and copy one step, with its extra elements by name. After an error the episode is as it was."""
-        field, shape = self._ring.fields["action"], np.shape(action)
+        field = self._ring.fields["action"]
+        shape = np.shape(action)
         if not field.ragged and len(shape) > len(field.shape) and shape[1:] == field.shape:
             raise SignatureError(
                 f"'action' must be one step of shape {field.shape}, got a chunk of shape {shape}, as an env wrapped in "
@@ -124,101 +187,116 @@ class UniformReplayBuffer(data.IterableDataset[dict[str, Any]]):
             )
         step = {"action": action, "reward": reward, "terminal": terminal, "truncated": truncated}
         step = self._preprocessed({**step, **kwargs, **observation})
-        step[_CUT] = step.pop("truncated")
-        self._ring.add(self._folder, "", step, _CUT)
+        step[_TRUNCATION] = step.pop("truncated")
+        self._ring.add(self._folder, _TASK, on_host(step))
 
-    def add_final(self, final_observation: Mapping[str, Any]) -> None:
+    def add_final(self, final_observation: Mapping[str, Value]) -> None:
         """End the episode with the observation after its last step. It is then on disk, and can be drawn."""
-        if not any(self._ring.flags("")):
+        if not self._ring.open_episode(_TASK).has_ended:
             raise UsageError("the last step was neither terminal nor truncated; add one that is before add_final")
-        if self._preprocess:
-            fields = self._ring.fields.items()
-            blank = {name: np.zeros(f.shape, f.dtype) for name, f in fields if not f.observation and name != _CUT}
-            row = self._preprocessed({**blank, "terminal": -1, "truncated": -1, **final_observation})
-            final_observation = {name: row[name] for name in final_observation}
-        self._ring.end(self._folder, "", final_observation)
+        if self._preprocessing:  # The functions take whole steps, so RoboBase fills in the other elements.
+            blanks = {
+                name: np.zeros(field.shape, field.dtype)
+                for name, field in self._ring.fields.items()
+                if not field.observation and name != _TRUNCATION
+            }
+            step = self._preprocessed({**blanks, "terminal": -1, "truncated": -1, **final_observation})
+            final_observation = {name: step[name] for name in final_observation}
+        self._ring.end(self._folder, _TASK, on_host(final_observation))
 
     def sample(self, batch_size: int | None = None, indices: ArrayLike | None = None) -> Batch:
         """Return RoboBase's keys, and "mask/action", which is False where the actions are padding."""
         count = self._checked_size(batch_size) if indices is None else 0
 
-        def read(view: View) -> Batch:
-            if indices is not None:
-                episodes, steps = view.locate(indices, batch_size, self._window if self.sequential else 0)
+        def read(view: RingView) -> Batch:
+            if indices is None:
+                places = self._draw(view, count)
             else:
-                episodes, steps = self._draw(view, count)
-            if self.sequential:
-                return self._windows(view, episodes, steps) | {"indices": view.indices_beyond(episodes, steps)}
-            return self._transitions(view, episodes, steps) | {"indices": view.indices(episodes, steps)}
+                places = view.locate(indices, batch_size, beyond=self._window if self.sequential else 0)
+            return self._windows(view, places) if self.sequential else self._transitions(view, places)
 
         return self._ring.read(read)
 
-    def sample_single(self, global_index: int | None = None) -> dict[str, Any]:
+    def sample_single(self, global_index: int | None = None) -> Step:
         batch = self.sample(1, None if global_index is None else [global_index])
         return {key: values[0] for key, values in batch.items()}
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Step]:
         """Yield single samples without end. In a DataLoader's workers too, new episodes are drawn as they come."""
         while True:
-            batch = self.sample(self._block)
-            yield from (dict(zip(batch, row)) for row in zip(*batch.values()))
+            batch = self.sample(self._drawn_at_once)
+            for sample in zip(*batch.values()):
+                yield dict(zip(batch, sample))
 
     def shutdown(self) -> None:
-        """With `purge_replay_on_shutdown`, delete the episodes that this buffer added."""
-        self._ring.shutdown(self._purge)
+        """With `purge_replay_on_shutdown`, delete the episodes that this buffer added, and no others.
+
+        Without it they stay, and an open one waits for `repair`.
+        """
+        self._ring.shutdown(purge=self._purge)
 
     def _checked_size(self, batch_size: int | None) -> int:
         count = self.batch_size if batch_size is None else batch_size
         if self.sequential:
-            return self._ring.check_batch(count, frames=self._window, steps=self._window)
-        steps = 1 if self._ring.fields["action"].ragged else self.action_seq
-        return self._ring.check_batch(count, frames=2 * self.frame_stack, steps=steps)
+            return self._ring.checked_size(count, frames=self._window, steps=self._window)
+        return self._ring.checked_size(count, frames=2 * self.frame_stack, steps=self._ring.spec.horizon or 1)
 
-    def _preprocessed(self, step: dict[str, Any]) -> dict[str, Any]:
-        for function in self._preprocess:
+    def _preprocessed(self, step: Step) -> Step:
+        for function in self._preprocessing:
             step = function([step])[0]
         return step
 
-    def _draw(self, view: View, count: int) -> tuple[Array, Array]:
+    def _draw(self, view: RingView, count: int) -> Places:
         """Choose an episode, then a step: one with `nstep` steps to go if there is one, or the end of a window."""
         lengths = view.episodes["length"]
         if not self.sequential:
-            return view.draw(count, "episode", np.maximum(lengths - self._nstep + 1, 1))
-        episodes, starts = view.draw(count, "episode", lengths + 1)
-        return episodes, starts + self._window - 1
+            return view.draw(count, "episode", np.maximum(lengths - self._ring.spec.n_step + 1, 1))
+        starts = view.draw(count, "episode", lengths + 1)
+        return Places(starts.episodes, starts.steps + self._window - 1)
 
-    def _transitions(self, view: View, episodes: Array, steps: Array) -> Batch:
-        given, batch = view.transitions(episodes, steps), {}
+    def _transitions(self, view: RingView, places: Places) -> Batch:
+        transitions = view.transitions(self._ring.spec, places)
+        batch = {}
         for name, field in self._ring.fields.items():
             if field.observation:
-                batch[f"{name}_tp1"] = given[f"next/{name}"]
-            if name != _CUT:
-                batch[name] = given[name]
-        count = given["sample/n_step"]
-        batch["terminal"], batch["mask/action"] = given["terminated"].astype(np.int8), given["mask/action"]
-        batch["truncated"] = view.samples(0)[0].store.take(_CUT, given["sample/episode_id"], steps + count - 1)
-        return batch | {"discount": float(self._gamma) ** count}
+                batch[f"{name}_tp1"] = transitions[f"next/{name}"]
+            if name != _TRUNCATION:
+                batch[name] = transitions[name]
+        summed = transitions["sample/n_step"]
+        ids = view.episodes["id"][places.episodes]
+        batch["terminal"] = transitions["terminated"].astype(np.int8)
+        batch["mask/action"] = transitions["mask/action"]
+        batch["truncated"] = view.store(_SOURCE).take(_TRUNCATION, ids, places.steps + summed - 1)
+        batch["discount"] = self._ring.spec.gamma**summed
+        batch["indices"] = view.indices(places)
+        return batch
 
-    def _windows(self, view: View, episodes: Array, ends: Array) -> Batch:
-        """Row r has observation r, and all else from the step before it. A window may go on in the next episode."""
-        rows = np.maximum(ends[:, None] + np.arange(1 - self._window, 1), 0)
-        episodes, lengths = np.repeat(episodes[:, None], self._window, axis=1), view.episodes["length"]
-        while (beyond := rows > lengths[episodes]).any():
-            rows[beyond] -= lengths[episodes[beyond]] + 1
-            episodes = (episodes + beyond) % len(view)
-        store, ids = view.samples(0)[0].store, view.episodes["id"][episodes]
+    def _windows(self, view: RingView, ends: Places) -> Batch:
+        """Row r has observation r, and all else from the step before it."""
+        episodes, rows = view.windows(ends, self._window)
+        store = view.store(_SOURCE)
+        ids = view.episodes["id"][episodes]
         batch = {"is_first": (rows == 0).astype(np.int8)}
         for name, field in self._ring.fields.items():
-            values = store.take(name, ids, rows if field.observation else np.maximum(rows - 1, 0))
-            if not field.observation:
+            if field.observation:
+                values = store.take(name, ids, rows)
+            else:
+                values = store.take(name, ids, np.maximum(rows - 1, 0))
                 values[rows == 0] = 0
-            batch["truncated" if name == _CUT else name] = values
-        batch |= {name: batch[name][:, -1] for name in self.extra_replay_elements}
-        return batch | {"action": batch["action"][:, :, None]}
+            batch["truncated" if name == _TRUNCATION else name] = values
+        for name in self.extra_replay_elements:
+            batch[name] = batch[name][:, -1]
+        batch["action"] = batch["action"][:, :, None]
+        batch["indices"] = view.indices_beyond(ends)
+        return batch
 
 
 class PrioritizedReplayBuffer(UniformReplayBuffer):
-    """Draws steps in proportion to their priorities, which batches have as "sampling_probabilities"."""
+    """Draws steps in proportion to their priorities, which batches have as "sampling_probabilities" and "priority".
+
+    Workers see `set_priority`. Priorities are not saved: reopened steps start at 1. It refuses `sequential`, and a
+    `replay_capacity` above 100,000,000.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -230,33 +308,35 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
 
     def add(
         self,
-        observation: Mapping[str, Any],
-        action: Any,
-        reward: Any,
-        terminal: Any,
-        truncated: Any,
+        observation: Mapping[str, Value],
+        action: Value,
+        reward: Value,
+        terminal: Value,
+        truncated: Value,
         priority: float | None = None,
-        **kwargs: Any,
+        **kwargs: Value,
     ) -> None:
         """Without a `priority`, the step gets the largest that there has been."""
         priority = self._priorities.initial(priority)
         super().add(observation, action, reward, terminal, truncated, **kwargs)
-        self._priorities.wait("", priority)
+        self._priorities.wait(_TASK, priority)
 
-    def add_final(self, final_observation: Mapping[str, Any]) -> None:
+    def add_final(self, final_observation: Mapping[str, Value]) -> None:
         super().add_final(final_observation)
-        self._priorities.enter("")
+        self._priorities.enter(_TASK)
 
     def sample(self, batch_size: int | None = None, indices: ArrayLike | None = None) -> Batch:
         batch = super().sample(batch_size, indices)
-        priorities = self._priorities.of(batch["indices"])
+        priorities = self._priorities.of_drawn(batch["indices"])
         return batch | {"sampling_probabilities": priorities, "priority": priorities.astype(np.float32)}
 
     def get_priority(self, indices: ArrayLike) -> Array:
+        """Return the priorities, and 0 for an index that is no step."""
         return self._priorities.get(indices)
 
     def set_priority(self, indices: ArrayLike, priorities: ArrayLike) -> None:
+        """Indices may be any integers. Those that are no longer held are passed over."""
         self._priorities.set(indices, priorities)
 
-    def _draw(self, view: View, count: int) -> tuple[Array, Array]:
+    def _draw(self, view: RingView, count: int) -> Places:
         return self._priorities.draw(view, count)

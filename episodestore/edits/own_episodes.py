@@ -30,7 +30,8 @@ class OwnEpisodes:
             kept = ~np.isin(records[:, table.ID], list(chosen))
             keep_only(change, kept, change.arrays.next_id)
         self.ids -= chosen
-        behind_a_kept_one = records[:, table.START] > records[kept, table.START].min(initial=np.iinfo(np.int64).max)
+        first_kept_row = records[kept, table.START].min(initial=np.iinfo(np.int64).max)
+        behind_a_kept_one = records[:, table.START] > first_kept_row
         self._dead_steps += int(records[behind_a_kept_one & ~kept, table.LENGTH].sum())
         if self._dead_steps > records[kept, table.LENGTH].sum():
             compact(self._folder)

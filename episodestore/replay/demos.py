@@ -1,11 +1,11 @@
 """A fixed share of each batch from a store of demos, which is never written to."""
 
-import os
 from collections.abc import Callable
 
 import numpy as np
 
 from episodestore import opening
+from episodestore.aliases import PathLike
 from episodestore.errors import NoSamplesError, SignatureError, StaleSnapshotError
 from episodestore.fields import rates
 from episodestore.fields.compare import differences
@@ -14,22 +14,23 @@ from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples.base import reader_of
 from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.transition_spec import TransitionSpec
-from episodestore.store import store as stores
+from episodestore.store.store import Store
 
 
 class Demos:
-    def __init__(self, store: stores.Store | str | os.PathLike[str], share: float, rule: TransitionSpec) -> None:
-        store = store if isinstance(store, stores.Store) else opening.open(store)
-        self.share, self.tasks = share, store.tasks
-        self._settings = rule.settings
-        ours = {name: rule.signature[name] for name in rule.fields}
-        theirs = {name: lookup(store.signature, name) for name in rule.fields}
-        if found := differences(ours, theirs, codecs=False):
+    def __init__(self, demos: Store | PathLike, share: float, spec: TransitionSpec) -> None:
+        store = demos if isinstance(demos, Store) else opening.open(demos)
+        ours = {name: spec.signature[name] for name in spec.fields}
+        theirs = {name: lookup(store.signature, name) for name in spec.fields}
+        found = differences(ours, theirs, codecs=False)
+        if found:
             raise SignatureError(
                 f"the demos do not agree with the buffer, where {'; '.join(found[:5])}; "
                 "give the buffer the demos' fields, and its steps in their order"
             )
-        self._samples = Transitions(store, **rule.settings)
+        self.share = share
+        self._settings = spec.settings
+        self._open(store)
         if not len(self._samples):
             raise NoSamplesError(f"the demos have no transition: {self._samples.explain()}")
 
@@ -42,23 +43,30 @@ class Demos:
         for episode in store:
             rates.check_rate(rate, rates.rate_of(attrs, episode.attrs), store=path, source="demos=")
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Batch:
-        return reader_of(self._samples).read(rng.integers(len(self._samples), size=count))
-
-    def mix(self, live: Batch, count: int, position_of: Callable[[str], int], rng: np.random.Generator) -> Batch:
-        """Return the live samples and `count` of the demos', in random order. `position_of` numbers a task."""
+    def mix(self, live: Batch, count: int, task_position: Callable[[str], int], rng: np.random.Generator) -> Batch:
+        """Return the live samples and `count` of the demos', in random order."""
         try:
             demos = self._draw(count, rng)
         except StaleSnapshotError:  # Their rows have moved: by a compaction, or for a buffer in the same folder.
-            self._samples = Transitions(self._samples.store.refresh(), **self._settings)
-            self.tasks = self._samples.store.tasks
+            self._open(self._samples.store.refresh())
             demos = self._draw(count, rng)
-        tasks = [position_of(task) for task in self.tasks]
-        demos["sample/task"] = np.array(tasks).take(demos["sample/task"])
-        demos["sample/weight"], demos["sample/source"] = np.ones(count, np.float32), np.ones(count, np.int64)
-        live["sample/source"] = np.zeros(len(live["sample/step"]), np.int64)
-        order, batch = rng.permutation(count + len(live["sample/step"])), {}
+        live_count = len(live["sample/step"])
+        demos["sample/task"] = np.array([task_position(task) for task in self._tasks]).take(demos["sample/task"])
+        demos["sample/weight"] = np.ones(count, np.float32)
+        demos["sample/source"] = np.ones(count, np.int64)
+        live["sample/source"] = np.zeros(live_count, np.int64)
+        order = rng.permutation(count + live_count)
+        batch = {}
         for key, values in live.items():
-            mixed = batch[key] = np.empty((len(order), *values.shape[1:]), values.dtype)
-            mixed[order[:count]], mixed[order[count:]] = demos[key], values
+            mixed = np.empty((len(order), *values.shape[1:]), values.dtype)
+            mixed[order[:count]] = demos[key]
+            mixed[order[count:]] = values
+            batch[key] = mixed
         return batch
+
+    def _open(self, store: Store) -> None:
+        self._samples = Transitions(store, **self._settings)
+        self._tasks = store.tasks
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Batch:
+        return reader_of(self._samples).read(rng.integers(len(self._samples), size=count))

@@ -1,4 +1,4 @@
-"""Choosing steps of a buffer, and reading the transitions there."""
+"""Choosing steps of a live buffer, and reading the transitions there."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, StaleSnapshotError
 from episodestore.fields.field import row_bytes
-from episodestore.replay.pool import Pool
+from episodestore.replay.live import LiveBuffer
 from episodestore.sampling.plan import Anchors, Batch, RowSource
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.weights import Weights, drawing
@@ -22,60 +22,70 @@ class _Episodes:
     tasks: list[str]
 
 
-def sample_bytes(rule: TransitionSpec) -> int:
+def sample_bytes(spec: TransitionSpec) -> int:
     """Return about how much memory it takes to read one transition, with the numbers of its rows."""
     total = 128
-    for name in rule.fields:
-        field = rule.signature[name]
-        if name in rule.actions and rule.horizon:
-            rows = rule.horizon
+    for name in spec.fields:
+        field = spec.signature[name]
+        if name in spec.actions and spec.horizon:
+            rows = spec.horizon
         elif field.observation:
-            rows = 2 * (rule.frame_stack or 1)
+            rows = 2 * (spec.frame_stack or 1)
         else:
             rows = 1
         total += rows * (32 + row_bytes(field))
     return total
 
 
-def enough(pool: Pool, count: int) -> int:
+def count_valid(live: LiveBuffer, wanted: int) -> int:
     """Return the number of valid steps, or raise if some are wanted and there are none."""
-    if not (valid := pool.settle()) and count:
-        wait = max(pool.lag, (pool.rule.horizon or 1) - 1)
-        remedy = "add more, and test buffer.num_valid"
-        if 2 * len(pool.open) * (wait + 1) > pool.capacity:
-            remedy += f"; capacity={pool.capacity:,} may be too small for {len(pool.open):,} env(s)"
-        raise NoSamplesError(
-            f"the buffer has {pool.steps + pool.other_steps:,} steps and none can be drawn yet: a step of an open "
-            f"episode waits for the {wait} after it; {remedy}"
-        )
-    return valid
+    valid = live.update_index()
+    if valid or not wanted:
+        return valid
+    wait = max(live.lag, (live.spec.horizon or 1) - 1)
+    remedy = "add more, and test buffer.num_valid"
+    if 2 * len(live.open) * (wait + 1) > live.capacity:
+        remedy += f"; capacity={live.capacity:,} may be too small for {len(live.open):,} env(s)"
+    raise NoSamplesError(
+        f"the buffer has {live.num_steps:,} steps and none can be drawn yet: a step of an open "
+        f"episode waits for the {wait} after it; {remedy}"
+    )
 
 
-def draw(pool: Pool, count: int, rng: np.random.Generator, weights: Weights = None) -> Anchors:
-    valid = enough(pool, count)
-    if pool.priorities and count:
-        return pool.priorities.draw(pool.roster, count, rng)
+def draw(live: LiveBuffer, count: int, rng: np.random.Generator, weights: Weights = None) -> Anchors:
+    """Choose steps with replacement: by priority if the buffer has them, or else by `weights`."""
+    valid = count_valid(live, count)
+    index = live.index
+    if live.priorities and count:
+        leaves = live.priorities.tree.draw(count, rng)
+        return index.anchors_at_leaves(leaves, rng.permutation(count))  # A part of a batch must be a fair draw too.
     if weights is not None and count:
-        episodes = pool.roster.episodes()
-        indices = drawing(weights, _Episodes(episodes, pool.tasks), episodes["count"])
-        return pool.roster.at_indices(indices(rng.bit_generator.random_raw(count)))
-    return pool.roster.at_indices((rng.random(count) * valid).astype(np.int64))
+        episodes = index.episodes()
+        indices_from = drawing(weights, _Episodes(episodes, list(live.commits.tasks)), episodes["count"])
+        return index.anchors_at(indices_from(rng.bit_generator.random_raw(count)))
+    return index.anchors_at((rng.random(count) * valid).astype(np.int64))
 
 
-def read(pool: Pool, choose: Callable[[], Anchors], rewards: RowSource | None = None) -> tuple[Batch, Anchors]:
-    """Return the transitions at the places that `choose` gives, and those places."""
+def read(live: LiveBuffer, choose: Callable[[], Anchors], rewards: RowSource | None = None) -> tuple[Batch, Anchors]:
+    """Return the transitions at the anchors that `choose` gives, and those anchors. It may be asked twice."""
+    rows = live.pending
     try:
-        return pool.rule.plan(at := choose(), rewards or pool.tray).read(pool.tray), at
+        anchors = choose()
+        return live.spec.plan(anchors, rewards or rows).read(rows), anchors
     except StaleSnapshotError:  # Someone else has compacted the store, or evicted from it.
-        pool.reload(always=True)
-        return pool.rule.plan(at := choose(), rewards or pool.tray).read(pool.tray), at
+        live.reload(always=True)
+        anchors = choose()
+        return live.spec.plan(anchors, rewards or rows).read(rows), anchors
 
 
-def labelled(pool: Pool, choose: Callable[[], Anchors], beta: float | None = None) -> Batch:
+def read_labelled(live: LiveBuffer, choose: Callable[[], Anchors], beta: float | None = None) -> Batch:
     """Return the transitions along with the keys that say where they are from."""
-    batch, at = read(pool, choose)
-    batch["sample/index"], batch["sample/episode_id"] = pool.roster.indices(at), at["id"]
-    batch["sample/step"], batch["sample/length"], batch["sample/task"] = at["step"], at["length"], at["task"]
-    if pool.priorities:
-        batch["sample/weight"] = pool.priorities.weights(at, beta)
+    batch, anchors = read(live, choose)
+    batch["sample/index"] = live.index.indices_of(anchors)
+    batch["sample/episode_id"] = anchors["id"]
+    batch["sample/step"] = anchors["step"]
+    batch["sample/length"] = anchors["length"]
+    batch["sample/task"] = anchors["task"]
+    if live.priorities:
+        batch["sample/weight"] = live.priorities.weights(anchors["leaf"] + anchors["step"], beta)
     return batch

@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 
+from episodestore.aliases import PathLike
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.opening import open
@@ -12,9 +13,7 @@ from episodestore.replay import journal
 from episodestore.upkeep.repair import Repair, repair_store
 
 
-def repair(
-    path: str | os.PathLike[str], *, recover: bool = True, dry_run: bool = False, discard: bool = False
-) -> Repair:
+def repair(path: PathLike, *, recover: bool = True, dry_run: bool = False, discard: bool = False) -> Repair:
     """Keep every whole episode, drop the damaged ones from the table, and destroy nothing.
 
     Where files are damaged as a whole, the whole episodes are copied to new ones, which needs room.

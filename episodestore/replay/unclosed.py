@@ -8,7 +8,7 @@ import threading
 
 from episodestore.errors import EpisodeStoreError
 from episodestore.io.folder import Folder
-from episodestore.replay.pool import Pool
+from episodestore.replay.live import LiveBuffer
 from episodestore.storage import table
 from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
@@ -20,36 +20,35 @@ _MOST_WAITING = 4
 class ExitHook:
     """Outlives a buffer that is dropped. It writes nothing then, as the collector may run inside a commit.
 
-    `held` is closed once the buffer has nothing more to store.
+    `claim` is closed once the buffer has nothing more to store.
     """
 
-    def __init__(self, folder: Folder, pool: Pool, lock: threading.RLock, held: contextlib.ExitStack) -> None:
-        self._held = held
-        self.place = (os.path.realpath(folder.path), pool.journal.run)
-        self._folder = folder
-        self._pool = pool
+    def __init__(self, live: LiveBuffer, lock: threading.RLock, claim: contextlib.ExitStack) -> None:
+        self.place = (os.path.realpath(live.commits.folder.path), live.commits.run)
+        self._live = live
         self._lock = lock
+        self._claim = claim
         # Unlike atexit's hooks, this one also runs in a process of multiprocessing, and never in a forked copy.
         self._at_exit = multiprocessing.util.Finalize(None, self.store, exitpriority=0)
 
     def cancel(self) -> None:
         self._at_exit.cancel()
-        self._held.close()
+        self._claim.close()
 
     def buffer_was_dropped(self) -> None:
-        if self._pool.open and self._at_exit.still_active():
+        if self._live.open and self._at_exit.still_active():
             _waiting.append(self)
         else:
             self.cancel()
 
     def store(self) -> None:
-        pool = self._pool
+        live = self._live
         with self._lock:
-            if pool.open and pool.journal.has_its_store():
-                records = Snapshot.latest(self._folder).records
-                if records[pool.journal.run.owns(records), table.LENGTH].sum() > pool.capacity:
-                    pool.capacity = math.inf  # A buffer with more room has gone on from this run.
-                pool.finish_all()
+            if live.open and live.commits.has_its_store():
+                records = Snapshot.latest(live.commits.folder).records
+                if records[live.commits.run.owns(records), table.LENGTH].sum() > live.capacity:
+                    live.capacity = math.inf  # A buffer with more room has gone on from this run.
+                live.end_all()
         self.cancel()
 
 

@@ -1,6 +1,11 @@
-"""How drafts reach a store: the rule for keys, and groups that share the cost of one commit."""
+"""How drafts reach a store: the rule for keys, and when several share the cost of one commit.
+
+Where a caller gives many drafts at once, they wait in a `Group`. Where each must be safe when its call returns, as in
+a replay buffer, they wait in a journal once a `CommitBudget` is spent, until `committing_later` has them committed.
+"""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,6 +14,7 @@ import numpy as np
 from episodestore.errors import UsageError
 from episodestore.fields.signature import Signature
 from episodestore.io.folder import Folder
+from episodestore.storage import held_back
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
 from episodestore.storage.commit import read_commit
@@ -21,13 +27,26 @@ _GROUP_SECONDS = 2.0
 #: A draft this large is committed at once, which costs less than copying it.
 _COPY_BYTES = 8 << 20
 _CHUNK_OVERHEAD = 50
+#: A budget lets commits take this many seconds, and from then on this share of the time.
+ALLOWANCE = 5.0
+_SHARE = 0.02
 
 
 class Committer:
-    """Commits to one store, which it creates if the folder is missing or empty. Many may share a store."""
+    """Commits to one store, which it creates if the folder is missing or empty. Many may share a store.
 
-    def __init__(self, folder: Folder, signature: Signature | None = None, shard_steps: int | None = None) -> None:
-        commit = create_or_open(folder, shard_steps)
+    Without `prepare`, the store must exist, and nothing is written before the first commit.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        signature: Signature | None = None,
+        shard_steps: int | None = None,
+        *,
+        prepare: bool = True,
+    ) -> None:
+        commit = create_or_open(folder, shard_steps) if prepare else read_commit(folder)
         self.folder = folder
         #: The id that the next episode will get, unless another writer comes first.
         self.next_id = commit.next_id
@@ -157,3 +176,34 @@ def _size_of(draft: Draft) -> int:
         else:
             size += sum(len(chunk or b"") + _CHUNK_OVERHEAD for chunk in rows)
     return size
+
+
+class CommitBudget:
+    """The time that may still go into a commit for each episode."""
+
+    def __init__(self) -> None:
+        self._seconds = ALLOWANCE
+        self._clock = time.monotonic()
+
+    def is_spent(self) -> bool:
+        now = time.monotonic()
+        most = max(self._seconds, ALLOWANCE / 50)  # A pause earns only a few commits.
+        self._seconds = min(self._seconds + (now - self._clock) * _SHARE, most)
+        self._clock = now
+        return self._seconds < 0
+
+    def charge(self, seconds: float) -> None:
+        self._seconds -= seconds
+
+
+@contextlib.contextmanager
+def committing_later(folder: Folder, flush: Callable[[], None], seconds: float | None) -> Iterator[None]:
+    """Until the block ends, have `flush` called when this process opens the store, and after `seconds` if given."""
+    with contextlib.ExitStack() as stack:
+        if seconds is not None:
+            timer = threading.Timer(seconds, flush)
+            timer.daemon = False  # A program that ends without closing waits for it.
+            timer.start()
+            stack.callback(timer.cancel)
+        stack.enter_context(held_back.registered(folder, flush))
+        yield

@@ -1,6 +1,7 @@
-"""Crash logs: the steps of open episodes, in files that outlive a crash but are not part of the store.
+"""Crash logs: rows that are not committed yet, in files that outlive a crash but are not part of the store.
 
-A log is a row of frames, each with a CRC, that is appended to with no sync. A torn frame ends it.
+A `LogFile` is a row of frames, each with a CRC, that is appended to with no sync. A torn frame ends it.
+A `CrashLog` keeps an open episode in one, a step to a frame. A replay buffer's journal keeps an episode to a frame.
 """
 
 import contextlib
@@ -16,7 +17,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from episodestore.arrays.rows import as_bytes
+from episodestore.aliases import Json
+from episodestore.arrays.rows import StoredRows, as_bytes
 from episodestore.errors import CorruptStoreError
 from episodestore.fields.field import Field, is_mapped
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
@@ -36,10 +38,11 @@ _LEADING_FRAMES = 2
 _BLOCK_BYTES = 8 << 20
 _PIECE_OVERHEAD = 200
 
+Piece = bytes | memoryview
 Frame = list[memoryview]
 
 
-def frame_of(pieces: Sequence[bytes | memoryview]) -> bytes:
+def _frame_of(pieces: Sequence[Piece]) -> bytes:
     """Return pieces as a frame, whose body is their number, their sizes, and then the pieces."""
     sizes = struct.pack(f"<{len(pieces) + 1}I", len(pieces), *map(len, pieces))
     body = b"".join([sizes, *pieces])
@@ -65,19 +68,48 @@ def read_frames(file: BinaryIO) -> Iterator[Frame]:
         yield [memoryview(body)[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
+def json_piece(value: Json) -> bytes:
+    return json.dumps(value).encode()
+
+
+def pieces_of(rows: StoredRows) -> list[Piece]:
+    """Return raw rows as one piece, and encoded ones as a piece each."""
+    return [as_bytes(rows)] if isinstance(rows, np.ndarray) else [chunk or b"" for chunk in rows]
+
+
+def rows_of(field: Field, pieces: Sequence[memoryview], count: int) -> StoredRows:
+    """Return the `count` rows that these pieces hold."""
+    if is_mapped(field):
+        return np.frombuffer(b"".join(pieces), field.dtype).reshape(count, *field.shape)
+    return list(pieces)
+
+
+class Written(NamedTuple):
+    """The two are one value, so that Ctrl-C cannot part them."""
+
+    frames: int
+    bytes: int
+
+
+class LogFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.written = Written(frames=0, bytes=0)
+
+    def append(self, *frames: Sequence[Piece]) -> None:
+        """Add frames with one write and no sync. A failed write is overwritten by the next."""
+        data = b"".join(map(_frame_of, frames))
+        count, offset = self.written
+        files.write(self.path, [(offset, data)])
+        self.written = Written(frames=count + len(frames), bytes=offset + len(data))
+
+
 class Labels(NamedTuple):
     """What is known of an episode when it opens. `attrs` is JSON."""
 
     task: str
     key: str | None
     attrs: str | None
-
-
-class _Written(NamedTuple):
-    """The two are one value, so that Ctrl-C cannot part them."""
-
-    steps: int
-    bytes: int
 
 
 class CrashLog:
@@ -90,25 +122,21 @@ class CrashLog:
         #: The number by which a stored episode is known to have come from this log.
         self.origin = int(os.path.basename(path).split(".")[1], 16)
         self._step_arrays = _arrays(signature, per_episode=False)
-        self._written = _Written(steps=0, bytes=0)
+        self._file = LogFile(path)
 
     @property
     def steps(self) -> int:
-        return self._written.steps
+        return max(0, self._file.written.frames - _LEADING_FRAMES)
 
     def begin(self, known: Signature, values: list[Part]) -> None:
         """Start the file. `known` is the signature without the per-episode fields that have no value yet."""
         header = self.labels._asdict() | {"signature": signature_to_json(known)}
-        data = frame_of([json.dumps(header).encode()]) + _pack(_arrays(known, per_episode=True), values)
-        files.write(self.path, [(0, data)])
-        self._written = _Written(steps=0, bytes=len(data))
+        self._file = LogFile(self.path)
+        self._file.append([json_piece(header)], _pack(_arrays(known, per_episode=True), values))
 
     def add(self, parts: list[Part]) -> None:
-        """Append one step with one write and no sync. A failed one is overwritten by the next."""
-        data = _pack(self._step_arrays, parts)
-        steps, offset = self._written
-        files.write(self.path, [(offset, data)])
-        self._written = _Written(steps=steps + 1, bytes=offset + len(data))
+        """Append one step."""
+        self._file.append(_pack(self._step_arrays, parts))
 
     def values(self) -> list[Part]:
         """Read the per-episode values of a loaded log back."""
@@ -141,8 +169,8 @@ class CrashLog:
     @property
     def has_unread(self) -> bool:
         """Whether a loaded file goes on past its whole steps for longer than one torn step would."""
-        steps, size = self._written
-        return os.path.getsize(self.path) - size > max(4096, 2 * size // max(steps, 1))
+        size = self._file.written.bytes
+        return os.path.getsize(self.path) - size > max(4096, 2 * size // max(self.steps, 1))
 
     @classmethod
     def load(cls, path: str) -> "CrashLog | None":
@@ -155,8 +183,8 @@ class CrashLog:
             header = json.loads(bytes(first[0]))
             signature = signature_from_json(header.pop("signature"))
             log = cls(path, signature, Labels(**header))
-            for steps, _ in enumerate(frames):  # The first of these holds the values.
-                log._written = _Written(steps=steps, bytes=file.tell())
+            for count, _ in enumerate(frames, start=2):  # The header was the first.
+                log._file.written = Written(frames=count, bytes=file.tell())
         return log
 
 
@@ -164,18 +192,15 @@ def _arrays(signature: Signature, *, per_episode: bool) -> dict[str, Field]:
     return {array: field for array, field in payload_arrays(signature).items() if field.per_episode == per_episode}
 
 
-def _pack(arrays: dict[str, Field], parts: list[Part]) -> bytes:
+def _pack(arrays: dict[str, Field], parts: list[Part]) -> list[Piece]:
     """Return one row of each array as a frame."""
     pieces = {array: as_bytes(rows) if isinstance(rows, np.ndarray) else rows[0] or b"" for array, rows in parts}
-    return frame_of([pieces[array] for array in arrays])
+    return [pieces[array] for array in arrays]
 
 
 def _unpack(arrays: dict[str, Field], frames: list[Frame]) -> Iterator[Part]:
     for (array, field), pieces in zip(arrays.items(), zip(*frames)):
-        if is_mapped(field):
-            yield array, np.frombuffer(b"".join(pieces), field.dtype).reshape(len(pieces), *field.shape)
-        else:
-            yield array, list(pieces)
+        yield array, rows_of(field, pieces, len(frames))
 
 
 class Owner:

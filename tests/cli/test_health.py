@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.replay import journal
+from episodestore.writing import committer
 from tests.durability.stores import build, contents, flip_value, tree
 from tests.replay.model import SIGNATURE, play
 
@@ -47,7 +47,7 @@ def test_a_folder_that_is_no_store_is_left_as_it_is(tmp_path):
 
 
 def test_repair_stores_what_a_killed_replay_buffer_had_journaled(path, monkeypatch):
-    monkeypatch.setattr(journal, "ALLOWANCE", -1000)
+    monkeypatch.setattr(committer, "ALLOWANCE", -1000)
     with es.ReplayBuffer(path, SIGNATURE, commit_within=60) as buffer:
         play(buffer, 0, 3)
         killed = shutil.copytree(path, path.with_name("killed"))

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import episodestore as es
-from episodestore.replay import tray
+from episodestore.replay import pending
 from tests.replay.model import SIGNATURE, assert_fair, drawn, expected, observation, play, step_of
 
 
@@ -141,7 +141,7 @@ def test_disk_use_stays_near_the_capacity(path):
 @pytest.mark.usefixtures("grouped")
 def test_every_kind_of_field_is_drawn_as_the_store_gives_it(path, monkeypatch, spilled):
     if spilled:
-        monkeypatch.setattr(tray, "_MEMORY_BYTES", 200)
+        monkeypatch.setattr(pending, "_MEMORY_BYTES", 200)
     signature = {
         "obs/image": es.Field((6, 6, 3), "uint8", codec="png"),
         "obs/points": es.Field((4, 2), "float16", ragged=True),

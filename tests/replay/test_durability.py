@@ -18,11 +18,11 @@ from tests.replay.model import SIGNATURE, drawn, play
 ACTOR = """
 import sys
 import episodestore as es
-from episodestore.replay import journal
+from episodestore.writing import committer
 from episodestore.io.folder import Folder
 from episodestore.replay.journal import recover
 from tests.replay.model import SIGNATURE, play
-journal.ALLOWANCE = float(sys.argv[2])
+committer.ALLOWANCE = float(sys.argv[2])
 buffer = es.ReplayBuffer(sys.argv[1], SIGNATURE, capacity=int(sys.argv[3]), commit_within=float(sys.argv[4]))
 for name in range(int(sys.argv[5])):
     print(play(buffer, name, 3 + name % 5), flush=True)
@@ -68,7 +68,7 @@ UNCLOSED = """
 import multiprocessing
 import sys
 import episodestore as es
-from episodestore.replay import journal
+from episodestore.writing import committer
 from tests.replay.model import SIGNATURE, play
 
 def begin(name, length=4, **options):
@@ -77,7 +77,7 @@ def begin(name, length=4, **options):
         play(buffer, env, length, env=env, end=None)
     return buffer
 
-journal.ALLOWANCE = -1000
+committer.ALLOWANCE = -1000
 kept = begin("kept")
 begin("dropped")
 outgrown = begin("outgrown", capacity=20)
@@ -226,7 +226,7 @@ def test_an_episode_that_the_disk_refused_can_be_ended_again(path, monkeypatch, 
 
 @pytest.mark.parametrize("allowance", [2, -1000])
 def test_other_writers_and_edits_are_taken_in_and_no_id_is_given_twice(path, monkeypatch, allowance):
-    monkeypatch.setattr("episodestore.replay.journal.ALLOWANCE", allowance)
+    monkeypatch.setattr("episodestore.writing.committer.ALLOWANCE", allowance)
     one, other = es.ReplayBuffer(path, SIGNATURE, capacity=999, prioritized=True), es.ReplayBuffer(path)
     play(one, 0, 2, env=1, end=None)
     play(one, 1, 4)

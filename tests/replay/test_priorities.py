@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.replay.priorities import Tree
+from episodestore.replay.sum_tree import SumTree
 from tests.replay.model import SIGNATURE, assert_fair, drawn, play
 
 
@@ -50,7 +50,7 @@ def test_priorities_follow_their_steps_through_growth_commits_and_eviction(path)
 
 @pytest.mark.parametrize("size", [5, 9000, 140_000])
 def test_a_tree_of_any_depth_draws_in_proportion(size):
-    rng, tree = np.random.default_rng(0), Tree(np.ones(size), size)
+    rng, tree = np.random.default_rng(0), SumTree(np.ones(size), size)
     tree.set(np.arange(size), 0.0)
     leaves = np.unique([0, size - 1, *rng.integers(size, size=30), *range(min(size, 20))])
     tree.set(leaves, values := rng.uniform(1, 9, len(leaves)))

@@ -28,9 +28,9 @@ def test_add_fields_function_may_open_the_store_while_a_buffer_holds_episodes_ba
     code = f"""
 import faulthandler
 from concurrent.futures import ThreadPoolExecutor
-from episodestore.replay import journal
+from episodestore.writing import committer
 faulthandler.dump_traceback_later(120, exit=True)
-journal.ALLOWANCE = -1000.0
+committer.ALLOWANCE = -1000.0
 signature = {{"obs": es.Field((), "int64"), "action": es.Field((), "int64"), "reward": es.Field((), "float32")}}
 buffer = es.ReplayBuffer(path, signature, commit_within=60)
 for number in range(3):

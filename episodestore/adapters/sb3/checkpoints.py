@@ -2,12 +2,9 @@
 
 import contextlib
 import dataclasses
-import inspect
-import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from episodestore.errors import FormatError, UsageError
 from episodestore.io import files
@@ -22,26 +19,9 @@ from episodestore.storage.transaction import is_vacant, lock
 _TOKEN = f"{CONTROL}/checkpoint"
 
 
-def local_of(function: Callable[..., object], name: str) -> Any:
-    """Return a variable of the call of `function` that this call is inside, or None if there is none.
-
-    Stable-Baselines3 tells a buffer neither its model nor the file that it is pickled to.
-    """
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not function.__code__:
-        frame = frame.f_back
-    return None if frame is None else frame.f_locals.get(name)
-
-
-def path_of(file: object) -> Path | None:
-    """Return where an open file is, if it is a plain one that has a name."""
-    name = getattr(file, "name", None)
-    return Path(name).absolute() if isinstance(name, str) and os.path.isfile(name) else None
-
-
 @dataclasses.dataclass
 class Checkpoint:
-    """Users keep pickles of this class, so its place and its fields stay as they are."""
+    """Users keep pickles of these fields, as a dict, so they stay as they are."""
 
     run: int
     #: The folder that the buffer was given.

@@ -1,0 +1,42 @@
+"""Checks of what a learner hands to a buffer: shares, and indices or errors that may be tensors."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from episodestore.aliases import Array
+from episodestore.arguments import integers
+from episodestore.errors import UsageError
+
+
+def fraction(value: object, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating) or not 0 <= value <= 1:
+        raise UsageError(f"{what} must be from 0 to 1, got {value!r:.60}")
+    return float(value)
+
+
+def flat_floats(values: object, what: str) -> Array:
+    try:
+        return np.asarray(_readable(values)).astype(np.float64).reshape(-1)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{what} must make an array of numbers: {error}") from None
+
+
+def flat_integers(values: object, what: str) -> Array:
+    return integers(_readable(values), what).reshape(-1)
+
+
+def _readable(values: Any) -> Any:
+    """NumPy cannot read a tensor that has a gradient, is on a GPU or is bfloat16."""
+    return values.tolist() if hasattr(values, "detach") else values
+
+
+def env_key(env: Any) -> Hashable:
+    """A tensor hashes by identity, so as a key it would name another env at every call."""
+    try:
+        key: Hashable = env.item() if hasattr(env, "__array__") else env
+        hash(key)
+    except (TypeError, ValueError, RuntimeError):
+        raise UsageError(f"env names one env, as a number or a string does; got {env!r:.60}") from None
+    return key
