@@ -6,6 +6,7 @@ from episodestore.aliases import Array
 from episodestore.replay.priorities import Priorities
 from episodestore.sampling.index import Located
 from episodestore.sampling.plan import Anchors
+from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.storage import table
 
 Columns = dict[str, Array]
@@ -18,6 +19,15 @@ def anchor_columns(records: Array) -> Columns:
     columns["terminated"] = records[:, table.ENDING] == table.TERMINATED
     columns["truncated"] = records[:, table.ENDING] == table.TRUNCATED
     return columns
+
+
+def valid_steps(spec: TransitionSpec, columns: Columns, entries: int | slice) -> Array:
+    """Return how many steps of these ended episodes can be drawn."""
+    length = columns["length"][entries]
+    counts = spec.stops(length, columns["final"][entries], columns["terminated"][entries])
+    if spec.horizon and spec.pad == "drop":
+        counts = np.clip(length - spec.horizon + 1, 0, counts)
+    return counts
 
 
 class _EntriesById:

@@ -11,7 +11,7 @@ from episodestore.edits.evict import in_row_order, newest, others_hold_too_much
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import differences
 from episodestore.replay.commits import RunCommits
-from episodestore.replay.index import EpisodeIndex, anchor_columns
+from episodestore.replay.index import EpisodeIndex, anchor_columns, valid_steps
 from episodestore.replay.journal import Ended
 from episodestore.replay.pending import FIRST_ROW, PendingEpisode, PendingRows
 from episodestore.replay.priorities import Priorities
@@ -36,7 +36,9 @@ Values = Mapping[str, Given]
 class LiveBuffer:
     """Keeps the pending rows, the index and the store in step. `draws` samples it, and a `BufferHandle` guards it."""
 
-    def __init__(self, commits: RunCommits, spec: TransitionSpec, capacity: float, priorities: Priorities | None):
+    def __init__(
+        self, commits: RunCommits, spec: TransitionSpec, capacity: float, priorities: Priorities | None
+    ) -> None:
         snapshot = Snapshot.latest(commits.folder)
         self.commits = commits
         self.spec = spec
@@ -172,15 +174,14 @@ class LiveBuffer:
         for episode in self._changed:
             entry = episode.entry
             length = episode.length
+            columns["length"][entry] = length
+            columns["final"][entry] = episode.final
             if episode.ending is None:
                 count = max(0, min(length + episode.final - self.lag, length + 1 - horizon))
             else:
-                terminated = np.bool_(episode.ending == table.TERMINATED)
-                columns["terminated"][entry] = terminated
+                columns["terminated"][entry] = episode.ending == table.TERMINATED
                 columns["truncated"][entry] = episode.ending == table.TRUNCATED
-                count = int(self._valid_steps(length, np.bool_(episode.final), terminated))
-            columns["length"][entry] = length
-            columns["final"][entry] = episode.final
+                count = int(valid_steps(self.spec, columns, entry))
             if count:
                 columns["task"][entry] = self.commits.task_position(episode.task)
             self.index.set_count(entry, count)
@@ -286,14 +287,6 @@ class LiveBuffer:
         if self._ended_bytes > self._most_ended_bytes or self.commits.store_changed:
             self.reload()
 
-    def _valid_steps(self, length: Array | int, final: Array | np.bool_, terminated: Array | np.bool_) -> Array:
-        """Return how many steps of ended episodes can be drawn."""
-        spec = self.spec
-        counts: Array = spec.stops(length, final, terminated)
-        if spec.horizon and spec.pad == "drop":
-            counts = np.clip(length - spec.horizon + 1, 0, counts)
-        return counts
-
     def _load(self, snapshot: Snapshot) -> None:
         commits = self.commits
         old_index = self.index
@@ -320,7 +313,7 @@ class LiveBuffer:
         own = newest(records, is_own, self.capacity - self._open_steps)
         others = in_row_order(records, run.draws(records) & ~is_own)
         columns = anchor_columns(records[np.concatenate([own, others])])
-        counts = self._valid_steps(columns["length"], columns["final"], columns["terminated"])
+        counts = valid_steps(self.spec, columns, slice(None))
         lowest_id = int(records[own, table.ID].min(initial=self.commits.lowest_id()))
         self.index = EpisodeIndex(columns, counts, lowest_id)
         self._own_stored_episodes = len(own)

@@ -291,3 +291,13 @@ def test_what_cannot_be_honoured_is_refused(options, message, path):
     with pytest.raises(es.EpisodeStoreError, match=message):
         make(save_dir=path, **options)
     assert not path.exists()
+
+
+def test_a_step_that_someone_trimmed_away_is_refused_and_not_read_from_other_rows(path):
+    buffer = make(save_dir=path)
+    fill(buffer, 1, 5)
+    fill(buffer, 2, 5)
+    with es.Writer(path) as writer:
+        writer.trim(0, 0, 2)
+    with pytest.raises(es.EpisodeStoreError, match="trimmed"):
+        buffer.sample(indices=[3])

@@ -182,6 +182,33 @@ def test_a_torn_journal_gives_its_whole_episodes(path, tmp_path):
     assert names(es.open(copy)) == [0, 1]
 
 
+@pytest.mark.parametrize("take_in", [es.repair, lambda path: es.ReplayBuffer(path).close()], ids=["repair", "buffer"])
+def test_the_journal_of_a_killed_buffer_of_the_first_release_is_recovered(path, take_in):
+    """The archive is a folder of version 1.0.0, copied while three episodes with a text field were in its journal."""
+    shutil.unpack_archive(Path(__file__).with_name("killed-1.0.0.zip"), path)
+    assert len(es.open(path)) == 0
+    take_in(path)
+    store = es.open(path)
+    assert names(store) == [0, 1, 2] == store.episodes["id"].tolist() and not es.verify(path)
+    assert store[0]["note"].tolist() == ["", "x", "xx"]
+
+
+@pytest.mark.usefixtures("grouped")
+def test_a_journal_from_before_a_change_of_fields_is_kept_and_named(path, tmp_path):
+    with es.ReplayBuffer(path, SIGNATURE, commit_within=60) as buffer:
+        play(buffer, 0, 3)
+        buffer.flush()
+        play(buffer, 1, 4)
+        copy = shutil.copytree(path, tmp_path / "copy")
+    with es.Writer(copy) as writer:
+        writer.add_field("twice", es.Field((), "int64"), lambda episode: episode["action"] * 2)
+        with pytest.raises(es.SignatureError, match=r"'twice' is missing.*undo that change"):
+            es.ReplayBuffer(copy)
+        writer.drop_field("twice")
+    es.ReplayBuffer(copy).close()
+    assert names(es.open(copy)) == [0, 1]
+
+
 @pytest.mark.usefixtures("grouped")
 def test_a_recovered_journal_keeps_to_the_capacity(path, tmp_path):
     with es.ReplayBuffer(path, SIGNATURE, capacity=80, commit_within=60) as buffer:

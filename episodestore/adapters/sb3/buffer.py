@@ -128,6 +128,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.gamma = 0.99 if gamma is None else gamma
         self._codecs = codecs
         fields = resolve(signature_of_spaces(observation_space, action_space, codecs))
+        self._observations: list[_Observation]
         if isinstance(self.obs_shape, dict):
             self._observations = [_Observation(key, f"obs/{key}", shape) for key, shape in self.obs_shape.items()]
         else:
@@ -190,7 +191,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """Store the open episodes now, rather than when the program exits."""
         self._run.close()
 
-    def add(  # type: ignore[override]
+    def add(
         self, obs: Value, next_obs: Value, action: Array, reward: Array, done: Array, infos: list[dict[str, Any]]
     ) -> None:
         """Check and copy one step of each env."""
