@@ -9,8 +9,8 @@ from episodestore.adapters import robobase, yarr
 from episodestore.adapters.mlagents import AgentBuffer
 from episodestore.adapters.torch import loader
 from tests.adapters import test_robobase as robo
-from tests.adapters import test_yarr as rvt
 from tests.adapters.mlagents import test_buffer as agents
+from tests.adapters.yarr import test_buffers as rvt
 
 HUGE = 10**9
 

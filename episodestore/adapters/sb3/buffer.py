@@ -169,8 +169,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def __setstate__(self, state: dict[str, Any] | str) -> None:
         """Take a checkpoint's steps, or, from a pickle of version 1.0.0, those at the path."""
-        replaced: ReplayBuffer | None = callers.replaced_buffer()
-        replaced_run = replaced._run if isinstance(replaced, ReplayBuffer) else None
+        replaced = callers.replaced_buffer()
+        replaced_run = None
+        if isinstance(replaced, ReplayBuffer):
+            replaced_run = replaced._run  # noqa: SLF001, RUF100 (it is of this class)
         if isinstance(state, str):
             self._run.adopt = replaced_run is not None and replaced_run.adopt
             self._run.resume_whole_folder()

@@ -21,7 +21,7 @@ def model_gamma() -> float | None:
     return None if model is None else model.gamma
 
 
-def replaced_buffer() -> Any:
+def replaced_buffer() -> object:
     """Return the buffer of the model whose `load_replay_buffer` is running, of any class, or None."""
     model = _local_of(off_policy_algorithm.OffPolicyAlgorithm.load_replay_buffer, "self")
     return getattr(model, "replay_buffer", None)
