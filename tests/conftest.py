@@ -6,10 +6,14 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.remote.fixtures"]
 
+# An ordinary run tries the same examples each time, so that it fails only for a change. A thorough one looks further.
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded", max_examples=120, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("seeded")
+settings.register_profile(
+    "thorough", settings.get_profile("seeded"), max_examples=2000, derandomize=False, print_blob=True
+)
+settings.load_profile("thorough" if os.environ.get("EPISODESTORE_THOROUGH") else "seeded")
 
 
 @pytest.fixture(scope="session")

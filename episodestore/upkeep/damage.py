@@ -204,6 +204,7 @@ class DamageScan:
                 yield Found(record, checksums)
             else:
                 self._broken("its record points outside the store", episode=record.id)
+                self.lost.append(Found(record, []))
 
     def _faults(self, episode: Found) -> Iterator[Damage]:
         """Read an episode, and yield what makes it lost."""

@@ -59,7 +59,7 @@ def repair_store(folder: Folder, recover: bool, dry_run: bool, discard: bool = F
     return Repair(
         damage=list(dict.fromkeys(scan.damage)),
         kept=len(scan.whole),
-        lost=[episode.record.id for episode in scan.lost],
+        lost=sorted(episode.record.id for episode in scan.lost),
         recordings=recordings,
         saved=saved,
     )

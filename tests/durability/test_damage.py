@@ -7,13 +7,16 @@ import random
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import zarr
 
 import episodestore as es
+from episodestore.arrays.layout import SLOT, STAMP
 from episodestore.storage import table
+from episodestore.store.store import selection_of
 from tests.durability import stores
 from tests.durability.stores import build, commit_of, contents, episode, flip, forge, tree
 from tools.bench.harness import memory_mb
@@ -114,27 +117,32 @@ def little_memory():
         resource.setrlimit(resource.RLIMIT_DATA, old)
 
 
-def exercise(path, before, exact=True):
-    """Open, read, verify, write and repair. Whatever does not raise one of our errors must be right."""
+def without_labels(episodes):
+    return [found | {"task": None, "key": None, "attrs": None} for found in episodes]
 
-    def right(found):
-        return found == before if exact else all(item in before for item in found)
 
+def exercise(path, before, lost=(), labels_lost=False):
+    """Read, verify, write and repair a damaged store, and return the damage that verify found.
+
+    Reading gives the right data or one of our errors. Repair keeps all episodes but the `lost` ids, and names those.
+    """
     with little_memory():
-        found = None
-        with contextlib.suppress(es.EpisodeStoreError):
-            assert right(found := contents(path))
-        with contextlib.suppress(es.EpisodeStoreError):
-            assert es.verify(path) or found is not None
-        with contextlib.suppress(es.EpisodeStoreError):
-            es.Writer(path).add_episode(**episode(9))
+        damage = es.verify(path)
         try:
-            es.repair(path)
+            assert contents(path) == before
         except es.EpisodeStoreError:
-            return
+            assert damage
+        added = []
+        with contextlib.suppress(es.EpisodeStoreError):
+            added.append(es.Writer(path).add_episode(**episode(9)))
+        assert es.repair(path).lost == list(lost)
     assert es.verify(path) == []
-    known = [found["fields"] for found in before]
-    assert all(found["fields"] in known for found in contents(path) if found["fields"]["obs"][0] != [901, 901])
+    kept = [found for found in before if found["id"] not in lost]
+    after = contents(path)
+    assert [found["id"] for found in after] == [found["id"] for found in kept] + added
+    assert without_labels(after[: len(kept)]) == without_labels(kept)
+    assert labels_lost or after[: len(kept)] == kept
+    return damage
 
 
 def copies(path, mutations):
@@ -146,17 +154,53 @@ def copies(path, mutations):
         yield mutation
 
 
-def test_a_changed_byte_of_the_commit_the_table_or_an_index_never_gives_other_data(path):
-    before, luck, places = contents(build(path, (3, 4, 3))), random.Random(0), []
-    for layout in es.open(path)._snapshot.commit.arrays.values():
-        for name in map(layout.shard_name, layout.shards):
-            places += [(name, at) for at in range(layout.index_bytes + 32)]
+class Byte(NamedTuple):
+    file: str
+    offset: int
+    #: Whether it says anything. An empty slot of an index, or padding, does not.
+    checked: bool = True
+    #: The episodes that cannot be read without it.
+    needed_by: tuple[int, ...] = ()
+    #: The bit to flip, if not a random one.
+    bit: int | None = None
+
+
+def bookkeeping_bytes(path):
+    """Yield the bytes of the commit, of every index and stamp, and every third of the arrays under episodes/."""
+    store = es.open(path)
+    owner_of_row = {start + step: e.id for e, start in zip(store, store.episodes["start"]) for step in range(len(e))}
+    for offset in range((path / "_store/commit.json").stat().st_size):
+        yield Byte("_store/commit.json", offset)
+    for layout in selection_of(store).snapshot.commit.arrays.values():
+        for shard in layout.shards:
+            file = layout.shard_name(shard)
+            rows = layout.rows_in(shard)
+            last_owned = max(row for row in range(rows) if shard * layout.shard_rows + row in owner_of_row)
+            for offset in range(layout.index_bytes):
+                row = offset // SLOT * layout.chunk_rows
+                owner = owner_of_row.get(shard * layout.shard_rows + row)
+                if layout.path != "steps/note" or owner is None:  # Only encoded rows are found through the index.
+                    yield Byte(file, offset, checked=row < rows)
+                elif row < last_owned or offset % SLOT < SLOT // 2:
+                    yield Byte(file, offset, needed_by=(owner,))
+                else:  # The size of the file's last chunk. Made larger, it still gives the same bytes.
+                    yield Byte(file, offset, bit=6)
+            for offset in range(layout.index_bytes, layout.index_bytes + STAMP.size):
+                yield Byte(file, offset)
             if layout.path.startswith("episodes/"):
-                places += [(name, at) for at in range(layout.body, (path / name).stat().st_size, 3)]
-    places += [("_store/commit.json", at) for at in range((path / "_store/commit.json").stat().st_size)]
-    for name, at in copies(path, luck.sample(places, 1000 if stores.THOROUGH else 40)):
-        flip(path / name, at, 1 << luck.randrange(8))
-        exercise(path, before)
+                end = layout.body + rows * layout.row_bytes if layout.raw else layout.end
+                for offset in range(layout.body, (path / file).stat().st_size, 3):
+                    yield Byte(file, offset, checked=offset < end)
+
+
+def test_a_changed_byte_of_the_commit_the_table_or_an_index_is_found_and_costs_at_most_its_episode(path):
+    before = contents(build(path, (3, 4, 3)))
+    luck = random.Random(0)
+    for byte in copies(path, stores.some(list(bookkeeping_bytes(path)), 40)):
+        flip(path / byte.file, byte.offset, 1 << (byte.bit or luck.randrange(8)))
+        holds_labels = byte.file.startswith(("episodes/tasks", "episodes/keys", "episodes/attrs"))
+        damage = exercise(path, before, lost=byte.needed_by, labels_lost=holds_labels)
+        assert damage or not byte.checked
 
 
 def leaves(value, route=()):
@@ -166,19 +210,115 @@ def leaves(value, route=()):
         yield from leaves(item, (*route, key))
 
 
-def test_a_forged_commit_never_gives_other_rows_or_a_foreign_error(path):
-    before, commit = contents(build(path, (3, 4, 3))), commit_of(path)
-    values = [0, 1, 2, 16, -1, 10**4, 2**40, 2**70, 1.5, None, True, "", "float32", "f4,(", [], {}, [[]]]
-    mutations = [(route, value) for route in leaves(commit) if route for value in values]
-    for route, value in copies(path, random.Random(0).sample(mutations, 1000 if stores.THOROUGH else 50)):
-        forged = place = copy.deepcopy(commit)
-        for key in route[:-1]:
-            place = place[key]
-        place[route[-1]] = value
-        forge(path, forged)
-        if route == ("signature",):  # A store of no fields is a sound, empty one.
-            continue
-        exercise(path, before, exact=False)
+def forge_one(path, commit, route, value):
+    forged = place = copy.deepcopy(commit)
+    for key in route[:-1]:
+        place = place[key]
+    place[route[-1]] = value
+    forge(path, forged)
+
+
+VALUES = [0, 1, 2, 16, -1, 10**4, 2**40, 2**70, 1.5, None, True, "", "float32", "f4,(", [], {}, [[]]]
+#: Places in an array's entry of the commit.
+SHARD_ROWS, START, STOP = 2, 4, 5
+ALL = [0, 1, 2]
+#: Most forgeries make no sense, so the spare commit is used and nothing is lost. These are believed, and contradict the
+#: files: the place, the values, and the episodes that they cost.
+COSTLY = [
+    (("signature", "obs", "shape"), ["", [], {}], ALL),
+    (("signature", "obs", "shape", 0), [1, 16, 10**4, True], ALL),
+    (("signature", "obs", "observation"), [0, "", [], {}], ALL),
+    (("signature", "note", "dtype"), ["float32"], ALL),
+    (("signature", "note", "observation"), [value for value in VALUES if value], ALL),
+    (("arrays", "steps/obs", SHARD_ROWS), [2], ALL),
+    (("arrays", "steps/obs", SHARD_ROWS), [16], [1, 2]),
+    (("arrays", "steps/note", SHARD_ROWS), [1, 2], ALL),
+    (("arrays", "steps/note", SHARD_ROWS), [16], [2]),
+    *((("arrays", f"steps/{field}", START), [1, 2], [0]) for field in ("obs", "note")),
+    (("arrays", "episodes/tasks", START), [1], [0, 2]),
+    (("arrays", "episodes/tasks", START), [2], ALL),
+    (("arrays", "episodes/tasks", STOP), [0], ALL),
+    (("arrays", "episodes/tasks", STOP), [1], [1]),
+    *((("arrays", f"episodes/{texts}", START), [n], ALL[:n]) for texts in ("keys", "attrs") for n in (1, 2)),
+    *((("arrays", f"episodes/{texts}", STOP), [n], ALL[n:]) for texts in ("keys", "attrs") for n in ALL),
+    *((("next_id",), [n], ALL[n:]) for n in ALL),
+]
+COSTS = [(route, value, lost) for route, values, lost in COSTLY for value in values]
+#: A newer format, or more rows than it is worth searching the files of.
+REFUSED = [
+    *((("format",), value) for value in (2, 16, 10**4, 2**40, 2**70, 1.5)),
+    *((("requires",), value) for value in ("float32", "f4,(")),
+    *((("arrays", f"episodes/{texts}", STOP), 2**40) for texts in ("tasks", "keys", "attrs", "about")),
+]
+#: An empty store, and stores whose oldest episodes were evicted.
+SOUND = [(("signature",), {}), (("first_id",), 1), (("first_id",), 2)]
+SAME_SIZE = (("signature", "obs", "dtype"), "float32")
+
+
+def test_most_forged_commits_cost_no_episode(path):
+    before = contents(build(path, (3, 4, 3)))
+    commit = commit_of(path)
+    tested_below = {(route, repr(value)) for route, value, *_ in [*COSTS, *REFUSED, *SOUND, SAME_SIZE]}
+    routes = [route for route in leaves(commit) if route]
+    forgeries = [(route, value) for route in routes for value in VALUES if (route, repr(value)) not in tested_below]
+    for route, value in copies(path, stores.some(forgeries, 40)):
+        forge_one(path, commit, route, value)
+        hides_labels = route[-1] == SHARD_ROWS and route[1].startswith("episodes/")
+        exercise(path, before, labels_lost=hides_labels)
+
+
+def test_repair_names_each_episode_that_a_forged_commit_costs(path):
+    before = contents(build(path, (3, 4, 3)))
+    commit = commit_of(path)
+    for route, value, lost in copies(path, COSTS):
+        forge_one(path, commit, route, value)
+        with contextlib.suppress(es.CorruptStoreError):
+            assert contents(path) == before
+        assert es.repair(path).lost == lost
+        assert (es.verify(path), contents(path)) == ([], [found for found in before if found["id"] not in lost])
+
+
+def test_a_writer_that_believes_a_forged_commit_mixes_no_rows(path):
+    known = [found["fields"] for found in contents(build(path, (3, 4, 3)))] + [episode(9)["steps"]]
+    known[-1]["obs"] = np.array(known[-1]["obs"]).tolist()
+    commit = commit_of(path)
+    for route, value, lost in copies(path, stores.some(COSTS, 15)):
+        forge_one(path, commit, route, value)
+        with contextlib.suppress(es.CorruptStoreError):
+            es.Writer(path).add_episode(**episode(9))
+        es.repair(path)
+        after = [found["fields"] for found in contents(path)]
+        assert all(fields in known for fields in after)
+        assert all(known[id_] in after for id_ in ALL if id_ not in lost)
+
+
+def test_a_forged_commit_that_cannot_be_mended_is_refused_and_left_alone(path):
+    commit = commit_of(build(path, (3, 4, 3)))
+    for route, value in copies(path, stores.some(REFUSED, 4)):
+        forge_one(path, commit, route, value)
+        forged = tree(path)
+        for use in (es.verify, es.repair):
+            with little_memory(), pytest.raises(es.EpisodeStoreError, match=r"newer than|most files"):
+                use(path)
+        assert tree(path) == forged
+
+
+def test_a_forged_commit_that_only_leaves_episodes_out_is_sound(path):
+    before = contents(build(path, (3, 4, 3)))
+    commit = commit_of(path)
+    for (route, value), left in copies(path, zip(SOUND, ([], before[1:], before[2:]))):
+        forge_one(path, commit, route, value)
+        assert (es.verify(path), contents(path)) == ([], left)
+
+
+@pytest.mark.xfail(
+    strict=True, reason="repair takes the stamps for the damage, and the checksums do not cover the dtype"
+)
+def test_repair_does_not_believe_a_forged_dtype_of_the_same_size(path):
+    before = contents(build(path))
+    forge_one(path, commit_of(path), *SAME_SIZE)
+    es.repair(path)
+    assert all(found in before for found in contents(path))
 
 
 @pytest.mark.parametrize("change", [{"dtype": "float32"}, {"shape": [1]}, {"shape": [0]}, {"observation": False}])
@@ -196,7 +336,17 @@ def test_a_huge_count_costs_no_huge_memory(path, arrays, stop):
     for array in arrays:
         commit["arrays"][f"episodes/{array}"][5] = stop
     forge(path, commit)
-    exercise(path, before)
+    if stop < 2**50:
+        exercise(path, before)
+        return
+    with little_memory():
+        with contextlib.suppress(es.CorruptStoreError):
+            assert contents(path) == before
+        with contextlib.suppress(es.CorruptStoreError):
+            es.Writer(path).add_episode(**episode(9))
+        for use in (es.verify, es.repair):
+            with pytest.raises(es.CorruptStoreError, match="most files"):
+                use(path)
 
 
 def test_a_forged_record_is_refused_or_found_by_verify(path):

@@ -142,9 +142,15 @@ class Machine(RuleBasedStateMachine):
                     recording.add({name: column[step] for name, column in steps.items()})
                 recording.end(**end)
 
-        self.change(
-            record if stepwise and not stored else lambda: self.writer.add_episode(steps, **labels, **end), fault
-        )
+        def add(if_stored="compare"):
+            self.writer.add_episode(steps, **labels, **end, if_stored=if_stored)
+
+        if stored:
+            with pytest.raises(es.EpisodeStoreError, match="already, with other steps"):
+                add()
+            self.change(lambda: add("skip"), fault)
+        else:
+            self.change(record if stepwise else add, fault)
 
     @rule()
     def discard(self):

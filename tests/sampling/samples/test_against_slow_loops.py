@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import episodestore as es
@@ -146,7 +146,6 @@ runs = st.builds(lambda first, count: list(range(first, first + count)), st.inte
 pads = st.sampled_from(["edge", "zero", "drop", "edge", "zero"])
 
 
-@settings(max_examples=120)
 @given(
     stores(),
     st.lists(st.tuples(st.sampled_from(STEP_FIELDS), offsets | runs, pads), min_size=1, max_size=4),
@@ -181,7 +180,6 @@ def test_windows_equal_a_slow_loop(drawn, entries, skip_first, skip_last, anchor
         assert len(samples) + sum(left.steps for left in reader_of(samples).left_out) == store.num_steps
 
 
-@settings(max_examples=120)
 @given(
     stores(),
     st.none() | st.integers(1, 5),
@@ -229,7 +227,6 @@ def test_transitions_equal_a_slow_loop(drawn, n_step, gamma, frame_stack, horizo
         check(samples, expected)
 
 
-@settings(max_examples=80)
 @given(stores(), st.integers(1, 5), st.none() | st.integers(1, 6), st.sets(st.sampled_from(STEP_FIELDS), max_size=2))
 def test_sequences_equal_a_slow_loop(drawn, length, stride, initial):
     with tempfile.TemporaryDirectory() as folder:
