@@ -3,19 +3,38 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
+PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test lint bench check-lerobot
+# What `make check` runs: the core's tests, and a few of each layer above it. None needs a browser or a server.
+QUICK_TESTS = tests/arrays tests/fields tests/frozen tests/storage tests/store tests/writing \
+	tests/codecs/test_classes.py tests/codecs/test_images.py tests/durability/test_damage.py tests/durability/test_model.py \
+	tests/sampling/samples tests/replay/test_runs.py tests/replay/test_steps.py \
+	tests/formats/test_d4rl.py tests/formats/test_robomimic.py tests/cli/test_edit.py tests/cli/test_reports.py
+THOROUGH_TESTS = tests/durability tests/sampling tests/test_docs.py
+
+.PHONY: demo check lint test thorough docs bench check-lerobot
 
 demo: $(VENV)/core
 	$(BIN)/episodestore demo
 
-test: $(VENV)/dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+check: lint
+	$(PYTEST) --quiet $(QUICK_TESTS)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+test: $(VENV)/dev
+	$(PYTEST) $(ARGS)
+
+# Every fault at every call, many more random examples, and the code of the first release's manual.
+thorough: $(VENV)/dev
+	EPISODESTORE_THOROUGH=1 $(PYTEST) $(or $(ARGS),$(THOROUGH_TESTS))
+
+docs: $(VENV)/dev
+	$(BIN)/python -m mkdocs build --strict
 
 bench: $(VENV)/bench
 	$(BIN)/python -m tools.bench $(ARGS)

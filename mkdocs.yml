@@ -7,6 +7,7 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra_css: [site.css]
 validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
 markdown_extensions:
   - pymdownx.superfences
@@ -31,7 +32,7 @@ plugins:
             filters: ["!^_"]
             docstring_section_style: list
 nav:
-  - index.md
+  - Start: index.md
   - tutorial.md
   - concepts.md
   - Guides: [guides/record.md, guides/import.md, guides/curate.md, guides/train.md, guides/rl.md, guides/scale.md, examples.md]

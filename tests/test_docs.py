@@ -1,5 +1,6 @@
 """Runs the manual. A page's python and sh blocks run in order, in a folder that holds the demo's store."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import episodestore as es
 from episodestore.demo import task
 from tests.durability.stores import THOROUGH
 
@@ -42,6 +44,25 @@ def script_of(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
 def test_the_code_on_each_page_runs(page, demo, tmp_path):
     run_page(page, demo, tmp_path)
+
+
+def test_a_format_that_is_added_as_contributing_says_imports(tmp_path):
+    page = (ROOT / "CONTRIBUTING.md").read_text()
+    shutil.copytree(ROOT / "episodestore", tmp_path / "episodestore")
+    module = re.search(r"as `(episodestore/formats/\w+\.py)`", page)[1]
+    (tmp_path / module).write_text(BLOCK.search(page)[3])
+    entry = re.search(r"Add `(.+)` to `SOURCES`", page)[1]
+    registry = tmp_path / "episodestore/formats/__init__.py"
+    registry.write_text(registry.read_text().replace('"logs":', f'{entry}, "logs":'))
+    (tmp_path / "first.walk").write_text(json.dumps({"states": [[0, 0], [1, 0], [1, 2]], "moves": [[1, 0], [0, 2]]}))
+
+    subprocess.run([sys.executable, "-m", "episodestore", "import", "first.walk", "s.zarr"], cwd=tmp_path, check=True)
+
+    (episode,) = es.open(tmp_path / "s.zarr")
+    assert episode["obs"].tolist() == [[0, 0], [1, 0]]
+    assert episode["action"].tolist() == [[1, 0], [0, 2]]
+    assert episode.final["obs"].tolist() == [1, 2]
+    assert episode.terminated
 
 
 @pytest.mark.skipif(not THOROUGH, reason="only `make thorough` runs the first release's manual")

@@ -62,7 +62,7 @@ def _print_damage(path: str, damage: list[Damage], tense: str) -> None:
 @dry_run_option
 @json_option
 def repair(path: str, recover: bool, discard: bool, dry_run: bool, as_json: bool) -> None:
-    """Make a damaged store sound, and bring back what crashed recorders had spooled.
+    """Mend a damaged store, and recover what crashed recorders left.
 
     Every whole episode is kept under its id, and nothing is destroyed: files that are replaced move to a folder that
     the report names. A recovered recording becomes an episode with no ending and the attribute recovered=true.
