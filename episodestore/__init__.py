@@ -11,7 +11,7 @@ from episodestore.errors import (
 from episodestore.fields.field import Field
 from episodestore.formats.exporting.driver import export_dataset
 from episodestore.formats.importing.driver import import_dataset
-from episodestore.opening import open
+from episodestore.opening import history, open
 from episodestore.replay.buffer import ReplayBuffer
 from episodestore.replay.recovery import repair
 from episodestore.sampling.normalizer import Normalizer
@@ -46,6 +46,7 @@ __all__ = [
     "Windows",
     "Writer",
     "export_dataset",
+    "history",
     "import_dataset",
     "merge",
     "open",

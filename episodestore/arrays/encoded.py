@@ -43,7 +43,7 @@ class EncodedReader(Reader):
         edges = np.concatenate([[layout.body], offsets + sizes])
         chained = (sizes > 0).all() and (edges >= layout.body).all() and (edges[:-1] == offsets).all()
         end = edges[-1]
-        if not chained or (number == layout.shards[-1] and end != layout.end):
+        if not chained or (number == layout.shards[-1] and layout.end not in (0, end)):
             raise self.damaged(number, "has a damaged index")
         if end > file.size:
             raise self.damaged(number, f"is cut short: it has {file.size:,} bytes of {end:,}")

@@ -9,11 +9,13 @@ A raw chunk holds `chunk_rows` rows, so a raw shard's rows are one block to map.
 
 import dataclasses
 import functools
+import itertools
 import math
 import re
 import secrets
 import struct
 import zlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -73,11 +75,13 @@ class Layout:
     chunk_rows: int
     start: int = 0
     stop: int = 0
-    #: For an encoded array, where the committed bytes of the last shard end.
+    #: For an encoded array, where the committed bytes of the last shard end. 0 if that is not known.
     end: int = 0
     tail: Tail | None = None
     #: Whether the rows are the store's own text, which checks itself.
     checked: bool = False
+    #: Ascending runs of shards before `shards`, as (first, stop), that stay because an earlier version needs them.
+    held: tuple[tuple[int, int], ...] = ()
 
     @property
     def raw(self) -> bool:
@@ -109,6 +113,33 @@ class Layout:
         if not self.row_bytes:
             return range(0)
         return blocks_holding(self.start, self.stop, self.shard_rows)
+
+    def parts(self) -> list["Layout"]:
+        """Return a layout for each run of shards that is on disk: the held ones, and then this one's own."""
+        held = [self.as_of(first * self.shard_rows, stop * self.shard_rows) for first, stop in self.held]
+        return [*held, self]
+
+    def as_of(self, start: int, stop: int) -> "Layout":
+        """Return the array as it was when it had these rows. Where its bytes ended then is not known."""
+        if stop == self.stop:
+            return dataclasses.replace(self, start=start, held=())
+        return dataclasses.replace(self, start=start, stop=stop, end=0, tail=None, held=())
+
+    def covering(self, start: int, stop: int) -> "Layout":
+        """Return `as_of`, but with the later rows of its last shard too, so that every block is whole."""
+        return self.as_of(start, min(self.stop, _round_up(stop, self.shard_rows)))
+
+    def holding(self, needed: Iterable[range]) -> "Layout":
+        """Return the layout with just these runs of shards held, as far as they lie before its own."""
+        runs: list[tuple[int, int]] = []
+        for first, stop in sorted((shards.start, min(shards.stop, self.shards.start)) for shards in needed):
+            if first >= stop:
+                continue
+            if runs and first <= runs[-1][1]:
+                runs[-1] = (runs[-1][0], max(stop, runs[-1][1]))
+            else:
+                runs.append((first, stop))
+        return dataclasses.replace(self, held=tuple(runs))
 
     def rows_in(self, shard: int) -> int:
         """Return how many rows a shard has, retired ones included."""
@@ -165,13 +196,26 @@ class Layout:
     def to_json(self) -> list[Json]:
         """Return the array's entry in a commit."""
         tail = self.tail or ()
-        return [self.path, self.uid, self.shard_rows, self.chunk_rows, self.start, self.stop, self.end, tail]
+        entry: list[Json] = [
+            self.path,
+            self.uid,
+            self.shard_rows,
+            self.chunk_rows,
+            self.start,
+            self.stop,
+            self.end,
+            tail,
+        ]
+        options = {"held": self.held} if self.held else {}
+        return [*entry, options] if options else entry
 
     @classmethod
     def from_json(cls, field: Field, entry: list[Json], checked: bool) -> "Layout":
         """Raises ValueError or TypeError unless every number is sane and the path stays inside the store."""
-        path, uid, shard_rows, chunk_rows, start, stop, end, tail = entry
-        numbers = (uid, shard_rows, chunk_rows, start, stop, end, *tail)
+        path, uid, shard_rows, chunk_rows, start, stop, end, tail, *rest = entry
+        options = rest[0] if rest else {}
+        held = tuple((first, last) for first, last in options.get("held", ()))
+        numbers = (uid, shard_rows, chunk_rows, start, stop, end, *tail, *itertools.chain(*held))
         if not all(type(number) is int and 0 <= number < _NUMBER_LIMIT for number in numbers):
             raise ValueError("an array has a number out of range")
         if not _PATH.fullmatch(path) or any(part.endswith(".") for part in path.split("/")):
@@ -187,6 +231,7 @@ class Layout:
             end=end,
             tail=Tail(*tail) if len(tail) == len(Tail._fields) else None,
             checked=checked,
+            held=held,
         )
         if not _is_possible(layout) or (tail and not layout.tail):
             raise ValueError(f"the array {path!r} has an impossible layout")
@@ -200,6 +245,7 @@ def _is_possible(layout: Layout) -> bool:
         and layout.shard_rows <= min(MAX_SHARD_ROWS, layout.chunk_rows * MAX_CHUNKS)
         and layout.shard_rows.bit_count() == layout.chunk_rows.bit_count() == 1
         and layout.start <= layout.stop
+        and all(first < stop <= layout.shards.start for first, stop in layout.held)
         and (layout.tail is None or layout.row_bytes > 0)  # Rows of no bytes have no file to hold a tail.
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arrays import gather
 from episodestore.arrays.layout import SLOT, SLOT_DTYPE, STAMP_MAGIC, Layout, blocks_holding
-from episodestore.arrays.reader import Reader, WhyGone
+from episodestore.arrays.reader import Fate, Reader
 from episodestore.errors import EpisodeStoreError
 from episodestore.io import threads
 from episodestore.io.folder import File, Folder
@@ -21,8 +21,8 @@ _MOST_JOINED_SHARDS = 4096
 class RawReader(Reader):
     """Small rows are gathered in one call, from all shards mapped end to end. Large rows are copied on threads."""
 
-    def __init__(self, folder: Folder, layout: Layout, why_gone: WhyGone, salvage: bool = False) -> None:
-        super().__init__(folder, layout, why_gone, salvage)
+    def __init__(self, folder: Folder, layout: Layout, fate: Fate, salvage: bool = False) -> None:
+        super().__init__(folder, layout, fate, salvage)
         self._joined: Array | None = None
         self._tried_joining = False
         #: The row with which `joined` starts: the first of the first shard.
@@ -64,7 +64,8 @@ class RawReader(Reader):
         try:
             data = self.folder.join(names, layout.body, sizes, lambda i, file: self._check_file(shards[i], file))
         except (OSError, EpisodeStoreError):
-            return None  # Shard by shard, only the rows of a bad shard fail, and with its name.
+            # Shard by shard, only the rows of a bad shard fail, and with its name.
+            return self._join() if self._follow_move(layout.path) else None
         return None if data is None else self._shaped(data)
 
     def take(self, rows: Array) -> Array:

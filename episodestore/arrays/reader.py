@@ -1,8 +1,9 @@
 """What the readers of raw and encoded arrays share: finding shards, and telling damage from retirement."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,17 +11,24 @@ from episodestore.aliases import Array
 from episodestore.arrays import buffers
 from episodestore.arrays.layout import Layout
 from episodestore.arrays.rows import StoredRows
-from episodestore.errors import EpisodeStoreError, StaleSnapshotError, corrupt_store
+from episodestore.errors import CorruptStoreError, EpisodeStoreError, StaleSnapshotError, corrupt_store
 from episodestore.fields.field import memory_dtype
 from episodestore.io import files, threads
 from episodestore.io.folder import File, Folder
 
-#: Says what has become of a shard, by its number, or returns None if the store should still have it.
-WhyGone = Callable[[int], str | None]
-
 # Linux allows a process 65,530 maps, but in a bucket, opening a shard again takes a request.
 _MOST_OPEN_LOCAL = 1 << 12
 _MOST_OPEN_REMOTE = 1 << 14
+
+
+class Fate(Protocol):
+    """Knows what later commits have done to an array."""
+
+    def path_now(self) -> str | None:
+        """Return the array's folder, if the store still has it. An edit can move it."""
+
+    def why_gone(self, shard: int) -> str | None:
+        """Say what has become of a shard, or return None if the store should still have it."""
 
 
 class Shard(NamedTuple):
@@ -38,10 +46,10 @@ class Reader(ABC):
     store has retired it. With `salvage`, it gives whatever rows it still has, for a caller that checks them itself.
     """
 
-    def __init__(self, folder: Folder, layout: Layout, why_gone: WhyGone, salvage: bool = False) -> None:
+    def __init__(self, folder: Folder, layout: Layout, fate: Fate, salvage: bool = False) -> None:
         self.folder = folder
         self.layout = layout
-        self._why_gone = why_gone
+        self._fate = fate
         self._salvage = salvage
         self._dtype = memory_dtype(layout.field)
         #: `row >> _shift` is the number of a row's shard.
@@ -90,6 +98,23 @@ class Reader(ABC):
 
     def file(self, number: int) -> File:
         """Open a shard's file, and check it as a whole."""
+        path = self.layout.path
+        try:
+            return self._file(number)
+        except CorruptStoreError:
+            if not self._follow_move(path):
+                raise
+        return self.file(number)
+
+    def _follow_move(self, tried: str) -> bool:
+        """Go on where the array is now, and say whether that is not the path that was tried."""
+        path = self._fate.path_now()
+        if path is None or path == tried:
+            return False
+        self.layout = dataclasses.replace(self.layout, path=path)
+        return True
+
+    def _file(self, number: int) -> File:
         name = self.layout.shard_name(number)
         with files.explained(f"read {name} in {self.folder.path}", "check the disk and the permissions"):
             try:
@@ -111,7 +136,7 @@ class Reader(ABC):
 
     def damaged(self, number: int, problem: str) -> EpisodeStoreError:
         """Return the error for a shard that cannot be read."""
-        reason = self._why_gone(number)
+        reason = self._fate.why_gone(number)
         if reason:
             return StaleSnapshotError(f"{self.folder.path}: {reason}")
         if self.folder.remote:

@@ -11,16 +11,6 @@ from episodestore.fields.field import Field, describe
 _LONGEST_VALUE = 80
 
 
-def size(count: float) -> str:
-    """Return bytes in decimal units, such as 1.2 MB."""
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if count < 999.5 or unit == "TB":
-            break
-        count /= 1000
-    decimals = 1 if unit != "B" and count < 99.95 else 0
-    return f"{count:.{decimals}f} {unit}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"

@@ -10,6 +10,7 @@ from episodestore.aliases import Array
 from episodestore.cli.editing import edit_arguments, editing, report
 from episodestore.cli.options import complete_fields, json_or_text
 from episodestore.edits import fields as edits
+from episodestore.edits import values as value_edits
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.field import KINDS, Field, Kind
 from episodestore.fields.signature import with_codec
@@ -74,10 +75,10 @@ def add(
         new = edits.with_field(store.signature, name, new)[name]
         values = _values_by_episode(store, name, new, rows, file)
         if change:
-            edits.add_field(change, name, new, values)
+            value_edits.add_field(change, name, new, values)
         else:
             for episode in store:
-                edits.computed(name, new, values, episode)
+                value_edits.computed(name, new, values, episode)
     report("add", f"{name!r} as {new!r}", dry_run, as_json, field=name)
 
 

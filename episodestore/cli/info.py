@@ -14,7 +14,7 @@ from episodestore.inspect.shell import editable
 from episodestore.inspect.summary import Lengths, Summary, summarize
 from episodestore.opening import open as open_store
 from episodestore.store.store import Store, selection_of
-from episodestore.wording import counted
+from episodestore.wording import counted, size_text
 from episodestore.writing.crash_log import waiting
 
 _MOST = 10
@@ -69,7 +69,7 @@ def _unfinished(store: Store) -> dict[str, int]:
 
 def _print_totals(summary: Summary, selected_from: int | None) -> None:
     episodes = counted(summary.episodes, "episode")
-    size = brief.size(summary.bytes)
+    size = size_text(summary.bytes)
     if selected_from is not None:
         episodes += f" of {selected_from:,}"
         size += " in the whole store"
@@ -103,7 +103,7 @@ def _print_fields(store: Store, summary: Summary) -> None:
         codec = _codec(field, stored=sizes["bytes"], decoded=sizes["decoded_bytes"])
         role = Styled(_role(field), "dim")
         kind = field.kind or "text"
-        rows.append([Styled(name, "name"), brief.field_type(field), kind, role, codec, brief.size(sizes["bytes"])])
+        rows.append([Styled(name, "name"), brief.field_type(field), kind, role, codec, size_text(sizes["bytes"])])
     render.heading("Fields")
     render.table(("name", "type", "kind", "", "codec", "size"), rows, "<====>", indent=2)
 

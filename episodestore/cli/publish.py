@@ -2,11 +2,11 @@
 
 import click
 
-from episodestore.cli import brief, render
+from episodestore.cli import render
 from episodestore.cli.options import json_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.upkeep.publish import publish
-from episodestore.wording import counted
+from episodestore.wording import counted, size_text
 
 
 @click.command("publish")
@@ -29,7 +29,7 @@ def publish_command(path: str, url: str, prune: bool, as_json: bool) -> None:
     if as_json:
         emit_json(done)
         return
-    uploaded = f"uploaded {counted(done.objects, 'object')}, {brief.size(done.bytes)}"
+    uploaded = f"uploaded {counted(done.objects, 'object')}, {size_text(done.bytes)}"
     facts = [uploaded if done.objects else "nothing to upload"]
     if done.deleted:
         facts.append(f"deleted {counted(done.deleted, 'object')}")

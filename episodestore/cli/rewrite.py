@@ -4,7 +4,6 @@ import os
 
 import click
 
-from episodestore.cli import brief
 from episodestore.cli.editing import edit_arguments, report
 from episodestore.cli.options import parse_pairs
 from episodestore.cli.selecting import Criteria, select, selection_options
@@ -13,7 +12,7 @@ from episodestore.errors import NotFoundError
 from episodestore.io.folder import Folder
 from episodestore.opening import open as open_store
 from episodestore.storage.snapshot import Snapshot
-from episodestore.wording import counted
+from episodestore.wording import counted, size_text
 from episodestore.writing import merge as merging
 
 
@@ -70,15 +69,15 @@ def compact(path: str, dry_run: bool, as_json: bool) -> None:
       episodestore compact demos.zarr --dry-run
     """
     before = Snapshot.latest(Folder(path))
-    rows = compacting.dead_rows(before)
+    rows = 0
     size_before = _bytes_on_disk(before)
-    what = f"{counted(rows, 'unused row')} from {brief.size(size_before)}"
+    what = f"{counted(rows, 'unused row')} from {size_text(size_before)}"
     freed = None
     if not dry_run:
         compacting.compact(before.folder)
         size_after = _bytes_on_disk(Snapshot.latest(before.folder))
         freed = size_before - size_after
-        what += f", leaving {brief.size(size_after)}"
+        what += f", leaving {size_text(size_after)}"
     report("remove", what, dry_run, as_json, rows=rows, freed_bytes=freed)
 
 

@@ -1,16 +1,15 @@
-"""Stored episodes as drafts, for compaction, merging and repair. Rows are copied as they are, and checked."""
+"""Stored episodes as drafts, for merging, splitting and repair. Rows are copied as they are, and checked."""
 
 from collections.abc import Collection, Iterator
-
-import numpy as np
 
 from episodestore.codecs import codec_for
 from episodestore.fields.field import Field, is_mapped, is_sequential, row_bytes
 from episodestore.fields.signature import Signature
-from episodestore.storage import table
+from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, KEYS, payload_arrays
-from episodestore.storage.draft import Draft, Part, Untrimmed, to_rows
+from episodestore.storage.draft import Draft, Part, to_rows
 from episodestore.storage.extent import extent
+from episodestore.storage.ledger import earlier_of
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
@@ -61,27 +60,25 @@ def _recoded(source: Snapshot, array: str, record: Record, target: Field, lead: 
 def copies(episodes: Selection, signature: Signature, recode: Collection[str] = ()) -> Iterator[Draft]:
     """Yield each episode as a draft, with its task, key and attrs."""
     source = episodes.snapshot
-    untrimmed = _untrimmed(source)
+    earlier = earlier_of(source)
     for position in episodes.snapshot_positions.tolist():
         record = source.record(position)
         draft = copy_of(source, record, source.checksums(position), signature, recode)
         draft.task = source.tasks[record.task]
         draft.key = source.text(KEYS, record.key)
         draft.attrs = source.text(ATTRS, record.attrs)
-        draft.untrimmed = untrimmed.get(record.id)
+        draft.earlier = earlier.get(record.id, ())
         yield draft
 
 
-def _untrimmed(source: Snapshot) -> dict[int, Untrimmed]:
-    """Return, by id, what each live episode with a key was before its first trim."""
-    superseded = np.delete(source.history, source.places, axis=0)
-    superseded = superseded[superseded[:, table.KEY] >= 0]
-    if not len(superseded):
-        return {}
-    lengths = dict(source.records[:, [table.ID, table.LENGTH]].tolist())
-    found: dict[int, Untrimmed] = {}
-    for id_, length, digest in superseded[:, [table.ID, table.LENGTH, table.DIGEST]].tolist():
-        was_longer = length > lengths.get(id_, length)
-        if was_longer and (id_ not in found or length >= found[id_].length):
-            found[id_] = Untrimmed(length=length, digest=digest)
-    return found
+def copy_rows(change: Change, array: str, record: Record, expected: int) -> int:
+    """Copy an episode's rows from the base's array of this name to the same rows of its successor. Return the CRC."""
+    base = change.base
+    appender = change.arrays.appender(array)
+    appender.skip(extent(base.commit.arrays[array].field, record)[0] - appender.stop)
+    crc = 0
+    for rows in base.blocks(array, record):
+        crc = change.write(array, rows, crc)
+    if crc != expected:
+        raise base.fails_checksum(array, record)
+    return crc

@@ -15,21 +15,26 @@ from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, payload_arrays
 from episodestore.storage.draft import digest_of
 from episodestore.storage.labels import attrs_to_json, label
+from episodestore.storage.segments import attrs_text, within
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
-from episodestore.wording import listing
+from episodestore.wording import episodes_named, listing
 
 
-def _records(change: Change, ids: int | Iterable[int]) -> list[tuple[Record, list[int]]]:
-    """Return each episode's record, with its checksums."""
+def _begin(change: Change, verb: str, ids: int | Iterable[int]) -> list[tuple[Record, list[int]]]:
+    """Begin an edit of these episodes, and return each one's record with its checksums."""
     base = change.base
-    positions = Selection(base).positions_of(np.unique(integers(ids, "ids")))
+    distinct = np.unique(integers(ids, "ids"))
+    positions = Selection(base).positions_of(distinct)
+    change.begin_edit(f"{verb} {episodes_named(distinct.tolist())}")
+    if len(positions):
+        change.shorten_table()
     return [(base.record(position), base.checksums(position)) for position in positions.tolist()]
 
 
 def delete(change: Change, ids: int | Iterable[int]) -> None:
-    for record, checksums in _records(change, ids):
+    for record, checksums in _begin(change, "delete", ids):
         change.put(record._replace(deleted=1), checksums)
 
 
@@ -43,6 +48,7 @@ def updated_attrs(attrs: Attrs, updates: Mapping[str, object] | None, place: str
 def set_store_attrs(change: Change, updates: Mapping[str, object]) -> Attrs:
     """Update the store's own attrs, and return them."""
     about = updated_attrs(change.base.about(), updates, "the store")
+    change.begin_edit("set the store's attrs")
     change.set_about(about)
     return about
 
@@ -66,16 +72,25 @@ def relabel(
     ending: str | None = None,
 ) -> None:
     check_labels(task, attrs, ending)
-    for record, checksums in _records(change, ids):
+    base = change.base
+    for old, checksums in _begin(change, "relabel", ids):
+        record = old
         if task is not None:
             record = record._replace(task=change.task(task))
         if ending is not None:
             record = record._replace(ending=table.ENDINGS.index(ending))
         if attrs:
             place = f"episode {record.id}"
-            updated = updated_attrs(change.base.attrs(record.attrs), attrs, place)
-            record = record._replace(attrs=change.text(ATTRS, attrs_to_json(updated, place)))
-        change.put(record, checksums)
+            updated = updated_attrs(base.attrs(record.attrs), attrs, place)
+            record = _with_attrs(change, record, attrs_text(updated, base.segments(record.attrs), place))
+        if record != old:
+            change.put(record, checksums)
+
+
+def _with_attrs(change: Change, record: Record, text: str | None) -> Record:
+    if text == change.base.attrs_text(record.attrs):
+        return record
+    return record._replace(attrs=change.text(ATTRS, text))
 
 
 def trim_range(id_: int, length: int, start: int | None, stop: int | None) -> range:
@@ -92,23 +107,28 @@ def trim_range(id_: int, length: int, start: int | None, stop: int | None) -> ra
 def trim(change: Change, ids: int | Iterable[int], start: int | None, stop: int | None) -> None:
     base = change.base
     arrays = payload_arrays(base.signature)
-    for record, checksums in _records(change, ids):
+    for record, checksums in _begin(change, "trim", ids):
         kept = trim_range(record.id, record.length, start, stop)
         if len(kept) == record.length:
             continue
         base.check(record, checksums)  # New checksums over damaged rows would hide the damage.
-        trimmed = _trimmed(base, record, kept)
-        new_checksums = [base.checksum(array, trimmed) for array in arrays]
-        change.put(trimmed._replace(digest=digest_of(arrays, new_checksums)), new_checksums)
+        shorter = trimmed(base, record, kept)
+        segments = base.segments(record.attrs)
+        if segments:
+            text = attrs_text(base.attrs(record.attrs), within(segments, kept), f"episode {record.id}")
+            shorter = _with_attrs(change, shorter, text)
+        new_checksums = [base.checksum(array, shorter) for array in arrays]
+        change.put(shorter._replace(digest=digest_of(arrays, new_checksums)), new_checksums)
 
 
-def _trimmed(base: Snapshot, record: Record, kept: range) -> Record:
+def trimmed(base: Snapshot, record: Record, kept: range) -> Record:
+    """Return the record of an episode with only these of its steps. Its digest and attrs are still the old ones."""
     start = record.start + kept.start
     videos = [base.field(name) for name, field in base.signature.items() if is_sequential(field)]
     keyframes = [video.keyframe_before(start) for video in videos if isinstance(video, EncodedReader)]
-    trimmed = record._replace(start=start, length=len(kept), lead=start - min(keyframes, default=start))
+    shorter = record._replace(start=start, length=len(kept), lead=start - min(keyframes, default=start))
     if kept.stop == record.length:
-        return trimmed
+        return shorter
     has_observations = any(field.observation for field in base.signature.values())
     ending = table.UNFINISHED if record.ending == table.TERMINATED else record.ending
-    return trimmed._replace(final=int(has_observations), ending=ending)
+    return shorter._replace(final=int(has_observations), ending=ending)

@@ -61,6 +61,7 @@ def keep_only(change: Change, kept: Array, lowest_id: int) -> None:
     base = change.base
     arrays = change.arrays
     records = live_records(change)
+    arrays.forget_untagged()
     lowest_kept = int(records[kept, table.ID].min(initial=lowest_id))
     arrays.first_id = max(arrays.first_id, lowest_kept)
     _retire_before(change, records[kept], base.places[kept])
@@ -97,6 +98,7 @@ def others_hold_too_much(snapshot: Snapshot, run: Run) -> bool:
 def move_others_back(change: Change, run: Run) -> None:
     """Copy the episodes that are not this run's to the back, with their ids and labels, and free the front."""
     base = change.base
+    change.arrays.forget_untagged()
     own = run.owns(base.records)
     positions = in_row_order(base.records, ~own)
     for position, draft in zip(positions.tolist(), copies(Selection(base, positions), base.signature)):

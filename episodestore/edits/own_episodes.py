@@ -34,5 +34,5 @@ class OwnEpisodes:
         behind_a_kept_one = records[:, table.START] > first_kept_row
         self._dead_steps += int(records[behind_a_kept_one & ~kept, table.LENGTH].sum())
         if self._dead_steps > records[kept, table.LENGTH].sum():
-            compact(self._folder)
+            compact(self._folder, keep_days=0)
             self._dead_steps = 0

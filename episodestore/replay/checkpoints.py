@@ -15,9 +15,10 @@ from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import changing
 from episodestore.storage.commit import CONTROL, read_commit, write_commit, write_spare
+from episodestore.storage.creation import is_vacant
+from episodestore.storage.locking import lock
 from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
-from episodestore.storage.transaction import is_vacant, lock
 
 
 def link_store(source: Folder, target: Folder) -> None:

@@ -22,13 +22,12 @@ from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import Change
-from episodestore.storage.commit import CONTROL, payload_arrays
+from episodestore.storage.commit import JOURNALS, payload_arrays
 from episodestore.storage.draft import Draft, Part
 from episodestore.storage.runs import Run, run_numbers
 from episodestore.writing.committer import Committer
 from episodestore.writing.crash_log import Frame, LogFile, Piece, json_piece, pieces_of, read_frames, rows_of
 
-JOURNALS = f"{CONTROL}/journal"
 #: The attributes of a draft that an episode's header holds.
 _LABELS = ("length", "final", "ending", "task", "attrs", "origin")
 

@@ -49,12 +49,16 @@ class Catalog:
         holder = self._holders.get(key)
         return holder.digests if holder and holder.id >= snapshot.commit.first_id else ()
 
+    def holder(self, snapshot: Snapshot, key: str) -> int | None:
+        """Return the id of the episode with this key."""
+        return self._holders[key].id if self.digests(snapshot, key) else None
+
     def _read_keys(self, snapshot: Snapshot) -> None:
         layout = snapshot.commit.arrays.get(TABLE)
         if layout is None or self._table_read == (layout.uid, layout.stop):
             return
         start = self._table_read.row
-        if self._table_read.uid != layout.uid or not layout.start <= start <= layout.stop:
+        if self._table_read.uid != layout.uid or not layout.start < start <= layout.stop:
             self._holders = {}
             start = layout.start
         keys = snapshot.commit.arrays[KEYS]
@@ -65,8 +69,10 @@ class Catalog:
         newest = snapshot.texts(KEYS, first, keys.stop)
         for id_, row, digest, deleted in records[:, [table.ID, table.KEY, table.DIGEST, table.DELETED]].tolist():
             key = newest[row - first] if first <= row < keys.stop else snapshot.text(KEYS, row) or ""
-            holder = self._holders.pop(key, None)
+            holder = self._holders.get(key)
             earlier = holder.digests if holder and holder.id == id_ else ()
             if not deleted:
                 self._holders[key] = _Holder(id_, earlier if digest in earlier else (*earlier, digest))
+            elif earlier:
+                del self._holders[key]
         self._table_read = _Progress(uid=layout.uid, row=layout.stop)

@@ -7,7 +7,6 @@ import numpy as np
 
 from episodestore.aliases import Attrs
 from episodestore.arrays.rows import StoredRows, checksum
-from episodestore.codecs.text import CheckedText
 from episodestore.errors import SignatureError
 from episodestore.fields.compare import differences
 from episodestore.fields.field import Field
@@ -16,16 +15,23 @@ from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
-from episodestore.storage.commit import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, payload_arrays
-from episodestore.storage.draft import Draft, digest_of
+from episodestore.storage.commit import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, all_arrays, payload_arrays
+from episodestore.storage.draft import Draft, Earlier, digest_of
 from episodestore.storage.extent import extent
 from episodestore.storage.labels import attrs_to_json
+from episodestore.storage.ledger import Ledger
+from episodestore.storage.segments import label_names
 from episodestore.storage.table import Record
 from episodestore.storage.transaction import Transaction, transaction
+from episodestore.storage.versions import Edit
+from episodestore.wording import episodes_named
 
 #: From this size on, rows are written and checksummed on two threads.
 _PARALLEL_BYTES = 1 << 20
 _MOST_WAITING_RECORDS = 4096
+#: An edit starts the table anew once it has this many records for each episode, and this many more.
+_RECORDS_PER_EPISODE = 4
+_SPARE_RECORDS = 256
 
 
 class Change:
@@ -44,6 +50,11 @@ class Change:
         self._waiting_records: list[list[int]] = []
         self._agreed: Signature | None = None
         self._payload: dict[str, Field] = {}
+        self._added_ids: list[int] = []
+
+    def begin_edit(self, summary: str, undoes: int = 0) -> None:
+        """Make this change an edit, which `undo` can take back. The summary quotes no task, key, attr or label."""
+        self.arrays.edit = Edit(summary=summary, undoes=undoes)
 
     def agree(self, signature: Signature) -> None:
         """Give a store that has no signature this one, or raise unless it is the store's."""
@@ -66,6 +77,10 @@ class Change:
             return self._new_keys[key]
         return self._catalog.digests(self.base, key) if self._catalog else ()
 
+    def holder(self, key: str) -> int | None:
+        """Return the id of the episode that had this key before this change."""
+        return self._catalog.holder(self.base, key) if self._catalog else None
+
     def claim(self, key: str, digest: int) -> None:
         """Take a key for an episode that is about to be added."""
         self._new_keys[key] = (digest,)
@@ -82,11 +97,10 @@ class Change:
 
     def text(self, array: str, text: str | None) -> int:
         """Append to a text array and return the row, which is -1 for None."""
-        if text is None:
-            return -1
-        appender = self.arrays.appender(array)
-        appender.append([CheckedText.chunk(text)])
-        return appender.stop - 1
+        if array == ATTRS:
+            new_names = [name for name in label_names(text) if name not in self.arrays.labels]
+            self.arrays.labels += tuple(new_names)
+        return self.arrays.text(array, text)
 
     def set_about(self, attrs: Attrs) -> None:
         """Make these the store's own attrs."""
@@ -129,9 +143,8 @@ class Change:
         )
         checksums = self._write_rows(draft, record)
         digest = digest_of(self._payload, checksums) if draft.digest is None else draft.digest
-        if draft.untrimmed:
-            self.put(record._replace(length=draft.untrimmed.length, digest=draft.untrimmed.digest), checksums)
-        self.put(record._replace(digest=digest), checksums)
+        self.put(record._replace(digest=digest), checksums, draft.earlier)
+        self._added_ids.append(id_)
         if draft.key is not None:
             self.claim(draft.key, digest)
         return id_
@@ -159,8 +172,39 @@ class Change:
         ids = history[history[:, table.ORIGIN] == origin, table.ID]
         return int(ids[0]) if len(ids) else None
 
-    def put(self, record: Record, checksums: Sequence[int]) -> None:
-        """Append a record, which replaces any earlier one of its id."""
+    def restart_table(self, signature: Signature) -> None:
+        """Set the signature, whose arrays must be in place, and empty the table: the caller puts every episode again.
+
+        The ledger has a column for each array, so a new one begins where these have changed.
+        """
+        self.flush()
+        arrays = self.arrays
+        first_row = arrays.stop(TABLE)
+        arrays.retire(TABLE, first_row)
+        old_uids = [self.base.commit.arrays[array].uid for array in payload_arrays(self.base.signature)]
+        if [arrays.arrays[array].uid for array in payload_arrays(signature)] == old_uids:
+            arrays.retire(LEDGER, first_row)
+        else:
+            arrays.set_aside(LEDGER)
+            arrays.create(LEDGER, all_arrays(signature)[LEDGER], first_row)
+        arrays.declare(signature)
+
+    def shorten_table(self) -> None:
+        """Start the table anew if most of it is superseded, so that opening does not slow down as edits add up.
+
+        Call it before anything is put.
+        """
+        base = self.base
+        if len(base.history) > _RECORDS_PER_EPISODE * len(base.records) + _SPARE_RECORDS:
+            self.restart_table(self.arrays.signature)
+            for line in Ledger(base):
+                self.put(line.record, list(line.checksums.values()), line.earlier)
+
+    def put(self, record: Record, checksums: Sequence[int], earlier: Sequence[Earlier] = ()) -> None:
+        """Append a record, which replaces any other of its id, after a superseded one for each of `earlier`."""
+        for past in earlier:
+            if past.digest != record.digest:
+                self.put(record._replace(length=past.length, digest=past.digest), checksums)
         self._waiting_records.append([*record[: table.CHECK], *checksums, 0])
         if len(self._waiting_records) >= _MOST_WAITING_RECORDS:
             self.flush()
@@ -176,6 +220,16 @@ class Change:
             appender.append(table.seal(rows, appender.stop))
         self._waiting_records = []
 
+    def finish(self) -> None:
+        """Write all that waits, and word the version's summary."""
+        self.flush()
+        edit = self.arrays.edit
+        added = episodes_named(self._added_ids)
+        if edit:
+            self.arrays.summary = f"{edit.summary}, adding {added}" if self._added_ids else edit.summary
+        elif self._added_ids:
+            self.arrays.summary = f"add {added}"
+
 
 @contextlib.contextmanager
 def changing(folder: Folder, catalog: Catalog | None) -> Iterator[Change]:
@@ -183,4 +237,4 @@ def changing(folder: Folder, catalog: Catalog | None) -> Iterator[Change]:
     with transaction(folder) as arrays:
         change = Change(arrays, catalog)
         yield change
-        change.flush()
+        change.finish()

@@ -5,19 +5,21 @@ import dataclasses
 import json
 import os
 import zlib
+from typing import NamedTuple
 
 from episodestore.aliases import Json
 from episodestore.arrays.layout import MAX_SHARD_ROWS, Layout
 from episodestore.errors import CorruptStoreError, FormatError, SignatureError
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, field_to_json
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 
-FORMAT = 1
-#: What a commit may list under "requires", for a reader must understand it.
-FEATURES = frozenset({"kind"})
+FORMAT = 2
+#: What a commit may list under "requires". A feature that adds arrays or changes their meaning gets a name here, so
+#: that a build which lacks it refuses the store, and stores that do not use it stay readable by all.
+FEATURES: frozenset[str] = frozenset()
 
 #: To Zarr this folder is an empty array: it warns of strange files in a group, but not in an array.
 CONTROL = "_store"
@@ -25,11 +27,12 @@ COMMIT = f"{CONTROL}/commit.json"
 COPY = f"{CONTROL}/commit.copy"
 LOCK = f"{CONTROL}/lock"
 SPOOLS = f"{CONTROL}/spool"
+JOURNALS = f"{CONTROL}/journal"
 DAMAGED = f"{CONTROL}/damaged"
 RECOVERED = f"{CONTROL}/recovered"
 
 #: The folders that hold arrays.
-GROUPS = ("steps", "values", "lengths", "episodes")
+GROUPS = ("steps", "values", "lengths", "episodes", "history")
 TABLE = "episodes/table"
 LEDGER = "episodes/ledger"
 TASKS = "episodes/tasks"
@@ -37,14 +40,23 @@ KEYS = "episodes/keys"
 ATTRS = "episodes/attrs"
 #: The store's own attrs, in its last row.
 ABOUT = "episodes/about"
-TEXTS = (TASKS, KEYS, ATTRS, ABOUT)
+#: An entry for each recent version, the current one last.
+VERSIONS = "history/versions"
+#: Each set of fields and arrays that a version has had, the current one last.
+SCHEMAS = "history/schemas"
+#: The entry of each tagged version, which outlives its row in VERSIONS.
+TAGGED = "history/tagged"
+HISTORY = (VERSIONS, SCHEMAS, TAGGED)
+#: How the names of the arrays begin that only earlier versions have.
+KEPT = "history/kept/"
+TEXTS = (TASKS, KEYS, ATTRS, ABOUT, *HISTORY)
 
 _HEAD = '{{"crc32": "{:08x}", '
 _MOST_BYTES = 64 << 20
 _COUNTERS = ("sequence", "first_id", "next_id", "shard_steps")
 #: What parsing a damaged or forged file can raise.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError, SyntaxError)
-_TEXT = Field((), "str")
+TEXT = Field((), "str")
 _STEP_LENGTH = Field((), "int32")
 _EPISODE_LENGTH = Field((), "int32", per_episode=True)
 _OBSERVATION_LENGTH = Field((), "int32", observation=True)
@@ -77,20 +89,34 @@ def _lengths_field(ragged: Field) -> Field:
 
 
 def all_arrays(signature: Signature) -> dict[str, Field]:
-    """Return every array of a store. Until it has a signature, it has only its own attrs."""
+    """Return every array of one version. Until it has a signature, it has only its own attrs."""
     if not signature:
-        return {ABOUT: _TEXT}
+        return {ABOUT: TEXT}
     payload = payload_arrays(signature)
     width = len(table.COLUMNS)
     tables = {TABLE: Field((width,), "int64"), LEDGER: Field((width + len(payload),), "int64")}
-    return payload | tables | dict.fromkeys(TEXTS, _TEXT)
+    return payload | tables | dict.fromkeys((TASKS, KEYS, ATTRS, ABOUT), TEXT)
+
+
+def is_history(name: str) -> bool:
+    """Say whether an array is no part of the current version."""
+    return name.startswith("history/")
+
+
+class Tag(NamedTuple):
+    """A version's name, and the row of its entry in TAGGED. An untagged one stays, nameless, until it is freed."""
+
+    name: str | None
+    version: int
+    row: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Commit:
-    """One state of a store. Its size follows the fields, never the episodes."""
+    """One state of a store. Its size follows the fields and the tags, never the episodes or the versions."""
 
     signature: Signature
+    #: By name: the arrays of the current version, and those under "history/".
     arrays: dict[str, Layout]
     #: The number of commits so far.
     sequence: int = 0
@@ -99,29 +125,58 @@ class Commit:
     next_id: int = 0
     #: The most rows that a new array's shards may hold.
     shard_steps: int = MAX_SHARD_ROWS
+    #: 1 until the first write to a store of that format, which has none of what follows.
+    format: int = FORMAT
+    #: Counts the commits that changed what the store holds. Tagging and compacting do not.
+    version: int = 0
+    #: The names under which steps have ever been labelled. No episode need have them still.
+    labels: tuple[str, ...] = ()
+    tags: tuple[Tag, ...] = ()
+    #: Random, and the same in all copies of a store.
+    store_id: int = 0
+
+    def parts(self) -> list[Layout]:
+        """Return a layout for each run of shards that the store needs."""
+        return [part for layout in self.arrays.values() for part in layout.parts()]
+
+    def names_by_uid(self) -> dict[int, str]:
+        return {layout.uid: name for name, layout in self.arrays.items()}
 
     def to_bytes(self) -> bytes:
-        fields = signature_to_json(self.signature)
-        content = {
-            "format": FORMAT,
-            "requires": ["kind"] if any("kind" in options for options in fields.values()) else [],
-            "signature": fields,
+        content: dict[str, object] = {
+            "format": self.format,
+            "requires": [],
+            "signature": signature_to_json(self.signature),
             "arrays": {name: layout.to_json() for name, layout in self.arrays.items()},
             **{name: getattr(self, name) for name in _COUNTERS},
         }
+        if self.format > 1:
+            content["version"] = self.version
+            content["store_id"] = self.store_id
+            content["labels"] = self.labels
+            content["tags"] = self.tags
+            content["kept"] = {
+                name: field_to_json(layout.field) for name, layout in self.arrays.items() if name.startswith(KEPT)
+            }
         rest = json.dumps(content).removeprefix("{").encode() + b"\n"
         return _HEAD.format(zlib.crc32(rest)).encode() + rest
 
     @classmethod
-    def from_bytes(cls, data: bytes, place: str) -> "Commit":
-        """Check everything, and raise FormatError for a newer format or CorruptStoreError for damage."""
+    def from_bytes(cls, data: bytes, place: str, *, as_stored: bool = True) -> "Commit":
+        """Check everything, and raise FormatError for a newer format or CorruptStoreError for damage.
+
+        Without `as_stored` it may be an earlier version's, which has no history and whose arrays run on unevenly.
+        """
         try:
             if not data:
                 raise ValueError("it is missing or empty")
             content = json.loads(data)
             needs = _unknown_needs(content)
             if needs is None:
-                return _parse(data, content)
+                commit = _parse(data, content)
+                if as_stored:
+                    _check_whole(commit)
+                return commit
         except _MALFORMED as error:
             raise CorruptStoreError(f"{place}: the commit is damaged ({error}); run `episodestore repair`") from None
         raise FormatError(
@@ -140,11 +195,13 @@ def _parse(data: bytes, content: Json) -> Commit:
     if not _is_sealed(data):
         raise ValueError("its CRC does not match")
     signature = signature_from_json(content["signature"])
-    arrays = {
-        name: Layout.from_json(field, content["arrays"][name], name in TEXTS)
-        for name, field in all_arrays(signature).items()
-    }
-    counters = {name: content[name] for name in _COUNTERS}
+    fields = all_arrays(signature)
+    fields |= {name: TEXT for name in HISTORY if name in content["arrays"]}
+    fields |= {name: Field(**options) for name, options in content.get("kept", {}).items() if name.startswith(KEPT)}
+    arrays = {name: Layout.from_json(field, content["arrays"][name], name in TEXTS) for name, field in fields.items()}
+    counters = {name: content[name] for name in ("format", *_COUNTERS)}
+    counters["version"] = content.get("version", content["sequence"])
+    counters["store_id"] = content.get("store_id", 0)
     if not all(type(number) is int and 0 <= number < 1 << 53 for number in counters.values()):
         raise ValueError("a counter is out of range")
     if content["first_id"] > content["next_id"]:
@@ -152,9 +209,21 @@ def _parse(data: bytes, content: Json) -> Commit:
     paths = {layout.path for layout in arrays.values()}
     if len(paths) < len(arrays) or any(path.split("/")[0] not in GROUPS for path in paths):
         raise ValueError("its paths are not allowed")
-    if signature and not _lengths_agree(signature, arrays):
+    tags = tuple(Tag(*tag) for tag in content.get("tags", ()))
+    labels = tuple(map(str, content.get("labels", ())))
+    return Commit(signature=signature, arrays=arrays, labels=labels, tags=tags, **counters)
+
+
+def _check_whole(commit: Commit) -> None:
+    arrays = commit.arrays
+    if commit.signature and not _lengths_agree(commit.signature, arrays):
         raise ValueError("its arrays differ in length")
-    return Commit(signature=signature, arrays=arrays, **counters)
+    if commit.format == 1:
+        return
+    if not 0 < arrays[VERSIONS].stop - arrays[VERSIONS].start <= commit.version or not arrays[SCHEMAS].stop:
+        raise ValueError("it has no entry for its own version")
+    if not all(0 <= tag.row < arrays[TAGGED].stop and 0 < tag.version <= commit.version for tag in commit.tags):
+        raise ValueError("a tag points outside the history")
 
 
 def _lengths_agree(signature: Signature, arrays: dict[str, Layout]) -> bool:

@@ -27,8 +27,8 @@ Part = tuple[str, StoredRows]
 IfStored = Literal["compare", "skip", "suffix"]
 
 
-class Untrimmed(NamedTuple):
-    """What a trimmed episode was. A copy keeps it as a superseded record, so that its source is still recognised."""
+class Earlier(NamedTuple):
+    """What an edited episode was. A copy keeps it as a superseded record, so that its source is still recognised."""
 
     length: int
     digest: int
@@ -51,7 +51,7 @@ class Draft:
     #: A copy's is its source's. Otherwise it follows from the rows.
     digest: int | None = None
     origin: int = 0
-    untrimmed: Untrimmed | None = None
+    earlier: Sequence[Earlier] = ()
     if_stored: IfStored = "compare"
 
 

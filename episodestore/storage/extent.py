@@ -21,10 +21,18 @@ def rows_from_start(field: Field, record: Record) -> int:
     return record.length + record.final if field.observation else record.length
 
 
+def episode_rows(columns: Array, *, per_episode: bool) -> tuple[Array, Array]:
+    """Return the starts and stops of the rows that episodes take in every array of a kind, with their filler."""
+    if per_episode:
+        return columns[table.SLOT], columns[table.SLOT] + 1
+    starts = columns[table.START]
+    return starts - columns[table.LEAD], starts + columns[table.LENGTH] + columns[table.FINAL]
+
+
 def extents(field: Field, columns: Array) -> tuple[Array, Array]:
     """Return `extent` for many records at once, which are given with a row for each column."""
     if field.per_episode:
-        return columns[table.SLOT], columns[table.SLOT] + 1
+        return episode_rows(columns, per_episode=True)
     starts = columns[table.START]
     stops = np.add(starts, columns[table.LENGTH])
     if field.observation:

@@ -8,6 +8,8 @@ from episodestore.codecs.text import MAX_TEXT_BYTES
 from episodestore.errors import SignatureError
 
 MAX_ATTRS_NESTING = 32
+#: Where an episode's stored attrs hold its segments.
+SEGMENTS_KEY = "episodestore/segments"
 
 
 def check_text(text: object) -> None:
@@ -38,6 +40,8 @@ def attrs_to_json(attrs: Mapping[str, object] | None, place: str) -> str | None:
     try:
         if not isinstance(attrs, Mapping):
             raise ValueError(f"got a {type(attrs).__name__}")
+        if SEGMENTS_KEY in attrs:
+            raise ValueError(f"the name {SEGMENTS_KEY!r} is the store's own")
         text = json.dumps(_plain(attrs, depth=0), ensure_ascii=False)
         check_text(text)
     except (ValueError, TypeError) as error:

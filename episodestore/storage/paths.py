@@ -70,19 +70,21 @@ def check_inside(folder: Folder, commit: Commit) -> None:
 def sweep(folder: Folder, commit: Commit) -> None:
     """Remove the shards and arrays that `commit`, the current one, does not need. Others' files stay."""
     files.sync(folder.locate(CONTROL))  # Its writer may have died before making it durable.
-    live = {folder.locate(layout.path): layout.shards for layout in commit.arrays.values()}
+    live: dict[str, set[int]] = {}
+    for layout in commit.parts():
+        live.setdefault(folder.locate(layout.path), set()).update(layout.shards)
     for group in GROUPS:
         for path, folders, names in os.walk(folder.locate(group), topdown=False):
             with contextlib.suppress(OSError):  # Windows keeps a file that a reader has mapped: it goes next time.
                 _sweep_folder(path, names, folders, live.get(path))
 
 
-def _sweep_folder(path: str, names: list[str], folders: list[str], needed: range | None) -> None:
+def _sweep_folder(path: str, names: list[str], folders: list[str], needed: set[int] | None) -> None:
     """`needed` are the shards of the array that the commit has at this path, if it has one."""
     if needed is None and metadata.NAME in names and _is_anothers(path):
         return
     for name in names:
-        if _is_leftover(name, needed or range(0)):
+        if _is_leftover(name, needed or set()):
             files.unlink(os.path.join(path, name))
     if needed is None and not any(os.path.lexists(os.path.join(path, name)) for name in folders):
         for name in {metadata.NAME, ".DS_Store"}.intersection(names):
@@ -96,7 +98,7 @@ def _is_anothers(path: str) -> bool:
     return bool(content) and content != metadata.GROUP and b'"episodestore_uid"' not in content
 
 
-def _is_leftover(name: str, needed: range) -> bool:
+def _is_leftover(name: str, needed: set[int]) -> bool:
     """Say whether a file is a shard that is not needed, or one that was never put in its place."""
     if name == f"{metadata.NAME}.next":
         return True

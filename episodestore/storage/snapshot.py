@@ -8,12 +8,11 @@ import numpy as np
 
 from episodestore.aliases import Array, Attrs
 from episodestore.arrays.choice import reader_for
-from episodestore.arrays.layout import Layout
 from episodestore.arrays.raw import RawReader
 from episodestore.arrays.reader import Reader
 from episodestore.arrays.rows import StoredRows, checksum
 from episodestore.codecs.text import CheckedText
-from episodestore.errors import CorruptStoreError, FormatError, StaleSnapshotError, corrupt_store
+from episodestore.errors import CorruptStoreError, StaleSnapshotError, corrupt_store
 from episodestore.io.folder import Folder
 from episodestore.io.retry import retried
 from episodestore.storage import table
@@ -31,7 +30,12 @@ from episodestore.storage.commit import (
     read_commit,
 )
 from episodestore.storage.extent import extent, extents
+from episodestore.storage.segments import Segments, parse_attrs
 from episodestore.storage.table import Record
+from episodestore.storage.whereabouts import Whereabouts
+
+#: How often a reader starts again if a compaction gets in between.
+ATTEMPTS = 20
 
 _BLOCK_BYTES = 16 << 20
 _BLOCK_RECORDS = 1 << 14
@@ -57,7 +61,7 @@ class Snapshot:
             _ = snapshot.records
             return snapshot
 
-        return retried(load, on=StaleSnapshotError, attempts=20)
+        return retried(load, on=StaleSnapshotError, attempts=ATTEMPTS)
 
     def __reduce__(self) -> tuple[Callable[[Folder, bytes], "Snapshot"], tuple[Folder, bytes]]:
         return _restore, (self.folder, self.commit.to_bytes())
@@ -67,8 +71,8 @@ class Snapshot:
         if name not in self._readers:
             layout = self.commit.arrays[name]
             reader_type = reader_for(self.folder, layout)
-            why_gone = functools.partial(_why_gone, self.folder, self.commit, layout)
-            self._readers[name] = reader_type(self.folder, layout, why_gone, self._salvage)
+            whereabouts = Whereabouts(self.folder, self.commit, layout)
+            self._readers[name] = reader_type(self.folder, layout, whereabouts, self._salvage)
         return self._readers[name]
 
     def field(self, name: str) -> Reader:
@@ -97,8 +101,11 @@ class Snapshot:
 
     def blocks(self, array: str, record: Record) -> Iterator[StoredRows]:
         """Yield an episode's part of an array as it is stored, a bounded amount at a time."""
+        return self.rows_unchecked(array, *extent(self.commit.arrays[array].field, record))
+
+    def rows_unchecked(self, array: str, start: int, stop: int) -> Iterator[StoredRows]:
+        """Yield rows as they are stored, a bounded amount at a time, for a caller that checks them itself."""
         reader = self.array(array)
-        start, stop = extent(reader.layout.field, record)
         step = max(1, _BLOCK_BYTES // max(16, reader.layout.row_bytes))
         for at in range(start, stop, step):
             yield reader.stored(at, min(at + step, stop))
@@ -113,8 +120,14 @@ class Snapshot:
     def check(self, record: Record, checksums: list[int]) -> None:
         """Read a whole episode, and raise unless each array has the CRC that the ledger gives it."""
         for array, expected in zip(payload_arrays(self.signature), checksums):
-            if self.checksum(array, record) != expected:
-                raise self.corrupt(f"episode {record.id}: {array.partition('/')[2]!r} fails its checksum")
+            self.check_array(array, record, expected)
+
+    def check_array(self, array: str, record: Record, expected: int) -> None:
+        if self.checksum(array, record) != expected:
+            raise self.fails_checksum(array, record)
+
+    def fails_checksum(self, array: str, record: Record) -> CorruptStoreError:
+        return self.corrupt(f"episode {record.id}: {array.partition('/')[2]!r} fails its checksum")
 
     def sealed(self, array: str, start: int, stop: int) -> Array:
         """Return rows of the table or the ledger, checked."""
@@ -207,9 +220,21 @@ class Snapshot:
     def tasks(self) -> list[str]:
         return self.texts(TASKS, 0, self.commit.arrays[TASKS].stop) if self.signature else []
 
+    def key(self, row: int) -> str:
+        """Return the key that a record points at, which must have one."""
+        return self.texts(KEYS, row, row + 1)[0]
+
+    def attrs_text(self, row: int) -> str | None:
+        """Return the text that holds a record's attrs and segments."""
+        return self.text(ATTRS, row)
+
     def attrs(self, row: int) -> Attrs:
         """Return the attrs that a record points at."""
-        return dict(json.loads(self.text(ATTRS, row) or "{}"))
+        return parse_attrs(self.attrs_text(row))[0]
+
+    def segments(self, row: int) -> Segments:
+        """Return the segments that are stored with those attrs."""
+        return parse_attrs(self.attrs_text(row))[1] if self.commit.labels else {}
 
     def about(self) -> Attrs:
         """Return the store's own attrs."""
@@ -219,25 +244,5 @@ class Snapshot:
         return corrupt_store(self.folder.path, problem, "run `episodestore verify`, then `repair`")
 
 
-def _why_gone(folder: Folder, commit: Commit, layout: Layout, shard: int) -> str | None:
-    """Say what has become of a shard of this commit, or return None if the store should still have it."""
-    moved = "the store was moved or deleted after it was opened"
-    try:
-        current = read_commit(folder)
-    except FormatError:
-        return f"{moved}; put it back, or open it where it is now"
-    except CorruptStoreError:
-        return None
-    for array in current.arrays.values():
-        if (array.uid, array.path) == (layout.uid, layout.path) and shard >= array.shards.start:
-            return None
-    if current.sequence <= commit.sequence or current.next_id < commit.next_id:
-        return f"{moved}, and another has taken its place; put it back, or open the new one"
-    return (
-        f"the rows of {layout.path} in this snapshot have since been compacted, evicted or dropped; "
-        "call store.refresh() and build the samples again"
-    )
-
-
 def _restore(folder: Folder, commit: bytes) -> Snapshot:
-    return Snapshot(folder, Commit.from_bytes(commit, folder.path))
+    return Snapshot(folder, Commit.from_bytes(commit, folder.path, as_stored=False))

@@ -42,6 +42,8 @@ ID, START, LENGTH, FINAL, ENDING, TASK, KEY, ATTRS, SLOT, LEAD, DIGEST, ORIGIN, 
 
 #: A merged episode's origin is this plus its first id. Replay buffers have the negative numbers from -2**62 up.
 _MERGED = -(1 << 63)
+#: This is added to that for each part of an episode that was split, whose first id they share.
+_PART = 1 << 61
 _BLOCK = 2048  # Records checked at once: they stay in the processor's cache.
 
 
@@ -50,15 +52,26 @@ def record_from(row: Array) -> Record:
     return Record._make(row[:CHECK].tolist())
 
 
-def merged_origin(first_id: int) -> int:
-    return _MERGED + first_id
+def merged_origins(records: Array) -> Array:
+    """Return the origin that each episode gets when it is merged into another store."""
+    origins = records[..., ORIGIN]
+    return np.where(origins < -(1 << 62), origins, records[..., ID] + np.int64(_MERGED))
+
+
+def part_origin(first_id: int) -> int:
+    return _MERGED + _PART + first_id
+
+
+def is_part(origins: Array | int) -> Array:
+    """Say for each origin whether it is that of a part of a split episode."""
+    return np.logical_and(origins >= _MERGED + _PART, origins < -(1 << 62))
 
 
 def first_ids(records: Array) -> Array:
     """Return the id that each episode had in the store where it was first written, before any merge."""
     origins = records[..., ORIGIN]
     is_merged = origins < -(1 << 62)
-    return np.where(is_merged, origins & ~_MERGED, records[..., ID])
+    return np.where(is_merged, origins & (_PART - 1), records[..., ID])
 
 
 def _checks(rows: Array, position: int) -> Array:
@@ -91,6 +104,37 @@ def columns(records: Array, names: tuple[str, ...]) -> dict[str, Array]:
         for column, name in zip(found, names):
             column[at : at + _BLOCK] = records[at : at + _BLOCK, COLUMNS.index(name)]
     return dict(zip(names, found))
+
+
+def next_of_same_id(records: Array) -> Array:
+    """Return the place of the record that supersedes each, or the number of records if none does."""
+    order = records[:, ID].argsort(kind="stable")
+    is_followed = records[order[1:], ID] == records[order[:-1], ID]
+    following = np.full(len(records), len(records))
+    following[order[:-1][is_followed]] = order[1:][is_followed]
+    return following
+
+
+def worth_remembering(records: Array, counts: Array) -> tuple[Array, Array]:
+    """Return the places of the superseded records by whose digests a key's episode is still to be recognised.
+
+    They are the first of an id, and any from before a trim. With them come the places of the records that stand for
+    them: the next of the same id among those that the mask `counts` picks.
+    """
+    if counts.all():
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    order = records[:, ID].argsort(kind="stable")
+    ids = records[order, ID]
+    counting = np.flatnonzero(counts[order])
+    if not len(counting):
+        return counting, counting
+    successors = order[counting.take(counting.searchsorted(np.arange(len(order))), mode="clip")]
+    is_first = np.append(True, ids[1:] != ids[:-1])
+    worth = (records[successors, ID] == ids) & (successors > order)
+    worth &= (records[order, KEY] >= 0) & (records[order, DELETED] == 0)
+    worth &= records[order, DIGEST] != records[successors, DIGEST]
+    worth &= is_first | (records[order, LENGTH] > records[successors, LENGTH])
+    return order[worth], successors[worth]
 
 
 def live(records: Array, first_id: int) -> Array:

@@ -1,54 +1,49 @@
-"""The one place that commits: the lock, and the order of writes and syncs that makes a change atomic."""
+"""The one place that commits: the order of writes and syncs that makes a change atomic."""
 
 import contextlib
 import dataclasses
+import itertools
 import os
-import threading
+import secrets
+import time
 from collections.abc import Iterator
 
 from episodestore.arrays import metadata
 from episodestore.arrays.appender import Appender
-from episodestore.arrays.layout import MAX_SHARD_ROWS, Layout, plan
-from episodestore.errors import EpisodeStoreError, FormatError, UsageError
-from episodestore.fields.field import Field, Kind, is_mapped
+from episodestore.arrays.layout import Layout, plan
+from episodestore.codecs.text import CheckedText
+from episodestore.errors import EpisodeStoreError
+from episodestore.fields.field import Field, is_mapped
 from episodestore.fields.signature import Signature
-from episodestore.io import files, locks
+from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.storage import paths
+from episodestore.storage import migration, paths
 from episodestore.storage.commit import (
     ABOUT,
-    COMMIT,
     CONTROL,
     COPY,
-    LOCK,
-    TABLE,
+    FORMAT,
+    HISTORY,
+    KEPT,
+    SCHEMAS,
+    TAGGED,
+    TEXT,
     TEXTS,
+    VERSIONS,
     Commit,
     all_arrays,
+    is_history,
     is_settled,
     read_commit,
     write_commit,
     write_spare,
 )
+from episodestore.storage.history import History, entry_before_history
+from episodestore.storage.locking import lock
 from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.versions import Edit, Schema, entry_for, rows_of
 
-#: The process, thread and real path of each store lock that is held.
-_held: set[tuple[int, int, str]] = set()
-
-
-@contextlib.contextmanager
-def lock(folder: Folder) -> Iterator[None]:
-    """Exclude every other writer, and explain the system's errors."""
-    holder = (os.getpid(), threading.get_ident(), os.path.realpath(folder.path))
-    if holder in _held:
-        raise UsageError(f"{folder.path} cannot be written from inside one of its own edits")
-    outcome = "every committed episode is intact, and this change is either whole or absent"
-    with files.explained(f"write to {folder.path}", outcome), locks.locked(folder.locate(LOCK)):
-        try:
-            _held.add(holder)
-            yield
-        finally:
-            _held.discard(holder)
+_STORE_ID_BITS = 52
 
 
 class Transaction:
@@ -58,42 +53,75 @@ class Transaction:
         paths.check_inside(base.folder, base.commit)
         self.base = base
         self.folder = base.folder
-        #: These four become the new commit.
+        #: These six become the new commit.
         self.signature = base.signature
         self.arrays = dict(base.commit.arrays)
         self.first_id = base.commit.first_id
         self.next_id = base.commit.next_id
+        self.labels = base.commit.labels
+        self.tags = base.commit.tags
+        #: What the history says of the new version, and the edit that it belongs to, if it is one.
+        self.summary = "change the fields or the attrs"
+        self.edit: Edit | None = None
+        #: Set by a change that writes the history itself, and so makes no version: a compaction.
+        self.keeps_version = False
+        self._forgets = False
+        self._format = base.commit.format
         self._appenders: dict[str, Appender] = {}
         self._unsynced: set[str] = set()
         #: The size that each file which is appended to had before.
         self._sizes: dict[str, int] = {}
         self._swept = False
+        self._committed_names = base.commit.names_by_uid()
 
     def appender(self, name: str) -> Appender:
         """Return the one appender that this transaction has for an array."""
         if name not in self._appenders:
             layout = self.arrays[name]
-            is_committed = layout is self.base.commit.arrays.get(name)
-            if is_committed and layout.shards and layout.stop % layout.shard_rows:
-                self.base.array(name).file(layout.shards[-1])  # Appending would cover up damage there.
+            committed = self._committed_names.get(layout.uid)
+            if committed and layout.shards and layout.stop % layout.shard_rows:
+                self.base.array(committed).file(layout.shards[-1])  # Appending would cover up damage there.
                 last = self.folder.locate(layout.shard_name(layout.shards[-1]))
                 files.make_private(last)
                 self._sizes[last] = os.path.getsize(last)
             self._appenders[name] = Appender(self.folder, layout, self._unsynced)
         return self._appenders[name]
 
+    def stop(self, name: str) -> int:
+        """Return the number of an array's next row."""
+        return self._appenders[name].stop if name in self._appenders else self.arrays[name].stop
+
+    def text(self, array: str, text: str | None) -> int:
+        """Append to one of the store's own text arrays and return the row, which is -1 for None."""
+        if text is None:
+            return -1
+        appender = self.appender(array)
+        appender.append([CheckedText.chunk(text)])
+        return appender.stop - 1
+
     def declare(self, signature: Signature) -> None:
-        """Set the signature, with a new array for each that it needs and none for any other."""
+        """Set the signature, with a new array for each that it needs. Any other is set aside."""
         self.signature = signature
         wanted = all_arrays(signature)
-        self.arrays = {name: layout for name, layout in self.arrays.items() if name in wanted}
+        for name in [name for name in self.arrays if name not in wanted and not is_history(name)]:
+            self.set_aside(name)
         for name, field in wanted.items():
             if name not in self.arrays:
                 self.create(name, field)
 
-    def create(self, name: str, field: Field, start: int = 0) -> None:
+    def set_aside(self, name: str) -> None:
+        """Take an array out of the current version, and keep it for the earlier ones."""
+        self.rename(name, f"{KEPT}{self.arrays[name].uid:x}")
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Give an array a name that is free. Its folder follows later."""
+        self.arrays[new_name] = self.arrays.pop(name)
+        if name in self._appenders:
+            self._appenders[new_name] = self._appenders.pop(name)
+
+    def create(self, name: str, field: Field, start: int = 0, most_rows: int | None = None) -> None:
         """Put an empty array, whose first row will be `start`, in the place of any of this name."""
-        most_rows = _most_shard_rows(name, field, self.base.commit.shard_steps)
+        most_rows = most_rows or _most_shard_rows(name, field, self.base.commit.shard_steps)
         layout = plan(field, paths.choose(self.folder, name, self._taken()), most_rows, name in TEXTS)
         self._make(layout)
         self.arrays[name] = dataclasses.replace(layout, start=start, stop=start - start % layout.shard_rows)
@@ -103,19 +131,41 @@ class Transaction:
     def move_home(self, name: str) -> None:
         """Give a committed array its usual path, if that is free, without copying its bytes."""
         old = self.arrays[name]
-        if paths.is_free(self.folder, paths.home(name), self._taken()):
+        if old.path != paths.home(name) and paths.is_free(self.folder, paths.home(name), self._taken()):
             new = dataclasses.replace(old, path=paths.home(name))
             self.arrays[name] = new
             self._make(new)
-            for shard in old.shards:
+            for shard in (shard for part in old.parts() for shard in part.shards):
                 target = self.folder.locate(new.shard_name(shard))
                 files.link(self.folder.locate(old.shard_name(shard)), target)
                 self._unsynced.add(target)
 
     def retire(self, name: str, start: int) -> None:
-        """Give up an array's rows before `start`. Shards that hold no others go after the commit."""
-        self.appender(name)
-        self.arrays[name] = dataclasses.replace(self.arrays[name], start=max(start, self.arrays[name].start))
+        """Take an array's rows before `start` out of the current version. Earlier ones hold on to their shards."""
+        old = self.arrays[name]
+        if start > old.start:
+            self.appender(name)
+            needed = [*itertools.starmap(range, old.held), range(old.shards.start, start // old.shard_rows)]
+            self.arrays[name] = dataclasses.replace(old, start=start).holding(needed)
+
+    def forget_untagged(self) -> None:
+        """Have the commit drop every earlier version that has no tag, and all that only those need."""
+        self._forgets = True
+
+    def migrate(self) -> None:
+        """Give a store of format 1 a history, in which it is the first version."""
+        if self._format == FORMAT:
+            return
+        migration.check_no_old_writer(self.folder)
+        self._format = FORMAT
+        self.start_history()
+        self.text(SCHEMAS, Schema.of(self.base.commit).to_text())
+        self.text(VERSIONS, entry_before_history(self.base).to_text())
+
+    def start_history(self) -> None:
+        """Put empty arrays in the place of the history's."""
+        for name in HISTORY:
+            self.create(name, TEXT)
 
     def _taken(self) -> set[str]:
         """Return the paths that the base or this transaction uses."""
@@ -131,23 +181,76 @@ class Transaction:
     def commit(self) -> Commit:
         """Make the changes durable, all at once, and return the store's new state."""
         old = self.base.commit
-        for name, appender in self._appenders.items():
-            if name in self.arrays:
-                self.arrays[name] = dataclasses.replace(appender.finish(), start=self.arrays[name].start)
-        new = dataclasses.replace(
-            old, signature=self.signature, arrays=self.arrays, first_id=self.first_id, next_id=self.next_id
-        )
-        if new == old and _kinds(new) == _kinds(old):
+        new = self.state()
+        is_version = not self.keeps_version and self._differs_from_base(new)
+        if new == old and not is_version:
             if not is_settled(self.folder):  # The caller will rely on what it found, such as a stored key.
                 files.sync(self.folder.locate(CONTROL))
                 tidy(self.folder, old, sweep=True)
             return old
-        new = dataclasses.replace(new, sequence=old.sequence + 1)
+        self.migrate()
+        if is_version:
+            self._add_version(dataclasses.replace(new, version=old.version + 1))
+        self._clear_away()
+        new = dataclasses.replace(
+            self.state(),
+            sequence=old.sequence + 1,
+            version=old.version + 1 if is_version else old.version,
+            store_id=old.store_id or secrets.randbits(_STORE_ID_BITS),
+        )
         for path in sorted(self._unsynced, reverse=True):
             files.sync(path)  # Rows must be durable before the commit points at them.
         write_commit(self.folder, new)
+        if is_version and self.edit and not self.edit.first_version:
+            self.edit.first_version = new.version
         tidy(self.folder, new, sweep=not _first_shards(old) <= _first_shards(new))
+        if old.format != new.format:
+            migration.announce(self.folder)
         return new
+
+    def state(self) -> Commit:
+        """Write the rows that wait, and return the state with them."""
+        for name, appender in self._appenders.items():
+            if name in self.arrays and appender.stop != self.arrays[name].stop:
+                now = self.arrays[name]
+                self.arrays[name] = dataclasses.replace(
+                    appender.finish(), path=now.path, start=now.start, held=now.held
+                )
+        return dataclasses.replace(
+            self.base.commit,
+            signature=self.signature,
+            arrays=dict(self.arrays),
+            first_id=self.first_id,
+            next_id=self.next_id,
+            format=self._format,
+            labels=self.labels,
+            tags=self.tags,
+        )
+
+    def _differs_from_base(self, new: Commit) -> bool:
+        """Say whether this is another version. An undo always is, so that the next one goes further back."""
+        old = self.base.commit
+        if not old.arrays or new.first_id != old.first_id or (self.edit and self.edit.undoes):
+            return True
+        return rows_of(new) != rows_of(old) or not Schema.of(new).same_as(Schema.of(old))
+
+    def _add_version(self, new: Commit) -> None:
+        schema = Schema.of(new)
+        if not self.base.commit.arrays or not schema.same_as(Schema.of(self.base.commit)):
+            self.text(SCHEMAS, schema.to_text())
+        schema_row = self.stop(SCHEMAS) - 1
+        entry = entry_for(new, schema=schema_row, time=time.time(), summary=self.summary, edit=self.edit)
+        self.text(VERSIONS, entry.to_text())
+
+    def _clear_away(self) -> None:
+        """Drop what no version needs any more, and move what was set aside out of other Zarr readers' way."""
+        if self._forgets:
+            self.retire(VERSIONS, self.stop(VERSIONS) - 1)
+            self.tags = tuple(tag for tag in self.tags if tag.name is not None)
+            self.arrays = _only_for_tags(self.arrays, History(self.base))
+        for name in self.arrays.keys() - self.base.commit.arrays.keys():
+            if name.startswith(KEPT) and self.arrays[name].uid in self._committed_names:
+                self.move_home(name)
 
     def abort(self) -> None:
         """Give back the space that was taken, which matters on a full disk. The commit may have happened."""
@@ -160,23 +263,31 @@ class Transaction:
                 paths.sweep(self.folder, current)
 
 
+def _only_for_tags(arrays: dict[str, Layout], history: History) -> dict[str, Layout]:
+    """Return the arrays without the shards that neither the current version nor a tag needs."""
+    needed: dict[int, list[range]] = {}
+    for tag in history.tags.values():
+        for layout in history.commit(history.tagged(tag)).arrays.values():
+            needed.setdefault(layout.uid, []).append(layout.shards)
+    return {
+        name: layout.holding(needed.get(layout.uid, ())) if layout.held else layout
+        for name, layout in arrays.items()
+        if layout.uid in needed or not name.startswith(KEPT)
+    }
+
+
 def _most_shard_rows(name: str, field: Field, shard_steps: int) -> int:
-    if not name.startswith("episodes/") and not field.per_episode:
+    if not name.startswith(("episodes/", "history/")) and not field.per_episode:
         return shard_steps
     # These grow by episodes, so large shards would be mostly index and padding.
     most = max(shard_steps // 32, min(shard_steps, 16))
-    if name == ABOUT:
+    if name in (ABOUT, SCHEMAS, TAGGED):
         return min(most, 64)
     return min(most, 1 << 16 if is_mapped(field) else 2048)
 
 
-def _kinds(commit: Commit) -> list[Kind | None]:
-    """Fields that differ only in their kind are equal."""
-    return [field.kind for field in commit.signature.values()]
-
-
 def _first_shards(commit: Commit) -> set[tuple[str, int]]:
-    return {(layout.path, layout.shards.start) for layout in commit.arrays.values()}
+    return {(layout.path, layout.shards.start) for layout in commit.parts()}
 
 
 def tidy(folder: Folder, commit: Commit, *, sweep: bool) -> None:
@@ -199,50 +310,34 @@ def transaction(folder: Folder) -> Iterator[Transaction]:
         change = Transaction(Snapshot(folder, read_commit(folder)))
         try:
             yield change
-            change.commit()
+            new = change.commit()
         except BaseException:
             change.abort()
             raise
+        if new.names_by_uid() != change.base.commit.names_by_uid():
+            move_home(folder, new)
 
 
-def is_vacant(folder: Folder) -> bool:
-    """Say whether there is nothing at this path, or an empty folder."""
-    if os.path.isdir(folder.path):
-        return not set(os.listdir(folder.path)) - {"lost+found", ".DS_Store"}
-    return not os.path.exists(folder.path)
+def move_home(folder: Folder, commit: Commit) -> Commit:
+    """Give each array its usual path where that is free, for other Zarr readers. The caller holds the lock.
+
+    It is a commit of its own, since a path is free only once the commit that used it is replaced. It makes no
+    version, and what fails now is done when a writer next opens the store.
+    """
+    if commit.format != FORMAT or all(layout.path == paths.home(name) for name, layout in commit.arrays.items()):
+        return commit
+    change = Transaction(Snapshot(folder, commit))
+    try:
+        for name in commit.arrays:
+            change.move_home(name)
+        return change.commit()
+    except OSError:
+        change.abort()
+        return read_commit(folder)
 
 
-def create_or_open(folder: Folder, shard_steps: int | None = None) -> Commit:
-    """Return the commit of a store that is fit to write to, making one if the folder is missing or empty."""
-    with files.explained(f"create {folder.path}", "check the path and the permissions"):
-        if not os.path.isdir(folder.locate(CONTROL)):
-            # Another process that is creating the store makes the control folder first.
-            if not is_vacant(folder) and not os.path.isdir(folder.locate(CONTROL)):
-                raise FormatError(f"{folder.path} exists and is not an episode store; choose a new or empty folder")
-            files.make_folders(folder.locate(CONTROL))
-    with lock(folder):
-        if _is_unborn(folder):
-            return _first_commit(folder, shard_steps or MAX_SHARD_ROWS)
-        snapshot = Snapshot(folder, read_commit(folder))
-        paths.check_inside(folder, snapshot.commit)
-        for name, layout in snapshot.commit.arrays.items():
-            if layout.shards:  # Better to learn of damage now than after recording for an hour.
-                snapshot.array(name).shard(layout.shards[-1])
-        files.sync(folder.locate(CONTROL))
-        tidy(folder, snapshot.commit, sweep=True)
-        return snapshot.commit
-
-
-def _first_commit(folder: Folder, shard_steps: int) -> Commit:
-    files.make_folders(folder.path)
-    files.sync(folder.path)  # Without its control folder, what comes next would look like another's data.
-    files.put(folder.locate(f"{CONTROL}/{metadata.NAME}"), metadata.render(plan(Field((), "uint8"), "", 1)))
-    first = Transaction(Snapshot(folder, Commit(signature={}, arrays={}, shard_steps=shard_steps)))
-    first.declare({})
-    return first.commit()
-
-
-def _is_unborn(folder: Folder) -> bool:
-    """Say whether no commit was ever made here, as opposed to one having been lost."""
-    traces = (COMMIT, COPY, TABLE, "steps")
-    return not any(os.path.lexists(folder.locate(name)) for name in traces)
+def migrate(folder: Folder) -> None:
+    """Bring a store to the current format, ahead of a write that must not find out later that it cannot."""
+    if read_commit(folder).format != FORMAT:
+        with transaction(folder) as change:
+            change.migrate()

@@ -11,6 +11,8 @@ from episodestore.display.notebook import episode_html
 from episodestore.fields.signature import Signature, lookup
 from episodestore.storage import table
 from episodestore.storage.commit import KEYS, TASKS
+from episodestore.storage.extent import extent
+from episodestore.storage.segments import Segment
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
 
@@ -79,6 +81,17 @@ class Episode:
                 value = self._snapshot.gather(name, row)[0]
                 final[name] = value[self._snapshot.row_mask(name, row)[0]] if field.ragged else value
         return final or None
+
+    def segments(self, name: str) -> list[Segment]:
+        """Return the (start, stop, label) of each labelled range of steps."""
+        return self._snapshot.segments(self._named.attrs).get(name, [])
+
+    def with_final(self, field: str) -> Array:
+        """Return a field's steps and then its final value, if it has one: the rows that `update_field` wants back."""
+        name, is_mask = split_mask(self._snapshot.signature, field)
+        start, stop = extent(self._snapshot.signature[name], self._named._replace(lead=0))
+        values = self._read(name, is_mask, start, count=stop - start)
+        return values[0] if self._snapshot.signature[name].per_episode else values
 
     def __len__(self) -> int:
         return self._named.length

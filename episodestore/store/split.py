@@ -12,12 +12,17 @@ _STREAM = 1 << 31  # Keeps a split's random bits apart from those of an epoch's 
 
 def split_positions(episodes: Selection, fraction: float, seed: int, by_task: bool) -> tuple[Array, Array]:
     """Return the ascending positions of about `fraction` of the episodes, and of the rest."""
+    first_ids = table.first_ids(episodes.records)
+    # The parts of one take count as one, under their first.
+    takes = np.where(table.is_part(episodes.column("origin")), -1 - first_ids, episodes.column("id"))
+    _, firsts, take_of = np.unique(takes, return_index=True, return_inverse=True)
     key = key_of(seed, _STREAM)
-    ranks = bits_at(key, table.first_ids(episodes.records))
-    tie_breaks = bits_at(key, episodes.column("id"))  # Episodes from different stores can share a first id.
-    groups = episodes.column("task") if by_task else np.zeros(len(episodes), np.int64)
+    ranks = bits_at(key, first_ids[firsts])
+    tie_breaks = bits_at(key, episodes.column("id")[firsts])  # Episodes from different stores can share a first id.
+    groups = episodes.column("task")[firsts] if by_task else np.zeros(len(firsts), np.int64)
     order = np.lexsort((tie_breaks, ranks, groups))
     _, group_starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     taken = np.clip(np.round(sizes * fraction), 1, np.maximum(sizes - 1, 1))
-    is_first = np.arange(len(episodes)) < np.repeat(group_starts + taken, sizes)
-    return np.sort(order[is_first]), np.sort(order[~is_first])
+    is_first = np.empty(len(firsts), bool)
+    is_first[order] = np.arange(len(firsts)) < np.repeat(group_starts + taken, sizes)
+    return np.flatnonzero(is_first[take_of]), np.flatnonzero(~is_first[take_of])

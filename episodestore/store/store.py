@@ -46,6 +46,11 @@ class Store:
         return self._snapshot.folder.path
 
     @property
+    def version(self) -> int:
+        """The number of this state of the store. `open(path, version=)` gives it again, for as long as it is kept."""
+        return self._snapshot.commit.version
+
+    @property
     def signature(self) -> Signature:
         """The fields by name."""
         return dict(self._snapshot.signature)
@@ -57,7 +62,10 @@ class Store:
 
     @property
     def tasks(self) -> list[str]:
-        """Every task that the store ever had. The list only grows, and views inherit it."""
+        """Every task that the store ever had, each in its place for good. Views inherit the list.
+
+        `compact` puts "(removed task N)" in the place of one that no version uses any more.
+        """
         return list(self._snapshot.tasks)
 
     @functools.cached_property

@@ -6,15 +6,27 @@ import os
 from typing import Literal
 
 from episodestore.arrays import metadata
-from episodestore.edits.compact import move_home, rebuild
 from episodestore.edits.copying import copy_of
 from episodestore.errors import UsageError
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage.change import Change
-from episodestore.storage.commit import COMMIT, CONTROL, COPY, DAMAGED, GROUPS, Commit, write_commit
+from episodestore.storage.commit import (
+    ABOUT,
+    COMMIT,
+    CONTROL,
+    COPY,
+    DAMAGED,
+    GROUPS,
+    Commit,
+    all_arrays,
+    is_history,
+    read_commit,
+    write_commit,
+)
 from episodestore.storage.draft import Draft
-from episodestore.storage.transaction import Transaction, lock, tidy
+from episodestore.storage.locking import lock
+from episodestore.storage.transaction import Transaction, move_home, tidy
 from episodestore.upkeep.damage import Damage, DamageScan, Found
 from episodestore.upkeep.recordings import Recovered, unfinished
 from episodestore.upkeep.verify import scan_unlocked
@@ -51,8 +63,7 @@ def repair_store(folder: Folder, recover: bool, dry_run: bool, discard: bool = F
         with lock(folder):
             scan = DamageScan(folder)
             saved = _mend(scan)
-        if scan.structural:
-            move_home(folder)
+            move_home(folder, read_commit(folder))
     action: Literal["recover", "discard", "list"] = "discard" if discard else "recover"
     with files.explained(f"recover the recordings in {folder.path}", "they are kept; run repair again"):
         recordings = list(unfinished(folder, scan.origins, action if recover and not dry_run else "list"))
@@ -76,12 +87,12 @@ def _mend(scan: DamageScan) -> str | None:
     try:
         change.arrays.next_id = scan.next_id
         if scan.structural:
-            drafts = ((episode.record.id, _copy(scan, episode)) for episode in scan.whole)
-            rebuild(change, scan.tasks, scan.about, drafts)
+            _rebuild(change, scan)
         else:
             for record, checksums in scan.lost:
                 change.put(record._replace(deleted=1), checksums)
-        change.flush()
+        change.finish()
+        change.arrays.summary = "repair"
         commit = change.arrays.commit()
     except BaseException:
         change.arrays.abort()
@@ -90,6 +101,21 @@ def _mend(scan: DamageScan) -> str | None:
         _describe(folder, commit)
     tidy(folder, commit, sweep=True)
     return saved
+
+
+def _rebuild(change: Change, scan: DamageScan) -> None:
+    """Replace every array with a new one that holds only the whole episodes, under their old ids."""
+    for array, field in all_arrays(change.base.signature).items():
+        change.arrays.create(array, field)
+    change.arrays.arrays = {name: layout for name, layout in change.arrays.arrays.items() if not is_history(name)}
+    change.arrays.migrate()
+    change.arrays.start_history()
+    change.arrays.tags = ()
+    change.text(ABOUT, scan.about)
+    for task in scan.tasks:
+        change.task(task)
+    for episode in scan.whole:
+        change.add(_copy(scan, episode), episode.record.id)
 
 
 def _copy(scan: DamageScan, episode: Found) -> Draft:

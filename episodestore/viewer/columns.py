@@ -1,6 +1,5 @@
 """The values by which the table is filtered and sorted: four of the episode table's columns, and any attribute."""
 
-import json
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from episodestore.aliases import Array, Json
 from episodestore.inspect.attributes import SortKey, attrs_texts, sort_key
 from episodestore.storage.commit import ATTRS
+from episodestore.storage.segments import parse_attrs
 from episodestore.storage.selection import Selection
 from episodestore.storage.table import ENDINGS
 from episodestore.viewer.text import LONGEST_CELL
@@ -68,7 +68,7 @@ class Columns:
         by_text: dict[str, _KeysByName] = {}
         for row, text in zip(missing, attrs_texts(self._episodes.snapshot, np.array(missing, np.int64))):
             if text not in by_text:
-                by_text[text] = {name: cell_key(value) for name, value in json.loads(text).items()}
+                by_text[text] = {name: cell_key(value) for name, value in parse_attrs(text)[0].items()}
             known[row] = by_text[text]
         self.attrs_by_row = {row: known[row] for row in rows}
         return [known[row] for row in rows]

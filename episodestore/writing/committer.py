@@ -18,8 +18,9 @@ from episodestore.storage import held_back
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
 from episodestore.storage.commit import read_commit
+from episodestore.storage.creation import create_or_open
 from episodestore.storage.draft import Draft, content_digest
-from episodestore.storage.transaction import create_or_open
+from episodestore.storage.versions import Edit
 
 _GROUP_BYTES = 32 << 20
 _GROUP_EPISODES = 4096
@@ -35,7 +36,8 @@ _SHARE = 0.02
 class Committer:
     """Commits to one store, which it creates if the folder is missing or empty. Many may share a store.
 
-    Without `prepare`, the store must exist, and nothing is written before the first commit.
+    Without `prepare`, the store must exist, and nothing is written before the first commit. With an `edit`, all of
+    its commits are that one edit, which `undo` takes back as a whole.
     """
 
     def __init__(
@@ -45,8 +47,10 @@ class Committer:
         shard_steps: int | None = None,
         *,
         prepare: bool = True,
+        edit: Edit | None = None,
     ) -> None:
         commit = create_or_open(folder, shard_steps) if prepare else read_commit(folder)
+        self._edit = edit
         self.folder = folder
         #: The id that the next episode will get, unless another writer comes first.
         self.next_id = commit.next_id
@@ -72,6 +76,7 @@ class Committer:
         """Lock the store, and commit when the block ends without an error."""
         with changing(self.folder, self._catalog) as change:
             self._signature = change.base.signature
+            change.arrays.edit = self._edit
             yield change
         self._signature = change.arrays.signature
         self.next_id = change.arrays.next_id

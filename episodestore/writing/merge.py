@@ -19,10 +19,11 @@ from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit, array_of
+from episodestore.storage.creation import is_vacant
 from episodestore.storage.draft import Draft
-from episodestore.storage.labels import attrs_to_json
+from episodestore.storage.segments import attrs_text, parse_attrs
 from episodestore.storage.snapshot import Snapshot
-from episodestore.storage.transaction import Transaction, is_vacant
+from episodestore.storage.transaction import Transaction
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store, selection_of
 from episodestore.writing.committer import Committer, settle_key
@@ -56,6 +57,7 @@ def merge(
         job.plan(folder, {}, {})  # A refusal should leave no empty store behind.
     with Committer(folder).changing() as change:
         signature, about = job.plan(folder, change.base.signature, change.base.about())
+        change.begin_edit("merge")
         change.agree(signature)
         change.set_about(about)
         return [change.add(draft) for draft in job.new_drafts(change, signature, about)]
@@ -151,11 +153,12 @@ class _Merge:
             episodes = selection_of(store)
             own_attrs = _differing(store.attrs, about)
             drafts = copies(episodes, signature, self._recoded_arrays(store.signature, signature))
-            for first_id, draft in zip(table.first_ids(episodes.records).tolist(), drafts):
-                draft.origin = table.merged_origin(first_id)
+            for origin, draft in zip(table.merged_origins(episodes.records).tolist(), drafts):
+                draft.origin = origin
                 draft.if_stored = "suffix"
                 if own_attrs:
-                    draft.attrs = attrs_to_json(own_attrs | json.loads(draft.attrs or "{}"), store.path)
+                    attrs, segments = parse_attrs(draft.attrs)
+                    draft.attrs = attrs_text(own_attrs | attrs, segments, store.path)
                 if not settle_key(change, draft):
                     continue
                 if draft.key is not None and draft.digest is not None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from episodestore.errors import UsageError
 from episodestore.fields.signature import Signature
 from episodestore.storage.draft import Draft
+from episodestore.storage.transaction import migrate
 from episodestore.writing.committer import Committer
 from episodestore.writing.crash_log import CrashLog, Labels, Owner
 from episodestore.writing.recording import Recording, abandon
@@ -37,6 +38,7 @@ class OpenEpisodes:
         key = labels.key
         if key is not None and (self._committer.holds(key) or key in list(self._keys.values())):
             raise UsageError(f"{place} is already stored or open; test `key in writer` first, or delete it")
+        migrate(self._committer.folder)  # A refusal is better now than after the take.
         recording = Recording(self, place, labels, values)
         self._committer.read_signature()
         self._keys[recording] = key

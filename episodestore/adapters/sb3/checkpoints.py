@@ -12,8 +12,9 @@ from episodestore.io.folder import Folder
 from episodestore.io.scratch import scratch, sweep
 from episodestore.replay.checkpoints import keep_only_run, link_store
 from episodestore.storage.commit import CONTROL
+from episodestore.storage.creation import is_vacant
+from episodestore.storage.locking import lock
 from episodestore.storage.runs import Run
-from episodestore.storage.transaction import is_vacant, lock
 
 #: A checkpoint's store has its token in this file. Only such a store is ever replaced.
 _TOKEN = f"{CONTROL}/checkpoint"

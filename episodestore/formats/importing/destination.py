@@ -19,8 +19,10 @@ from episodestore.formats.report import Report
 from episodestore.io.folder import Folder
 from episodestore.opening import open as open_store
 from episodestore.storage.draft import Draft
+from episodestore.storage.versions import Edit
 from episodestore.store.store import Store, selection_of
 from episodestore.writing.committer import Committer, Group
+from episodestore.writing.rates import WriterRate
 from episodestore.writing.writer import Writer
 
 #: An episode up to this size waits in memory, and shares a commit with others until they are this large together.
@@ -46,6 +48,7 @@ class Destination:
         self.rate: float | None = None
         self.known = Known()
         self._report = report
+        self._edit = Edit(summary="import")
         self._group = Group(self._commit, most_bytes=_HELD_BYTES)
 
     def exists(self) -> bool:
@@ -55,8 +58,10 @@ class Destination:
     def connect(self, signature: Signature | None, attrs: Attrs) -> None:
         """Open or create the store, and give it those of the attrs that it lacks."""
         added = {name: value for name, value in attrs.items() if name not in self.attrs}
-        Writer(self.path, signature, attrs=added).close()
-        self._committer = Committer(Folder(self.path))
+        Writer(self.path, signature).close()
+        self._committer = Committer(Folder(self.path), edit=self._edit)
+        with self._committer.changing() as change:
+            WriterRate(str(self.path), mix_fps=False).declare(change, added)
         self.store = open_store(self.path)
         self.signature = self.store.signature
         self.attrs = self.store.attrs

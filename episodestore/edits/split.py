@@ -1,0 +1,64 @@
+"""Cutting one episode into several. The first part is a trim; the others are copied, as episodes share no rows."""
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from episodestore.arguments import integers
+from episodestore.edits.copying import copy_of
+from episodestore.edits.episodes import trimmed
+from episodestore.errors import UsageError
+from episodestore.storage import table
+from episodestore.storage.change import Change
+from episodestore.storage.commit import ATTRS, payload_arrays
+from episodestore.storage.draft import digest_of
+from episodestore.storage.segments import attrs_text, within
+from episodestore.storage.selection import Selection
+from episodestore.wording import listing
+
+
+def parts_of(id_: int, length: int, at: int | Iterable[int]) -> list[range]:
+    """Return the steps of each part, or raise."""
+    given = integers(at, "the steps to split at").reshape(-1)
+    cuts = np.sort(np.where(given < 0, given + length, given)).tolist()
+    parts = [range(start, stop) for start, stop in itertools.pairwise([0, *cuts, length])]
+    if not cuts or not all(parts):
+        raise UsageError(
+            f"episode {id_} has {length} steps, and cannot be split at {listing(given.tolist())}; "
+            f"give the first step of each new part once, from 1 to {length - 1}"
+        )
+    return parts
+
+
+def split_episode(change: Change, id_: int, at: int | Iterable[int]) -> list[int]:
+    base = change.base
+    wanted = integers(id_, "ids")
+    if wanted.ndim:
+        raise UsageError(f"one episode is split at a time, got the id {id_!r:.60}")
+    position = int(Selection(base).positions_of(wanted))
+    whole = base.record(position)
+    parts = parts_of(whole.id, whole.length, at)
+    base.check(whole, base.checksums(position))  # New checksums over damaged rows would hide the damage.
+    change.begin_edit(f"split episode {whole.id}")
+    change.shorten_table()
+    arrays = payload_arrays(base.signature)
+    origin = table.part_origin(int(table.first_ids(base.records[position])))
+    ids = [whole.id]
+    for steps in parts:
+        ending = whole.ending if steps.stop == whole.length else table.UNFINISHED
+        record = trimmed(base, whole, steps)._replace(ending=ending, origin=origin)
+        checksums = [base.checksum(array, record) for array in arrays]
+        record = record._replace(digest=digest_of(arrays, checksums))
+        attrs = attrs_text(base.attrs(whole.attrs), within(base.segments(whole.attrs), steps), f"episode {whole.id}")
+        if steps.start == 0:
+            change.put(record._replace(attrs=change.text(ATTRS, attrs)), checksums)
+            continue
+        draft = copy_of(base, record, checksums, base.signature)
+        draft.task = base.tasks[whole.task]
+        draft.attrs = attrs
+        if whole.key >= 0:
+            keys = (f"{base.key(whole.key)}@{steps.start}{'+' * count}" for count in itertools.count())
+            draft.key = next(key for key in keys if not change.digests(key))
+        ids.append(change.add(draft))
+    return ids
