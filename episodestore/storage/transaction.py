@@ -71,7 +71,6 @@ class Transaction:
         self._unsynced: set[str] = set()
         #: The size that each file which is appended to had before.
         self._sizes: dict[str, int] = {}
-        self._swept = False
         self._committed_names = base.commit.names_by_uid()
 
     def appender(self, name: str) -> Appender:
@@ -169,9 +168,9 @@ class Transaction:
 
     def _taken(self) -> set[str]:
         """Return the paths that the base or this transaction uses."""
-        if not self._swept:
-            paths.sweep(self.folder, self.base.commit)  # A failed attempt may hold the paths that are wanted.
-            self._swept = True
+        # A failed attempt may hold the paths that are wanted. Once this one has written, a sweep would take that too.
+        if not self._unsynced:
+            paths.sweep(self.folder, self.base.commit)
         return {layout.path for arrays in (self.arrays, self.base.commit.arrays) for layout in arrays.values()}
 
     def _make(self, layout: Layout) -> None:
