@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from episodestore.aliases import Attrs
 from episodestore.errors import SignatureError
+from episodestore.fields.field import Field, is_text
 from episodestore.storage.labels import SEGMENTS_KEY, attrs_to_json, check_text
 
 
@@ -23,6 +24,11 @@ class Segment(NamedTuple):
 
 #: By the label's name, such as "subtask": segments in order, none of which overlap.
 Segments = dict[str, list[Segment]]
+
+
+def holds_step_text(field: Field) -> bool:
+    """Say whether a field has one text for each step, which labels can override."""
+    return is_text(field) and not field.shape and not field.per_episode
 
 
 def parse_attrs(text: str | None) -> tuple[Attrs, Segments]:

@@ -8,27 +8,29 @@ import numpy as np
 
 from episodestore.aliases import Array, Attrs
 from episodestore.display.notebook import episode_html
-from episodestore.fields.signature import Signature, lookup
+from episodestore.fields.field import Field
 from episodestore.storage import table
 from episodestore.storage.commit import KEYS, TASKS
 from episodestore.storage.extent import extent
 from episodestore.storage.segments import Segment
 from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.step_labels import check_step_text, field_or_label, may_be_labelled, segments_of, step_texts
 from episodestore.storage.table import Record
 
 
-def split_mask(signature: Signature, key: str) -> tuple[str, bool]:
-    """Return the field that a key names, and whether the key is "mask/<ragged field>"."""
+def resolve_key(snapshot: Snapshot, key: str) -> tuple[str, Field, bool]:
+    """Return the name and the field that a key reads, and whether the key is "mask/<ragged field>"."""
+    signature = snapshot.signature
     name = key.removeprefix("mask/") if isinstance(key, str) else key
     is_mask = name != key and name in signature and signature[name].ragged
-    lookup(signature, name if is_mask else key)
-    return name, is_mask
+    return name, field_or_label(snapshot, name if is_mask else key), is_mask
 
 
 class Episode:
     """An episode of a store, whose fields are read when they are asked for.
 
     `len` is its number of steps, T. `episode[field]` gives a field's values, and iterating gives the fields' names.
+    Labels are read in the same way, but are no fields: `labels` has their names.
     """
 
     def __init__(self, snapshot: Snapshot, record: Array) -> None:
@@ -82,22 +84,36 @@ class Episode:
                 final[name] = value[self._snapshot.row_mask(name, row)[0]] if field.ragged else value
         return final or None
 
+    @property
+    def labels(self) -> list[str]:
+        """The names under which some of its steps are labelled, such as "subtask"."""
+        return list(self._snapshot.segments(self._named.attrs))
+
     def segments(self, name: str) -> list[Segment]:
-        """Return the (start, stop, label) of each labelled range of steps."""
-        return self._snapshot.segments(self._named.attrs).get(name, [])
+        """Return the (start, stop, label) of each run of steps that have the same text, other than "".
+
+        Args:
+            name: A name that `Writer.annotate` was given, or a field with a text for each step. Labels under a
+                field's name override it on their steps.
+
+        Raises:
+            NotFoundError: The store has no such labels or field.
+        """
+        check_step_text(self._snapshot, name)
+        return segments_of(self._snapshot, self._named, name)
 
     def with_final(self, field: str) -> Array:
         """Return a field's steps and then its final value, if it has one: the rows that `update_field` wants back."""
-        name, is_mask = split_mask(self._snapshot.signature, field)
-        start, stop = extent(self._snapshot.signature[name], self._named._replace(lead=0))
+        name, found, is_mask = resolve_key(self._snapshot, field)
+        start, stop = extent(found, self._named._replace(lead=0))
         values = self._read(name, is_mask, start, count=stop - start)
-        return values[0] if self._snapshot.signature[name].per_episode else values
+        return values[0] if found.per_episode else values
 
     def __len__(self) -> int:
         return self._named.length
 
     def __contains__(self, name: object) -> bool:
-        return name in self._snapshot.signature
+        return name in self._snapshot.signature or name in self.labels
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._snapshot.signature)
@@ -110,16 +126,19 @@ class Episode:
         """Return a field's steps, shaped [T, ...], or a per-episode field's value.
 
         A raw field may give a read-only view: copy it before you change it. A ragged field gives
-        zero-padded blocks, and "mask/<field>" says which of their rows are real.
+        zero-padded blocks, and "mask/<field>" says which of their rows are real. The name of labels gives a text for
+        each step, which is "" where there is none.
         """
-        name, is_mask = split_mask(self._snapshot.signature, key)
-        if self._snapshot.signature[name].per_episode:
+        name, field, is_mask = resolve_key(self._snapshot, key)
+        if field.per_episode:
             return self._read(name, is_mask, self._named.slot, count=1)[0]
         return self._read(name, is_mask, self._named.start, count=len(self))
 
     def _read(self, name: str, is_mask: bool, start: int, count: int) -> Array:
         if is_mask:
             return self._snapshot.row_mask(name, np.arange(start, start + count))
+        if name in self._snapshot.commit.labels and may_be_labelled(self._snapshot, name):
+            return step_texts(self._snapshot, self._named, name, count)
         return self._snapshot.field(name).read(start, start + count)
 
     def _repr_html_(self) -> str:

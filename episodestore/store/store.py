@@ -16,10 +16,10 @@ from episodestore.display.notebook import store_html
 from episodestore.errors import NotFoundError, OutOfRangeError, UsageError
 from episodestore.fields.signature import Signature
 from episodestore.stats.moments import Stats
-from episodestore.storage import held_back, table
+from episodestore.storage import held_back, step_labels, table
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
-from episodestore.store.episode import Episode, snapshot_of, split_mask
+from episodestore.store.episode import Episode, resolve_key, snapshot_of
 from episodestore.store.field_stats import field_stats
 from episodestore.store.split import split_positions
 from episodestore.wording import listing
@@ -67,6 +67,11 @@ class Store:
         `compact` puts "(removed task N)" in the place of one that no version uses any more.
         """
         return list(self._snapshot.tasks)
+
+    @property
+    def labels(self) -> list[str]:
+        """The names under which any of these episodes has labels, such as "subtask". They are not in the signature."""
+        return step_labels.names_in(self._selection)
 
     @functools.cached_property
     def num_steps(self) -> int:
@@ -153,7 +158,7 @@ class Store:
 
         Step T is the final observation. Any other step outside the episode raises IndexError.
         """
-        name, is_mask = split_mask(self._snapshot.signature, field)
+        name, found, is_mask = resolve_key(self._snapshot, field)
         ids = integers(episode_ids, "episode_ids")
         steps = integers(steps, "steps")
         try:
@@ -164,7 +169,7 @@ class Store:
             ) from None
         positions = self._selection.positions_of(ids)
         stops = self._selection.column("length")[positions]
-        if self._snapshot.signature[name].observation:
+        if found.observation:
             stops = stops + self._selection.column("final")[positions]
         outside = (steps < 0) | (steps >= stops)
         if outside.any():
@@ -172,8 +177,14 @@ class Store:
                 f"episode {ids[outside][0]} has {name!r} for steps 0 to {stops[outside][0] - 1}, not for step "
                 f"{steps[outside][0]}; only an observation field with a final value has a step T"
             )
-        rows = self._selection.rows(name, positions, steps)
-        return self._snapshot.row_mask(name, rows) if is_mask else self._snapshot.gather(name, rows)
+        if name in self._snapshot.signature:
+            rows = self._selection.rows(name, positions, steps)
+            values = self._snapshot.row_mask(name, rows) if is_mask else self._snapshot.gather(name, rows)
+        else:
+            values = np.full(steps.shape, "", object)
+        if name in self._snapshot.commit.labels:
+            step_labels.overlay(self._selection, name, positions, steps, values)
+        return values
 
     def filter(
         self,
