@@ -1,5 +1,8 @@
 """An episode store for robot learning and offline RL."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from episodestore.errors import (
     CorruptStoreError,
     EpisodeStoreError,
@@ -9,11 +12,7 @@ from episodestore.errors import (
     StaleSnapshotError,
 )
 from episodestore.fields.field import Field
-from episodestore.formats.exporting.driver import export_dataset
-from episodestore.formats.importing.driver import import_dataset
 from episodestore.opening import history, open
-from episodestore.replay.buffer import ReplayBuffer
-from episodestore.replay.recovery import repair
 from episodestore.sampling.normalizer import Normalizer
 from episodestore.sampling.sampler import Sampler
 from episodestore.sampling.samples.mixture import Mixture
@@ -22,10 +21,26 @@ from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.samples.windows import Windows
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
-from episodestore.upkeep.publish import publish
-from episodestore.upkeep.verify import verify
 from episodestore.writing.merge import merge
 from episodestore.writing.writer import Writer
+
+if TYPE_CHECKING:
+    from episodestore.formats.exporting.driver import export_dataset
+    from episodestore.formats.importing.driver import import_dataset
+    from episodestore.replay.buffer import ReplayBuffer
+    from episodestore.replay.recovery import repair
+    from episodestore.upkeep.publish import publish
+    from episodestore.upkeep.verify import verify
+
+#: These load on first use, so that a script or a loader's worker that needs none of them starts sooner.
+_LAZY = {
+    "export_dataset": "episodestore.formats.exporting.driver",
+    "import_dataset": "episodestore.formats.importing.driver",
+    "ReplayBuffer": "episodestore.replay.buffer",
+    "repair": "episodestore.replay.recovery",
+    "publish": "episodestore.upkeep.publish",
+    "verify": "episodestore.upkeep.verify",
+}
 
 __all__ = [
     "CorruptStoreError",
@@ -54,3 +69,15 @@ __all__ = [
     "repair",
     "verify",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'episodestore' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name]), name)

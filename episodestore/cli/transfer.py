@@ -16,7 +16,7 @@ from episodestore.errors import FormatError
 from episodestore.formats import SOURCES, TARGETS
 from episodestore.formats.exporting.driver import export_dataset
 from episodestore.formats.importing.driver import import_dataset
-from episodestore.formats.importing.options import ENDINGS
+from episodestore.formats.options import ENDINGS
 from episodestore.formats.report import Report
 from episodestore.opening import open as open_store
 from episodestore.wording import counted

@@ -1,6 +1,6 @@
 """Other people's files. Each format is a module or a package, loaded on use.
 
-To add one, write a reader as `importing.source` describes, or an exporter as `exporting.target` does, and give it a
+To add one, write a reader as `source` describes, or an exporter as `exporting.target` does, and give it a
 line below. The key is its name for `--format`, and the value is its place under this package.
 """
 

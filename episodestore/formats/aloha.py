@@ -16,7 +16,7 @@ from episodestore.formats.containers.borders.choosing import Borders
 from episodestore.formats.containers.columns import Columns, breaks, count_steps, digest, with_rows
 from episodestore.formats.containers.hdf5 import Hdf5, Node, contents, is_group
 from episodestore.formats.containers.missing_rows import MAX_FILLED_ROWS
-from episodestore.formats.importing.source import Lazy, Options, SourceEpisode, Unit
+from episodestore.formats.source import Lazy, Options, SourceEpisode, Unit
 
 _COLORS = {
     "opencv": "ALOHA's recorder gave RGB frames to OpenCV, so red and blue are swapped back, as ACT does",

@@ -11,7 +11,7 @@ from episodestore.formats.containers.borders import pairing
 from episodestore.formats.containers.columns import Column, digest, ending, plain, standard
 from episodestore.formats.containers.hdf5 import Node
 from episodestore.formats.d4rl import D4rl
-from episodestore.formats.importing.source import SourceEpisode, Unit
+from episodestore.formats.source import SourceEpisode, Unit
 
 
 class D3rlpy(D4rl):

@@ -9,7 +9,7 @@ from episodestore.formats.containers.borders.padding import rows_before_blanks
 from episodestore.formats.containers.columns import count, standard, under, with_rows
 from episodestore.formats.containers.hdf5 import Hdf5, Node, contents, written_rows
 from episodestore.formats.containers.table import TABLE_SETTINGS, Table
-from episodestore.formats.importing.source import SourceEpisode, Unit
+from episodestore.formats.source import SourceEpisode, Unit
 
 
 class D4rl(Hdf5):

@@ -17,7 +17,7 @@ from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Column, standard, under
 from episodestore.formats.containers.table import TABLE_SETTINGS, Table
 from episodestore.formats.containers.zarr_arrays import CheckedArray, Found, ZarrArray
-from episodestore.formats.importing.source import SourceEpisode, Unit, head
+from episodestore.formats.source import SourceEpisode, Unit, head
 
 FIELD = "episodestore_field"  # The attribute in which our own export keeps a field's name.
 _ENDS = "meta/episode_ends"

@@ -10,7 +10,7 @@ from episodestore.fields.field import Kind
 from episodestore.formats.containers.borders import padding
 from episodestore.formats.containers.columns import ending
 from episodestore.formats.containers.hdf5 import Hdf5, Node, numbered
-from episodestore.formats.importing.source import SourceEpisode, Unit
+from episodestore.formats.source import SourceEpisode, Unit
 
 _TEXTURES: dict[str, Kind] = {"rgb": "image", "depth": "depth", "segmentation": "labels"}
 

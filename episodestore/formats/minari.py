@@ -16,7 +16,7 @@ from episodestore.formats.containers.ambiguity import choice, each_value, questi
 from episodestore.formats.containers.columns import Column, ending, standard, under
 from episodestore.formats.containers.hdf5 import Hdf5, Node, numbered, open_file, parsed, read_attrs
 from episodestore.formats.containers.parquet import ArrowArray
-from episodestore.formats.importing.source import SourceEpisode, Unit, fingerprint, head
+from episodestore.formats.source import SourceEpisode, Unit, fingerprint, head
 
 ArrowField = Any  # pyarrow.Field
 

@@ -14,7 +14,7 @@ from episodestore.aliases import Attrs, Json
 from episodestore.formats.containers.borders import padding
 from episodestore.formats.containers.columns import Columns, plain
 from episodestore.formats.containers.hdf5 import Hdf5, Node, datasets, is_group, numbered, parsed, read_attrs
-from episodestore.formats.importing.source import Ending, SourceEpisode, Unit
+from episodestore.formats.source import Ending, SourceEpisode, Unit
 
 _SPLITS = ("train", "valid", "test")
 _SCENE = ("states", "obs/object")  # Their length follows the number of objects, as in LIBERO's suites and RoboCasa.

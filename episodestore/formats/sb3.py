@@ -14,7 +14,7 @@ from episodestore.formats.containers import pickles
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import plain
 from episodestore.formats.containers.table import TABLE_SETTINGS, Table
-from episodestore.formats.importing.source import SourceEpisode, Unit, head
+from episodestore.formats.source import SourceEpisode, Unit, head
 
 _INERT = ("stable_baselines3.*", "sb3_contrib.*", "gym.*", "gymnasium.*", "torch.device", "numpy.random.*")
 _ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")

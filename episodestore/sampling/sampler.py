@@ -168,7 +168,7 @@ class Sampler:
 
 def cursor_of(sampler: Sampler) -> Cursor:
     """Return a sampler's order and position, for a loader that reads the batches elsewhere."""
-    return sampler._cursor
+    return sampler._cursor  # noqa: SLF001 (it unwraps this module's facade)
 
 
 def _check_memory(reader: SampleReader, batch_size: int, is_random: bool) -> None:

@@ -151,9 +151,9 @@ class Episode:
 
 def record_of(episode: Episode) -> Record:
     """Return the episode's row of the table."""
-    return episode._named
+    return episode._named  # noqa: SLF001 (it unwraps this module's facade)
 
 
 def snapshot_of(episode: Episode) -> Snapshot:
     """Return the snapshot whose rows the episode's record points at."""
-    return episode._snapshot
+    return episode._snapshot  # noqa: SLF001 (it unwraps this module's facade)

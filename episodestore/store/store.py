@@ -32,9 +32,7 @@ class Store:
     with fewer episodes, which copies nothing and works wherever a store does.
     """
 
-    def __init__(self, selection: Selection | Snapshot, chosen: Array | None = None) -> None:
-        if isinstance(selection, Snapshot):  # TRANSITION
-            selection = Selection(selection, chosen)
+    def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self._snapshot = selection.snapshot
 
@@ -250,23 +248,11 @@ class Store:
     def _view(self, positions: Array) -> "Store":
         return Store(self._selection.subset(positions))
 
-    # TRANSITION
-    _records = property(lambda self: self._selection.records)
-    _chosen = property(lambda self: self._selection.chosen)
-    _ids = property(lambda self: self._selection.column("id"))
-    _by_column = property(lambda self: self._selection._usual_columns)
-
-    def _positions(self, ids: Array) -> Array:
-        return self._selection.positions_of(ids)
-
-    def _with_attrs(self, attrs: Attrs) -> "Store":
-        return with_attrs(self, attrs)
-
 
 def selection_of(source: Store | Episode) -> Selection:
     """Return the episodes behind a store or a view, or one episode alone."""
     if isinstance(source, Store):
-        return source._selection
+        return source._selection  # noqa: SLF001 (it unwraps this module's facade)
     everything = Selection(snapshot_of(source))
     position = everything.records[:, table.ID].searchsorted(source.id)
     return everything.subset(np.array([position]))

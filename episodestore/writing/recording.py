@@ -260,7 +260,7 @@ class Recording:
 
 def abandon(recording: Recording) -> int:
     """Stop a recording and leave its log to `repair`. Return the number of steps that wait there."""
-    return recording._abandon()
+    return recording._abandon()  # noqa: SLF001 (it unwraps this module's facade)
 
 
 def kept_steps(path: str, steps: int) -> str:

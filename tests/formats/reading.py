@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from episodestore.errors import FormatError
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 from tests.formats.damage import damaged
 
 

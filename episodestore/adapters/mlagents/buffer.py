@@ -161,4 +161,4 @@ class AgentBuffer(Mapping[Key, LiveField]):
 
 def experiences_of(buffer: AgentBuffer) -> Experiences:
     """Return what the public class wraps."""
-    return buffer._experiences
+    return buffer._experiences  # noqa: SLF001 (it unwraps this module's facade)

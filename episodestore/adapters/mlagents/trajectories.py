@@ -75,4 +75,4 @@ def _allowed(step: Step) -> Array:
     if step.action_mask is None:
         return np.ones(np.shape(step.action.discrete), np.float32)
     forbidden: Array = np.concatenate(step.action_mask)
-    return (forbidden == 0).astype(np.int64)
+    return np.logical_not(forbidden).astype(np.int64)

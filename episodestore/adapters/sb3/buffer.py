@@ -172,7 +172,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         replaced = callers.replaced_buffer()
         replaced_run = None
         if isinstance(replaced, ReplayBuffer):
-            replaced_run = replaced._run  # noqa: SLF001, RUF100 (it is of this class)
+            replaced_run = replaced._run  # noqa: SLF001 (it is of this class)
         if isinstance(state, str):
             self._run.adopt = replaced_run is not None and replaced_run.adopt
             self._run.resume_whole_folder()

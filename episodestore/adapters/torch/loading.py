@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import torch
 from torch.utils import data
-from torch.utils.data._utils.pin_memory import pin_memory  # No public function pins a batch.
+from torch.utils.data._utils.pin_memory import pin_memory  # noqa: PLC2701 (PyTorch has no public one)
 
 from episodestore.adapters.torch.batch_ids import BatchId, OwnBatches, adopt_rank
 from episodestore.adapters.torch.dataset import AllRankBatches, BatchDataset, collate

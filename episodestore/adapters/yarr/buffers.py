@@ -243,7 +243,7 @@ class UniformReplayBuffer:
 
 def valid_indices(buffer: UniformReplayBuffer) -> Array:
     """Return the index of every step that the buffer has, oldest first, or raise if it has none."""
-    view = buffer._ring.view()  # noqa: SLF001, RUF100 (a method would add to YARR's public names)
+    view = buffer._ring.view()  # noqa: SLF001 (a method would add to YARR's public names)
     view.check_filled()
     return view.all_indices()
 

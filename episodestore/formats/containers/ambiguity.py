@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 from episodestore.wording import listing
 
 

@@ -10,7 +10,7 @@ from episodestore.aliases import Array, Dtype
 from episodestore.fields.field import Field
 from episodestore.formats.containers import image_files
 from episodestore.formats.containers.columns import BLOCK_BYTES, Buffered, Column, plain, row_size
-from episodestore.formats.importing.source import Lazy
+from episodestore.formats.source import Lazy
 
 #: A field's values for some steps. Pictures come as a list, of files or of pixels.
 Values = Array | list[bytes] | list[Array]

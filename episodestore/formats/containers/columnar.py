@@ -27,7 +27,7 @@ from episodestore.formats.containers.columns import (
     plain,
     under,
 )
-from episodestore.formats.importing.source import Ending, Source, SourceEpisode
+from episodestore.formats.source import Ending, Source, SourceEpisode
 
 SETTINGS = {"next_obs": "for next observations that are not the following row's: 'cut', 'keep' or 'drop'"}
 _NEXT_OBS = {

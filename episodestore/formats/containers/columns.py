@@ -9,7 +9,7 @@ import numpy as np
 
 from episodestore.aliases import Array, Dtype, Json
 from episodestore.errors import FormatError
-from episodestore.formats.importing.source import Ending, fingerprint
+from episodestore.formats.source import Ending, fingerprint
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from episodestore.extras import require
 from episodestore.formats.containers import missing_rows
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Column, count, digest, plain, standard
-from episodestore.formats.importing.source import Unit, head, natural
+from episodestore.formats.source import Unit, head, natural
 
 #: An h5py file, group or dataset. A dataset is a `Column`.
 Node = Any

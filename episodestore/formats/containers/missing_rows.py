@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from episodestore.errors import FormatError
 from episodestore.formats.containers.ambiguity import Reading, choice, question, setting, whole_number
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 
 #: No setting makes data of more unwritten rows than this.
 MAX_FILLED_ROWS = 10_000_000

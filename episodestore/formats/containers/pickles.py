@@ -90,7 +90,7 @@ class _Input:
         return data
 
 
-_PythonUnpickler = pickle._Unpickler  # noqa: SLF001, RUF100 (pickle gives it no public name)
+_PythonUnpickler = pickle._Unpickler  # noqa: SLF001 (pickle gives it no public name)
 
 
 class _Unpickler(_PythonUnpickler):

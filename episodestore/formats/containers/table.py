@@ -25,7 +25,7 @@ from episodestore.formats.containers.columns import (
     standard,
     under,
 )
-from episodestore.formats.importing.source import SourceEpisode, Unit
+from episodestore.formats.source import SourceEpisode, Unit
 
 TABLE_SETTINGS = {**layout.SETTINGS, **columnar.SETTINGS}
 #: The borders and endings say all that these do, so they are no fields if they cut the table.

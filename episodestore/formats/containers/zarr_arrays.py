@@ -15,7 +15,7 @@ from episodestore.formats.containers import missing_rows
 from episodestore.formats.containers.ambiguity import question, setting
 from episodestore.formats.containers.borders.padding import rows_before_blanks
 from episodestore.formats.containers.columns import count
-from episodestore.formats.importing.source import Options, Source
+from episodestore.formats.source import Options, Source
 
 #: A zarr.Array, whose own types allow far more than the slices that are used here.
 ZarrArray = Any

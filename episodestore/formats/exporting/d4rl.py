@@ -11,7 +11,7 @@ from episodestore.formats.containers.hdf5 import open_file
 from episodestore.formats.exporting.fields import ExportFields, check_distinct, info_path
 from episodestore.formats.exporting.hdf5 import Group, create, fill, write_attrs
 from episodestore.formats.exporting.target import Target
-from episodestore.formats.importing.options import matches
+from episodestore.formats.options import matches
 from episodestore.wording import listing
 
 #: A field with several axes and more entries than this stays out of the vector.

@@ -1,6 +1,6 @@
-"""What every import shares. To add a format, read `source`: it needs nothing else here.
+"""What every import shares. To add a format, read `formats.source`: it needs nothing here.
 
-`driver` runs an import, with the user's `options`:
+`driver` runs an import, with the user's `formats.options`:
 
 1. `discovery` finds the datasets, and `jobs` lists and reads their units of work.
 2. `loader` takes each episode to the store. `conform` applies the options, `labels` settles its rate and attrs,

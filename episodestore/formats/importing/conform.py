@@ -11,7 +11,7 @@ from episodestore.fields.field import Field, is_lossy, is_media, is_sequential
 from episodestore.fields.roles import has_channels_first, kind_of, named_like_observation
 from episodestore.fields.signature import Signature, with_codec
 from episodestore.formats.containers import image_files
-from episodestore.formats.importing.source import Ending, Lazy, Source, SourceEpisode, Steps, Value
+from episodestore.formats.source import Ending, Lazy, Source, SourceEpisode, Steps, Value
 
 _ENDINGS: dict[str | None, Ending] = {"terminated": "terminated", "truncated": "truncated", "none": None}
 # Each episode has the same few fields, and making one checks it.

@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 from episodestore.errors import FormatError, MissingExtraError, UsageError
 from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.containers.hdf5 import is_hdf5, open_file
-from episodestore.formats.importing.source import Options, Source, head, natural
 from episodestore.formats.report import Failure, Report
+from episodestore.formats.source import Options, Source, head, natural
 from episodestore.wording import listing
 
 #: Files that describe a dataset, and so are passed over in silence beside one.

@@ -11,7 +11,7 @@ from episodestore.formats import interrupts
 from episodestore.formats.importing.conform import final_of
 from episodestore.formats.importing.fit import check_held
 from episodestore.formats.importing.jobs import reading
-from episodestore.formats.importing.source import Lazy, SourceEpisode, Steps
+from episodestore.formats.source import Lazy, SourceEpisode, Steps
 from episodestore.io import threads
 from episodestore.storage.conform import conform_steps, count_steps
 from episodestore.storage.draft import Draft, Part, encode, ending_of, final_parts, value_parts

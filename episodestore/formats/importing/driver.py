@@ -14,9 +14,9 @@ from episodestore.formats.importing.cluster import on_ray
 from episodestore.formats.importing.discovery import discover, reader_of
 from episodestore.formats.importing.jobs import Job
 from episodestore.formats.importing.loader import Loader
-from episodestore.formats.importing.options import Options, check_options, import_command
 from episodestore.formats.importing.parts import run_in_parts
 from episodestore.formats.importing.processes import on_processes
+from episodestore.formats.options import Options, check_options, import_command
 from episodestore.formats.report import Report
 from episodestore.io.scratch import sweep
 from episodestore.wording import listing

@@ -11,7 +11,7 @@ from episodestore.fields.field import Field, is_lossy, is_mapped, is_media
 from episodestore.fields.rates import has_own_times
 from episodestore.fields.roles import is_picture
 from episodestore.fields.signature import Signature
-from episodestore.formats.importing.source import Source, Steps
+from episodestore.formats.source import Source, Steps
 from episodestore.wording import listing
 
 _MOST_DIFFERENCES = 5

@@ -10,7 +10,7 @@ from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
 from episodestore.formats.importing.conform import conform
 from episodestore.formats.importing.discovery import Dataset, cause
-from episodestore.formats.importing.source import Options, Source, SourceEpisode, Unit
+from episodestore.formats.source import Options, Source, SourceEpisode, Unit
 
 
 class Job(NamedTuple):

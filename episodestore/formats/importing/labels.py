@@ -11,8 +11,8 @@ from episodestore.fields.rates import has_own_times, rate_of, same_rate
 from episodestore.fields.signature import Signature
 from episodestore.formats.containers.columns import plain
 from episodestore.formats.importing.drafts import blocks
-from episodestore.formats.importing.source import Source, SourceEpisode
 from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate
+from episodestore.formats.source import Source, SourceEpisode
 
 _MAX_REPEATED_ATTR = 1 << 16
 

@@ -16,10 +16,10 @@ from episodestore.formats.importing.drafts import draft_of
 from episodestore.formats.importing.fit import MisfitError, check_fit
 from episodestore.formats.importing.jobs import Job, UnreadableError, keyed_episodes, length_of, preview, reading
 from episodestore.formats.importing.labels import dataset_attrs, own_attrs, settle_rate
-from episodestore.formats.importing.options import Options, unmatched_option
 from episodestore.formats.importing.rerun import Comparison, unmet_labels
-from episodestore.formats.importing.source import Source, SourceEpisode
+from episodestore.formats.options import Options, unmatched_option
 from episodestore.formats.report import Failure, Report
+from episodestore.formats.source import Source, SourceEpisode
 
 _MOST_SURVEYED = 8
 _ENOUGH_ALIKE = 3

@@ -18,8 +18,8 @@ from episodestore.formats import interrupts
 from episodestore.formats.importing.discovery import reader_of
 from episodestore.formats.importing.jobs import Job
 from episodestore.formats.importing.loader import Loader
-from episodestore.formats.importing.source import Options
 from episodestore.formats.report import Report
+from episodestore.formats.source import Options
 from episodestore.io.scratch import scratch
 from episodestore.opening import open as open_store
 

@@ -15,7 +15,7 @@ from episodestore.formats import interrupts
 from episodestore.formats.importing.drafts import block_steps, blocks
 from episodestore.formats.importing.jobs import length_of
 from episodestore.formats.importing.labels import is_same_attr
-from episodestore.formats.importing.source import Options, Source, SourceEpisode, Steps
+from episodestore.formats.source import Options, Source, SourceEpisode, Steps
 from episodestore.storage.conform import conform_steps, pad
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store

@@ -9,12 +9,12 @@ import numpy as np
 from episodestore.aliases import Array, Attrs, Json
 from episodestore.fields.field import Field
 from episodestore.fields.roles import named_like_observation
-from episodestore.formats.importing.source import Ending, SourceEpisode
 from episodestore.formats.logs.names import END_FLAGS
 from episodestore.formats.logs.pairing import Pairing
 from episodestore.formats.logs.plan import Plan
 from episodestore.formats.logs.rows import Note
 from episodestore.formats.logs.runs import Run, Values, blanks, is_blank
+from episodestore.formats.source import Ending, SourceEpisode
 
 #: A field's values, one for each row. Those of a ragged field are a list.
 Steps = Array | list[Array]

@@ -14,7 +14,6 @@ import numpy as np
 
 from episodestore.errors import FormatError
 from episodestore.fields.rates import as_rate
-from episodestore.formats.importing.source import Source, SourceEpisode, Unit, fingerprint, head
 from episodestore.formats.logs.columns import survey
 from episodestore.formats.logs.doubts import Doubts
 from episodestore.formats.logs.episodes import EpisodeMaker
@@ -24,6 +23,7 @@ from episodestore.formats.logs.plan import Plan
 from episodestore.formats.logs.rows import LogReader
 from episodestore.formats.logs.runs import Cutter, Run
 from episodestore.formats.logs.settings import HELP, parse_settings
+from episodestore.formats.source import Source, SourceEpisode, Unit, fingerprint, head
 
 _OBJECT_OR_NUMBERS = re.compile(rb"\s*\{.*\}\s*|(?=.*\d)(?=.*[,;\t| ])[-+\d.,;\t| eE\"]+")
 

@@ -11,10 +11,10 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.formats.containers.image_files import with_kind
-from episodestore.formats.importing.source import Lazy, Source, SourceEpisode, Unit, fingerprint, head
 from episodestore.formats.mlagents import records, sensors
 from episodestore.formats.mlagents.actions import MASK, ActionSpec
 from episodestore.formats.mlagents.records import HEADER_BYTES, records_at
+from episodestore.formats.source import Lazy, Source, SourceEpisode, Unit, fingerprint, head
 
 _REWARDS = ("reward", "group_reward")
 #: After its size, a header has its version, 1, and then its name.

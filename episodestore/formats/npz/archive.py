@@ -18,7 +18,7 @@ from episodestore.errors import FormatError
 from episodestore.fields.signature import flatten
 from episodestore.formats.containers import pickles
 from episodestore.formats.containers.columns import BLOCK_BYTES, Column
-from episodestore.formats.importing.source import fingerprint
+from episodestore.formats.source import fingerprint
 
 
 class Archive(contextlib.ExitStack):

@@ -14,8 +14,8 @@ import numpy as np
 from episodestore.formats.containers.borders import pairing
 from episodestore.formats.containers.borders.choosing import Borders
 from episodestore.formats.containers.columns import Column, Columns, Span, count, ending, standard, with_rows
-from episodestore.formats.importing.source import Ending, Options
 from episodestore.formats.npz.chunks import chunk_at
+from episodestore.formats.source import Ending, Options
 
 #: The arrays that have a value for each action, and a filler.
 WITH_ACTION = ("action", "reward", "discount", "logprob", "demo")

@@ -13,10 +13,10 @@ from episodestore.errors import FormatError, UsageError
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Column, Columns, count, ending, standard, under
 from episodestore.formats.containers.table import TABLE_SETTINGS, Table
-from episodestore.formats.importing.source import Ending, SourceEpisode, Unit, head
 from episodestore.formats.npz import episode_files
 from episodestore.formats.npz.archive import Archive, object_columns
 from episodestore.formats.npz.chunks import Chain, chunk_at
+from episodestore.formats.source import Ending, SourceEpisode, Unit, head
 
 _WORKER_COPY = re.compile(r"\d{9,}T\d{6}_\d+_\d+_\d+\.npz")
 _MAY_BE_TIMEOUT = (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from episodestore.errors import FormatError
 from episodestore.formats.containers import pickles
-from episodestore.formats.importing.source import natural
+from episodestore.formats.source import natural
 
 DEMO_FILE = "low_dim_obs.pkl"
 #: A dataset's folder holds split/task/variation/episodes/episode.

@@ -13,10 +13,10 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
 from episodestore.formats.containers.columns import plain
-from episodestore.formats.importing.source import Lazy, Source, SourceEpisode, Unit, fingerprint
 from episodestore.formats.rlbench import actions, demos
 from episodestore.formats.rlbench.cameras import Camera, is_camera
 from episodestore.formats.rlbench.demos import DEMO_FILE, Attributes
+from episodestore.formats.source import Lazy, Source, SourceEpisode, Unit, fingerprint
 
 _STATE = "task_low_dim_state"
 

@@ -9,9 +9,9 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field, row_bytes
 from episodestore.formats.containers import image_files
-from episodestore.formats.importing.source import Lazy
 from episodestore.formats.rlds.example import Example, Packed
 from episodestore.formats.rlds.features import UNKNOWN, Feature
+from episodestore.formats.source import Lazy
 
 _COMPRESSED_FROM = 4096
 

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
-from episodestore.formats.importing.source import Ending
 from episodestore.formats.rlds.columns import Column, Row, is_readable
 from episodestore.formats.rlds.example import Example
 from episodestore.formats.rlds.features import Feature
+from episodestore.formats.source import Ending
 
 FLAGS = ("is_first", "is_last", "is_terminal")
 #: A value with more entries than this is too large for an attr.

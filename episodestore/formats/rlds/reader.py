@@ -11,13 +11,13 @@ import numpy as np
 
 from episodestore.aliases import Json
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.importing.source import Source, SourceEpisode, Unit
 from episodestore.formats.rlds import columns, last_row, survey
 from episodestore.formats.rlds.columns import Column
 from episodestore.formats.rlds.example import Example
 from episodestore.formats.rlds.features import UNKNOWN, Feature, read_features
 from episodestore.formats.rlds.shards import Record, Shard, read_record, records, shards_at
 from episodestore.formats.rlds.tasks import may_be_task, task_of
+from episodestore.formats.source import Source, SourceEpisode, Unit
 
 _MOST_ROWS = 10**6
 

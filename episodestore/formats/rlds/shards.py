@@ -10,7 +10,7 @@ from typing import NamedTuple
 import google_crc32c
 
 from episodestore.errors import FormatError
-from episodestore.formats.importing.source import natural
+from episodestore.formats.source import natural
 
 # EnvLogger writes one shard after another, so their names have no count.
 _NAME = re.compile(r"[^-]+-(?P<split>.+)\.tfrecord-(?P<index>\d+)(-of-(?P<count>\d+))?")

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from episodestore.errors import FormatError, MissingExtraError
 from episodestore.extras import require
-from episodestore.formats.importing.source import head
 from episodestore.formats.ros.messages import Decoder, Message, decoder, from_rosbags, ros_type
+from episodestore.formats.source import head
 
 MCAP_MAGIC = b"\x89MCAP0\r\n"
 

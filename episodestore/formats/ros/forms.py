@@ -5,9 +5,9 @@ import numpy as np
 from episodestore.aliases import Dtype
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field, Kind
-from episodestore.formats.importing.source import natural
 from episodestore.formats.ros.leaves import Listed, Named, Value
 from episodestore.formats.ros.pictures import Picture
+from episodestore.formats.source import natural
 
 _LEAST_LIST_ROOM = 64
 _COMPRESSED_FROM = 1 << 16

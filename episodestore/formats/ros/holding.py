@@ -10,11 +10,11 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field, memory_dtype, row_bytes
-from episodestore.formats.importing.source import Lazy, natural
 from episodestore.formats.ros import bags
 from episodestore.formats.ros.leaves import Listed, Named, Unread, Value
 from episodestore.formats.ros.pictures import Picture
 from episodestore.formats.ros.topics import Topic
+from episodestore.formats.source import Lazy, natural
 
 #: A leaf with larger values has a pass of its own, and is never in memory as a whole.
 _MOST_HELD_BYTES = 1 << 14

@@ -14,12 +14,12 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
 from episodestore.formats.containers.image_files import with_kind
-from episodestore.formats.importing.source import Source, SourceEpisode, Unit, fingerprint, head, matches
 from episodestore.formats.ros import bags, clock, holding
 from episodestore.formats.ros.actions import action_column, action_leaves
 from episodestore.formats.ros.findings import facts, findings
 from episodestore.formats.ros.holding import Column
 from episodestore.formats.ros.topics import SECOND, Topic, usual_interval
+from episodestore.formats.source import Source, SourceEpisode, Unit, fingerprint, head, matches
 from episodestore.wording import listing
 
 #: The types that tell of the software or draw on a screen, and measure nothing.

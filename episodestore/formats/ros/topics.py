@@ -11,11 +11,11 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field
-from episodestore.formats.importing.source import natural
 from episodestore.formats.ros.bags import Entry
 from episodestore.formats.ros.forms import Forms
 from episodestore.formats.ros.leaves import Reading, Unread, reading
 from episodestore.formats.ros.pictures import PICTURE_TYPES, EmptyPictureError
+from episodestore.formats.source import natural
 
 SECOND = 10**9
 _MOST_LISTED = 100

@@ -158,7 +158,7 @@ def reader_of(samples: StoreSamples) -> StoreReader: ...
 def reader_of(samples: Samples) -> SampleReader: ...
 def reader_of(samples: Samples) -> SampleReader:
     """Return the reader behind a sample set. It does not run the set's `transform`."""
-    return samples._reader
+    return samples._reader  # noqa: SLF001 (it unwraps this module's facade)
 
 
 def _rebuild(

@@ -13,9 +13,9 @@ from tests.formats.array_sets import imported
 FORMATS = ["minari", "robomimic", "diffusion-policy", "d4rl"]
 
 
-def written(path, steps, signature=None, attrs=None, episodes=({},)):
+def written(path, steps, signature=None, attrs=None, episodes=None):
     with es.Writer(path, signature, attrs=attrs) as writer:
-        for labels in episodes:
+        for labels in episodes or [{}]:
             writer.add_episode(steps, **{"terminated": True} | labels)
     return es.open(path)
 

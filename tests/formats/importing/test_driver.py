@@ -18,9 +18,9 @@ from click.testing import CliRunner
 import episodestore as es
 from episodestore.cli.main import cli
 from episodestore.formats import SOURCES, TARGETS
+from episodestore.formats import source as source_module
 from episodestore.formats.exporting import target as target_module
 from episodestore.formats.importing import destination, drafts
-from episodestore.formats.importing import source as source_module
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.robomimic import Robomimic
 from episodestore.io import locks
@@ -338,7 +338,7 @@ def test_the_reader_and_the_exporter_in_the_docstrings_work(tmp_path, path, monk
         exec(module.__doc__.split("```")[1].removeprefix("python"), examples)
     monkeypatch.setattr(source_module, "Toy", examples["Toy"], raising=False)
     monkeypatch.setattr(target_module, "export", examples["export"], raising=False)
-    monkeypatch.setitem(SOURCES, "toy", "importing.source.Toy")
+    monkeypatch.setitem(SOURCES, "toy", "source.Toy")
     monkeypatch.setitem(TARGETS, "toy", "exporting.target.export")
     (tmp_path / "in").mkdir()
     (tmp_path / "in/walk.toy").write_text(json.dumps({"states": [[0.5], [1.5]], "moves": [1, 0]}))

@@ -8,7 +8,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.formats.containers.ambiguity import choice, each_value, question
 from episodestore.formats.containers.columns import Columns, count, one_value_a_row
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 
 _MEANINGS = {
     "next_step": "that row only resets the environment, and holds the final observation",

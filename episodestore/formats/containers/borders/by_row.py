@@ -20,7 +20,7 @@ from episodestore.formats.containers.columns import (
     one_value_a_row,
     under,
 )
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 from episodestore.wording import counted, listing
 
 ONE_EPISODE = setting("the table is one episode", "marks", "none")

@@ -8,7 +8,7 @@ from episodestore.aliases import Array
 from episodestore.formats.containers.borders import names
 from episodestore.formats.containers.borders.layout import Layout
 from episodestore.formats.containers.columns import count, ending, under
-from episodestore.formats.importing.source import Ending
+from episodestore.formats.source import Ending
 
 _LAST_STEP_TYPE = 2  # As dm_env numbers them.
 

@@ -13,7 +13,7 @@ from episodestore.formats.containers.borders.by_row import Mark
 from episodestore.formats.containers.borders.choosing import Borders
 from episodestore.formats.containers.borders.lanes import unstack
 from episodestore.formats.containers.columns import Buffered, Columns, between, count_steps, with_rows
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 
 SETTINGS = {
     "max_steps": "the time limit, for a file that does not mark timeouts; a `dones` at exactly that step is a timeout",

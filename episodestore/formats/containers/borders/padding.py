@@ -22,7 +22,7 @@ from episodestore.formats.containers.columns import (
     under,
 )
 from episodestore.formats.containers.missing_rows import MAX_FILLED_ROWS, first_rows
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 from episodestore.wording import listing
 
 SETTINGS = {"padding": "the rows to leave out: those past the length or mask of this name, 'blank' or 'none'"}

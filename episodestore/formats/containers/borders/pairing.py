@@ -8,7 +8,7 @@ from episodestore.errors import FormatError
 from episodestore.formats.containers.ambiguity import choice, question, setting
 from episodestore.formats.containers.borders.by_row import Mark
 from episodestore.formats.containers.columns import Columns, count
-from episodestore.formats.importing.source import Options
+from episodestore.formats.source import Options
 
 SETTINGS = {"pairing": "where an observation's action and reward are: 'same' row, 'next' row, or 'next_reward'"}
 _LATE = {"same": (), "next": ("action", "reward", "discount"), "next_reward": ("reward",)}

@@ -9,7 +9,7 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import Field
 from episodestore.fields.roles import action_names, is_picture, named_like_observation
 from episodestore.fields.signature import Signature
-from episodestore.formats.importing.source import matches
+from episodestore.formats.source import matches
 from episodestore.wording import listing
 
 STATE = "observation.state"

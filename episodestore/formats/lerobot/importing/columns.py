@@ -8,8 +8,8 @@ from episodestore.aliases import Array, Attrs, Json
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field, describe, is_lossy
 from episodestore.formats.containers import image_files
-from episodestore.formats.importing.source import Lazy, Source
 from episodestore.formats.lerobot.importing.tables import EpisodeRows
+from episodestore.formats.source import Lazy, Source
 
 #: Enough of an image file to tell its kind, and a PNG's size and colours.
 _HEADER_BYTES = 26

@@ -7,8 +7,8 @@ from episodestore.codecs.x264 import exact_packets
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field
 from episodestore.formats.containers import mp4
-from episodestore.formats.importing.source import Lazy, Source
 from episodestore.formats.lerobot.importing.clips import Clip, Clips
+from episodestore.formats.source import Lazy, Source
 
 #: LeRobot's depth video holds codes of this many bits, by these settings unless the camera has its own.
 _DEPTH_BITS = 12

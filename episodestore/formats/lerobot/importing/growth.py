@@ -10,9 +10,9 @@ from episodestore.codecs import codec_for
 from episodestore.codecs.x264 import exact_packets
 from episodestore.errors import UsageError
 from episodestore.fields.field import Field
-from episodestore.formats.importing.source import Options
 from episodestore.formats.lerobot.importing.clips import Clip, Clips
 from episodestore.formats.lerobot.importing.footage import colour_field, is_deep_grey
+from episodestore.formats.source import Options
 
 #: An import stops if exact pixels would take more than both of these.
 MOST_BYTES = 10**10

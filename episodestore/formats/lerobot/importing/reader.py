@@ -9,7 +9,6 @@ from typing import ClassVar
 import numpy as np
 
 from episodestore.errors import MissingExtraError, UsageError
-from episodestore.formats.importing.source import Ending, Source, SourceEpisode, Unit, fingerprint, head
 from episodestore.formats.lerobot.importing import contradictions
 from episodestore.formats.lerobot.importing.clips import Clips
 from episodestore.formats.lerobot.importing.columns import image_steps, number_steps, text_steps
@@ -19,6 +18,7 @@ from episodestore.formats.lerobot.importing.meta import ListedEpisode, Meta
 from episodestore.formats.lerobot.importing.tables import Tables, Values
 from episodestore.formats.lerobot.importing.tasks import Tasks
 from episodestore.formats.lerobot.layout import INFO_PATH
+from episodestore.formats.source import Ending, Source, SourceEpisode, Unit, fingerprint, head
 
 _SETTING_VALUES = {"pixels": ("exact",), "bits": ("8", "16")}
 #: How the names of the files in meta start, but for those that the report lists as skipped.

@@ -9,10 +9,10 @@ import functools
 import numpy as np
 
 from episodestore.fields.field import Field
-from episodestore.formats.importing.source import Source, SourceEpisode
 from episodestore.formats.lerobot.importing.meta import Meta
 from episodestore.formats.lerobot.importing.tables import Values
 from episodestore.formats.lerobot.layout import TASKS_ATTR, is_annotation
+from episodestore.formats.source import Source, SourceEpisode
 
 
 class Tasks:

@@ -35,7 +35,7 @@ import numpy as np
 
 from episodestore.aliases import Attrs
 from episodestore.fields.field import Field
-from episodestore.formats.importing.options import Options, matches
+from episodestore.formats.options import Options, matches
 from episodestore.formats.report import NoteKind
 
 __all__ = [
