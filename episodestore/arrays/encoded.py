@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.arrays import crcs
 from episodestore.arrays.layout import NO_CHUNK, SLOT, SLOT_DTYPE
 from episodestore.arrays.reader import Reader
 from episodestore.codecs.base import Chunk
@@ -48,7 +49,10 @@ class EncodedReader(Reader):
         if end > file.size:
             raise self.damaged(number, f"is cut short: it has {file.size:,} bytes of {end:,}")
 
-    def stored(self, start: int, stop: int) -> list[Chunk | None]:
+    def _crcs_now(self, number: int, blocks: Array) -> Array:
+        return crcs.of_chunks(self._chunks(number, blocks))
+
+    def _stored(self, start: int, stop: int) -> list[Chunk | None]:
         chunks: list[Chunk | None] = []
         for number, first, last in self._spans(start, stop):
             chunks += self._chunks(number, slice(first, last))
@@ -56,8 +60,10 @@ class EncodedReader(Reader):
 
     def chunk(self, row: int) -> Chunk:
         """Return one row's chunk. Filler, where a value should be, is damage."""
-        found = self.stored(row, row + 1)[0] if row >= self.layout.start else None
-        return self._present(row, found)
+        if row < self.layout.start:
+            return self._present(row, None)
+        self.check_between(row, row + 1)
+        return self._present(row, self._stored(row, row + 1)[0])
 
     def keyframe_before(self, row: int) -> int:
         """Return the row from which `row` can be decoded."""
@@ -106,6 +112,7 @@ class EncodedReader(Reader):
 
     def _gather(self, rows: Array) -> tuple[list[Chunk | None], Callable[[int], Chunk]]:
         """Return the chunks of ascending rows, and the function that gives those back to their keyframes."""
+        self.check(rows)
         chunks: list[Chunk | None] = []
         for number, _, within in self._by_shard(rows):
             chunks += self._chunks(number, within)

@@ -1,10 +1,15 @@
-"""Where an array's bytes lie: its shards, their index and their stamp.
+"""Where an array's bytes lie: its shards, their index, their stamp and their CRCs.
 
 A shard is one file, with `shard_rows` rows once it is full:
 
-    | index: a slot (offset, size) for each chunk | stamp | padding to a page, if raw | chunks, back to back |
+    | index: a slot (offset, size) for each chunk | stamp | a CRC for each block | padding, if raw | the chunks |
 
 A raw chunk holds `chunk_rows` rows, so a raw shard's rows are one block to map. An encoded chunk is one row.
+The chunks lie back to back, and raw ones start on a page.
+
+A block is `block_rows` rows, checked as one: some KB if raw, else one row. The header has the CRCs of full blocks
+only. That of the last, open one is in the commit, so an append continues it without reading a row, and never changes
+a byte that a reader relies on. Arrays of format 1, and those that check themselves, have no blocks.
 """
 
 import dataclasses
@@ -29,6 +34,7 @@ from episodestore.io.folder import File
 
 SHARD_BYTES = 1 << 30
 CHUNK_BYTES = 256 << 10
+BLOCK_BYTES = 16 << 10
 MAX_SHARD_ROWS = 1 << 20
 MAX_ENCODED_ROWS = 1 << 14
 MAX_CHUNKS = 1 << 14
@@ -42,6 +48,7 @@ NO_CHUNK = -1
 #: The magic, the array's uid, the shard's number, and a CRC of the array's form.
 STAMP = struct.Struct("<8sQQQ")
 STAMP_MAGIC = b"EPSTORE1"
+CRC_DTYPE = np.dtype("<u4")
 
 _RAW_CHUNKS_PER_SHARD = 512
 # Every JSON reader gets the numbers of a layout exactly.
@@ -82,6 +89,10 @@ class Layout:
     checked: bool = False
     #: Ascending runs of shards before `shards`, as (first, stop), that stay because an earlier version needs them.
     held: tuple[tuple[int, int], ...] = ()
+    #: How many rows share a CRC, or 0 if the shards have none.
+    block_rows: int = 0
+    #: The CRC of the rows after the last full block.
+    open_crc: int = 0
 
     @property
     def raw(self) -> bool:
@@ -101,10 +112,21 @@ class Layout:
     def index_bytes(self) -> int:
         return self.shard_rows // self.chunk_rows * SLOT
 
-    @property
+    def crc_offset(self, row: int) -> int:
+        """Return where the CRC of a row's block lies. The row is counted from its shard's first."""
+        blocks = row // self.block_rows if self.block_rows else 0
+        return self.index_bytes + STAMP.size + blocks * CRC_DTYPE.itemsize
+
+    def crcs_in(self, shard: int, file: File) -> Array:
+        """Return a view of the CRCs of a shard's full, committed blocks. It is short if the file is."""
+        start = self.crc_offset(0)
+        data = file.view(start, self.crc_offset(self.rows_in(shard)) - start)
+        return data[: len(data) - len(data) % CRC_DTYPE.itemsize].view(CRC_DTYPE)
+
+    @functools.cached_property
     def body(self) -> int:
         """The offset of a shard's first row."""
-        header = self.index_bytes + STAMP.size
+        header = self.crc_offset(self.shard_rows)
         return _round_up(header, ALIGNMENT) if self.raw else header
 
     @property
@@ -120,10 +142,10 @@ class Layout:
         return [*held, self]
 
     def as_of(self, start: int, stop: int) -> "Layout":
-        """Return the array as it was when it had these rows. Where its bytes ended then is not known."""
+        """Return the array as it was when it had these rows. Its end and its open CRC of then are not known."""
         if stop == self.stop:
             return dataclasses.replace(self, start=start, held=())
-        return dataclasses.replace(self, start=start, stop=stop, end=0, tail=None, held=())
+        return dataclasses.replace(self, start=start, stop=stop, end=0, tail=None, held=(), open_crc=0)
 
     def covering(self, start: int, stop: int) -> "Layout":
         """Return `as_of`, but with the later rows of its last shard too, so that every block is whole."""
@@ -159,7 +181,8 @@ class Layout:
         field = self.field
         flags = (int(bool(flag)) for flag in (field.ragged, field.per_episode, field.observation))
         parts = (field.dtype.name, field.codec, *flags, self.shard_rows, self.chunk_rows, *field.shape)
-        return zlib.crc32(" ".join(map(str, parts)).encode())
+        blocks = ("blocks", self.block_rows) if self.block_rows else ()
+        return zlib.crc32(" ".join(map(str, parts + blocks)).encode())
 
     def head(self, shard: int, slots: bytes = b"") -> bytes:
         """Return a shard's index, with these slots and the others empty, and its stamp."""
@@ -184,9 +207,11 @@ class Layout:
         size = self._least_size(shard)
         if file.size < size:
             return f"is cut short: it has {file.size:,} bytes of {size:,}"
-        if self.tail and self.tail.shard == shard and not self.tail.is_in(file):
-            return "lacks its newest rows, or they are damaged (was it copied while being written?)"
         return None
+
+    def is_torn(self, shard: int, file: File) -> bool:
+        """Say whether a shard's file should have the array's newest bytes, and lacks them."""
+        return self.tail is not None and self.tail.shard == shard and not self.tail.is_in(file)
 
     def _least_size(self, shard: int) -> int:
         if self.raw:
@@ -206,7 +231,7 @@ class Layout:
             self.end,
             tail,
         ]
-        options = {"held": self.held} if self.held else {}
+        options = {name: getattr(self, name) for name in ("held", "block_rows", "open_crc") if getattr(self, name)}
         return [*entry, options] if options else entry
 
     @classmethod
@@ -215,7 +240,8 @@ class Layout:
         path, uid, shard_rows, chunk_rows, start, stop, end, tail, *rest = entry
         options = rest[0] if rest else {}
         held = tuple((first, last) for first, last in options.get("held", ()))
-        numbers = (uid, shard_rows, chunk_rows, start, stop, end, *tail, *itertools.chain(*held))
+        blocks = {name: options.get(name, 0) for name in ("block_rows", "open_crc")}
+        numbers = (uid, shard_rows, chunk_rows, start, stop, end, *tail, *itertools.chain(*held), *blocks.values())
         if not all(type(number) is int and 0 <= number < _NUMBER_LIMIT for number in numbers):
             raise ValueError("an array has a number out of range")
         if not _PATH.fullmatch(path) or any(part.endswith(".") for part in path.split("/")):
@@ -232,6 +258,7 @@ class Layout:
             tail=Tail(*tail) if len(tail) == len(Tail._fields) else None,
             checked=checked,
             held=held,
+            **blocks,
         )
         if not _is_possible(layout) or (tail and not layout.tail):
             raise ValueError(f"the array {path!r} has an impossible layout")
@@ -244,6 +271,9 @@ def _is_possible(layout: Layout) -> bool:
         1 <= layout.chunk_rows <= most_chunk_rows
         and layout.shard_rows <= min(MAX_SHARD_ROWS, layout.chunk_rows * MAX_CHUNKS)
         and layout.shard_rows.bit_count() == layout.chunk_rows.bit_count() == 1
+        and layout.block_rows <= most_chunk_rows
+        and layout.block_rows.bit_count() <= 1
+        and layout.open_crc < 1 << 32
         and layout.start <= layout.stop
         and all(first < stop <= layout.shards.start for first, stop in layout.held)
         and (layout.tail is None or layout.row_bytes > 0)  # Rows of no bytes have no file to hold a tail.
@@ -267,8 +297,19 @@ def plan(field: Field, path: str, most_rows: int, checked: bool = False) -> Layo
     return Layout(field=field, path=path, uid=uid, shard_rows=shard_rows, chunk_rows=chunk_rows, checked=checked)
 
 
+def with_blocks(layout: Layout) -> Layout:
+    """Return the layout of a new array with CRCs in its shards. Rows of no bytes need none."""
+    if not layout.row_bytes:
+        return layout
+    return dataclasses.replace(layout, block_rows=usual_block_rows(layout))
+
+
+def usual_block_rows(layout: Layout) -> int:
+    return _power_of_two(min(BLOCK_BYTES // max(1, layout.row_bytes), layout.shard_rows)) if layout.raw else 1
+
+
 def blocks_holding(start: int, stop: int, block_rows: int) -> range:
-    """Return the numbers of the shards or chunks, of `block_rows` each, that these rows lie in."""
+    """Return the numbers of the shards, chunks or blocks, of `block_rows` each, that these rows lie in."""
     return range(start // block_rows, (stop + block_rows - 1) // block_rows)
 
 

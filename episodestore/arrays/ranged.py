@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
@@ -9,9 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.arrays import crcs
 from episodestore.arrays.encoded import EncodedReader
 from episodestore.arrays.raw import RawReader
 from episodestore.arrays.reader import Reader, Shard
+from episodestore.arrays.rows import as_bytes
 from episodestore.codecs.base import Chunk
 from episodestore.errors import EpisodeStoreError
 from episodestore.io.folder import File
@@ -40,6 +43,9 @@ class _Order:
 class _RangedReader(Reader):
     """Keeps each shard's index, and fetches rows by range requests.
 
+    Rows are fetched by whole blocks, each known by its first row, and checked against their CRCs each time they come.
+    An array without CRCs is checked by its witness, which fetches all of an episode's rows on first touch.
+
     Its state is only ever replaced, never locked: a race between threads costs a request, and a fork nothing.
     """
 
@@ -51,25 +57,56 @@ class _RangedReader(Reader):
 
     @abstractmethod
     def _extents(self, number: int, within: Array) -> tuple[list[int], list[int]]:
-        """Return the offsets and sizes of a shard's rows."""
+        """Return the offsets and sizes of a shard's blocks, given their first rows."""
+
+    @abstractmethod
+    def _crcs_of(self, pieces: list[memoryview]) -> Array:
+        """Return the CRCs of fetched blocks."""
+
+    def _block_starts(self, rows: Array) -> Array:
+        return rows & -max(1, self.layout.block_rows)
+
+    def _crcs_now(self, number: int, blocks: Array) -> Array:
+        starts = number * self.layout.shard_rows + blocks * self.layout.block_rows
+        fetched = self._fetched(starts)
+        return self._crcs_of([fetched[start] for start in starts.tolist()])
+
+    def _make_sure(self, rows: Array, fetched: dict[int, memoryview]) -> None:
+        """Raise if any of these rows is damaged in `fetched`."""
+        if not self.layout.block_rows or not self._witness:
+            self.check(rows)
+            return
+        starts = np.unique(self._block_starts(rows))
+        found = self._crcs_of([fetched[start] for start in starts.tolist()])
+        for number, part, within in self._by_shard_ascending(starts):
+            fails = self._differ(number, within >> self.passed.shift, found[part])
+            failing = starts[part] if number == self._torn else starts[part][fails]
+            if len(failing):
+                self._ask_witness(rows[np.isin(self._block_starts(rows), failing)])
+            if fails.any():  # The witness saw the object, but these bytes may have been damaged on their way.
+                fetched |= self._following(functools.partial(self._fetch_anew, starts[part][fails]))
+
+    def _fetch_anew(self, starts: Array) -> dict[int, memoryview]:
+        order = self._order(starts)
+        return dict(zip(order.rows, order.wait()))
 
     def _open_file(self, name: str) -> File:
         return self.folder.open(name, kept=self.layout.body)
 
-    def file(self, number: int) -> File:
-        open_file = super().file
+    def _find(self, number: int) -> File:
+        open_file = super()._find
         # It may be published again between two requests.
         return retried(lambda: open_file(number), on=Changed, attempts=2)
 
     def prefetch(self, rows: Array) -> None:
         with contextlib.suppress(EpisodeStoreError):  # It belongs to the batch that takes these rows, not an earlier.
-            orders = (*self._orders, self._order(np.unique(rows)))
+            orders = (*self._orders, self._order(np.unique(self._block_starts(rows))))
             while len(orders) > _MOST_ORDERS or sum(order.size for order in orders[1:]) > _MOST_BYTES:
                 orders = orders[1:]
             self._orders = orders
 
     def _order(self, rows: Array) -> _Order:
-        """Start fetching distinct, ascending rows."""
+        """Start fetching the blocks with these distinct, ascending first rows."""
         ranges: list[Range] = []
         for number, _, within in self._by_shard(rows):
             file = self.shard(number).file
@@ -90,7 +127,7 @@ class _RangedReader(Reader):
         return last if last and wanted.issubset(last.rows) else None
 
     def _fetched(self, rows: Array) -> dict[int, memoryview]:
-        """Return the bytes of these rows, and maybe of more, by row."""
+        """Return the bytes of the blocks with these first rows, and maybe of more, by first row. They are unchecked."""
         prefetched = self._take_order(rows)
 
         def read() -> dict[int, memoryview]:
@@ -142,14 +179,38 @@ class RangedRaw(_RangedReader, RawReader):
 
     def _extents(self, number: int, within: Array) -> tuple[list[int], list[int]]:
         offsets = self.layout.body + within * self.layout.row_bytes
-        return offsets.tolist(), [self.layout.row_bytes] * len(within)
+        counts = np.minimum(max(1, self.layout.block_rows), self.layout.rows_in(number) - within)
+        return offsets.tolist(), (counts * self.layout.row_bytes).tolist()
+
+    def _crcs_of(self, pieces: list[memoryview]) -> Array:
+        return crcs.of_blocks(np.frombuffer(piece, np.uint8) for piece in pieces)
+
+    def _rows_remembered(self) -> int:
+        return 1  # A neighbour's episode is not worth fetching.
 
     def take(self, rows: Array) -> Array:
         out = self._empty(len(rows))
-        fetched = self._fetched(rows)
-        for place, row in enumerate(rows.tolist()):
-            out[place] = self._rows(row >> self._shift, fetched[row], 1)[0]
+        starts = self._block_starts(rows)
+        fetched = self._fetched(starts)
+        self._make_sure(rows, fetched)
+        size = self.layout.row_bytes
+        for place, (row, start) in enumerate(zip(rows.tolist(), starts.tolist())):
+            offset = (row - start) * size
+            out[place] = self._rows(row >> self._shift, fetched[start][offset : offset + size], 1)[0]
         return out
+
+    def read(self, start: int, stop: int) -> Array:
+        block_rows = self.layout.block_rows
+        if not block_rows or start >= stop:
+            return super().read(start, stop)
+        first = start - start % block_rows
+        rows = self._stored(first, min(stop + -stop % block_rows, self.layout.stop))
+        blocks = {first + at: as_bytes(rows[at : at + block_rows]) for at in range(0, len(rows), block_rows)}
+        fetched = dict(blocks)
+        self._make_sure(np.arange(start, stop), fetched)
+        if any(fetched[at] is not block for at, block in blocks.items()):
+            rows = self._shaped(np.frombuffer(b"".join(fetched.values()), np.uint8))
+        return rows[start - first : stop - first]
 
     def _slice(self, number: int, start: int, stop: int) -> Array:
         offset = self.layout.body + start * self.layout.row_bytes
@@ -176,6 +237,17 @@ class RangedEncoded(_RangedReader, EncodedReader):
         offsets, sizes = np.maximum(self.shard(number).content[within], 0).T.tolist()
         return offsets, sizes
 
+    def _crcs_of(self, pieces: list[memoryview]) -> Array:
+        return crcs.of_chunks(pieces)
+
+    def chunk(self, row: int) -> Chunk:
+        return self._checked_chunk(row, self._fetched(np.array([row])) if row >= self.layout.start else {})
+
+    def _checked_chunk(self, row: int, fetched: dict[int, memoryview]) -> Chunk:
+        if row in fetched:
+            self._make_sure(np.array([row]), fetched)
+        return self._present(row, fetched.get(row) or None)
+
     def _chunks(self, number: int, within: Array | slice) -> list[Chunk | None]:
         chunks = super()._chunks
         return self._following(lambda: chunks(number, within))
@@ -187,8 +259,9 @@ class RangedEncoded(_RangedReader, EncodedReader):
             self._lead *= 2
             fetched |= self._fetched(self._with_lead(np.array(short)))
             short = self._without_keyframe(rows, fetched)
+        self._make_sure(rows, fetched)
         chunks: list[Chunk | None] = [fetched[row] or None for row in rows.tolist()]
-        return chunks, lambda row: self._present(row, fetched.get(row) or None)
+        return chunks, lambda row: self._checked_chunk(row, fetched)
 
     def _with_lead(self, rows: Array) -> Array:
         if not self.layout.codec.sequential:
@@ -202,6 +275,12 @@ class RangedEncoded(_RangedReader, EncodedReader):
             return []
         reached = {self.layout.start - 1}
         for row in sorted(fetched):
-            if row - 1 in reached or not fetched[row] or self._is_keyframe(row, fetched[row]):
+            if row - 1 in reached or self._ends_search(fetched[row]):
                 reached.add(row)
         return [row for row in rows.tolist() if row not in reached]
+
+    def _ends_search(self, chunk: memoryview) -> bool:
+        try:
+            return not chunk or self.layout.codec.is_keyframe(chunk)
+        except ValueError:  # It may be another episode's. If it is needed, its check will raise.
+            return True

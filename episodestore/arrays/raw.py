@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arrays import gather
+from episodestore.arrays import crcs, gather
+from episodestore.arrays.checks import Witness
 from episodestore.arrays.layout import SLOT, SLOT_DTYPE, STAMP_MAGIC, Layout, blocks_holding
 from episodestore.arrays.reader import Fate, Reader
 from episodestore.errors import EpisodeStoreError
@@ -16,13 +17,18 @@ from episodestore.io.folder import File, Folder
 LARGE_ROW = 4096
 _BYTES_PER_TASK = 2 << 20
 _MOST_JOINED_SHARDS = 4096
+_MOST_COPIED_CRCS = 1024
 
 
 class RawReader(Reader):
     """Small rows are gathered in one call, from all shards mapped end to end. Large rows are copied on threads."""
 
-    def __init__(self, folder: Folder, layout: Layout, fate: Fate, salvage: bool = False) -> None:
-        super().__init__(folder, layout, fate, salvage)
+    def __init__(
+        self, folder: Folder, layout: Layout, fate: Fate, salvage: bool = False, witness: Witness | None = None
+    ) -> None:
+        super().__init__(folder, layout, fate, salvage, witness)
+        #: The CRCs of the shards in `joined`, which may outlive their files.
+        self._joined_crcs: dict[int, Array] = {}
         self._joined: Array | None = None
         self._tried_joining = False
         #: The row with which `joined` starts: the first of the first shard.
@@ -38,6 +44,7 @@ class RawReader(Reader):
         return data.view(self._dtype).reshape(-1, *self.layout.field.shape)
 
     def check_shard(self, number: int) -> None:
+        super().check_shard(number)
         # Reading raw rows does not use the index, so opening a shard does not check it.
         slots = self.layout.raw_slots(0, self.layout.rows_in(number)).tobytes()
         if self.shard(number).file.view(0, len(slots)).tobytes() != slots:
@@ -45,7 +52,7 @@ class RawReader(Reader):
 
     @property
     def joined(self) -> Array | None:
-        """All shards of an array of small rows as one view, or None if that cannot be had."""
+        """All shards of an array of small rows as one view, unchecked, or None if that cannot be had."""
         # Not a cached_property, whose lock a child forked during a download would inherit, held.
         if not self._tried_joining:
             self._joined = self._join()
@@ -62,11 +69,32 @@ class RawReader(Reader):
         names = [layout.shard_name(number) for number in shards]
         sizes = [layout.rows_in(number) * layout.row_bytes for number in shards]
         try:
-            data = self.folder.join(names, layout.body, sizes, lambda i, file: self._check_file(shards[i], file))
+            data = self.folder.join(names, layout.body, sizes, lambda i, file: self._admit(shards[i], file))
         except (OSError, EpisodeStoreError):
             # Shard by shard, only the rows of a bad shard fail, and with its name.
             return self._join() if self._follow_move(layout.path) else None
         return None if data is None else self._shaped(data)
+
+    def _admit(self, number: int, file: File) -> None:
+        """Check a shard that is being joined, and keep its CRCs: a copy if they are few, since a view takes a map."""
+        self._check_file(number, file)
+        full = self.layout.crcs_in(number, file)
+        self._joined_crcs[number] = full.copy() if len(full) <= _MOST_COPIED_CRCS else full
+
+    def _full_crcs(self, number: int) -> Array:
+        full = self._joined_crcs.get(number)
+        return super()._full_crcs(number) if full is None else full
+
+    def _crcs_now(self, number: int, blocks: Array) -> Array:
+        block_rows = self.layout.block_rows
+        if self._joined is None:
+            rows = self.shard(number).content
+        else:
+            first = number * self.layout.shard_rows - self._first_joined
+            rows = self._joined[first : first + self.layout.shard_rows]
+        data = rows.reshape(-1).view(np.uint8)
+        size = block_rows * self.layout.row_bytes
+        return crcs.of_blocks([data[at : at + size] for at in (blocks * size).tolist()])
 
     def take(self, rows: Array) -> Array:
         row_bytes = self.layout.row_bytes
@@ -75,23 +103,35 @@ class RawReader(Reader):
             return out
         joined = self.joined
         if joined is not None:
-            return gather.take(joined, rows - self._first_joined if self._first_joined else rows, out)
-        if row_bytes < LARGE_ROW:
+            gather.take(joined, rows - self._first_joined if self._first_joined else rows, out)
+        elif row_bytes < LARGE_ROW:
             for number, places, within in self._by_shard(rows):
                 out[places] = self.shard(number).content[within]
         else:
             self._copy_on_threads(rows, out)
+        if not self.passed.complete:  # After the copy, which waits for the disk without holding up other threads.
+            self._check_taken(rows)
         return out
 
-    def take_runs(self, firsts: Array, count: int) -> Array | None:
-        """Return `count` consecutive rows from each first one, with one copy a run, or None if that cannot be had.
+    def _check_taken(self, rows: Array) -> None:
+        self.check(rows)
+        if self._joined is not None:  # Looking up a small row's block costs as much as copying it.
+            self._check_ahead()
 
-        A run that would leave the array is moved inside it.
+    def take_runs(self, rows: Array) -> Array | None:
+        """Return rows shaped [n, count] with one copy for each of the n, or None if that cannot be had.
+
+        Where the `count` rows are not consecutive it gives others, unchecked, which the caller must overwrite.
         """
+        firsts = rows[:, 0]
+        count = rows.shape[1]
         joined = self.joined if self.layout.row_bytes else None
         if joined is None or len(joined) < count:
             return None
-        return gather.take_runs(joined, firsts - self._first_joined if self._first_joined else firsts, count)
+        values = gather.take_runs(joined, firsts - self._first_joined if self._first_joined else firsts, count)
+        if not self.passed.complete:
+            self._check_taken(rows)
+        return values
 
     def _copy_on_threads(self, rows: Array, out: Array) -> None:
         step = max(1, _BYTES_PER_TASK // self.layout.row_bytes)
@@ -106,12 +146,18 @@ class RawReader(Reader):
             gather.take(self.shard(int(numbers[start])).content, within[start:stop], out[start:stop])
 
     def read(self, start: int, stop: int) -> Array:
+        rows = self._stored(start, stop)
+        if not self.passed.complete and start < stop:
+            self.check_between(start, stop)
+        return rows
+
+    def _stored(self, start: int, stop: int) -> Array:
         if not self.layout.row_bytes or start >= stop:
             return self._empty(stop - start)
+        if self._joined is not None:
+            return self._joined[start - self._first_joined : stop - self._first_joined]
         parts = [self._slice(*span) for span in self._spans(start, stop)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    stored = read
 
     def _slice(self, number: int, start: int, stop: int) -> Array:
         """Return consecutive rows of one shard."""

@@ -1,6 +1,7 @@
 """Rows in the form in which they are stored, and their checksum."""
 
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +10,15 @@ from episodestore.codecs.base import Chunk
 
 #: Rows on their way to or from a file: an array if raw, else a chunk for each row, with None for filler.
 StoredRows = Array | list[Chunk | None]
+
+_STEP_BYTES = 16 << 20
+
+
+def steps_of(start: int, stop: int, row_bytes: int) -> Iterator[tuple[int, int]]:
+    """Yield the starts and stops of parts of these rows, each small enough to hold in memory."""
+    step = max(1, _STEP_BYTES // max(16, row_bytes))
+    for at in range(start, stop, step):
+        yield at, min(at + step, stop)
 
 
 def as_bytes(rows: Array) -> memoryview:

@@ -44,7 +44,7 @@ def create_or_open(folder: Folder, shard_steps: int | None = None) -> Commit:
         paths.check_inside(folder, snapshot.commit)
         for name, layout in snapshot.commit.arrays.items():
             if layout.shards:  # Better to learn of damage now than after recording for an hour.
-                snapshot.array(name).shard(layout.shards[-1])
+                snapshot.array(name).open_shard(layout.shards[-1])
         files.sync(folder.locate(CONTROL))
         tidy(folder, snapshot.commit, sweep=True)
         return move_home(folder, snapshot.commit)

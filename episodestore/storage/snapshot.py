@@ -2,15 +2,17 @@
 
 import functools
 import json
+import weakref
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
+from episodestore.arrays.checks import Passed
 from episodestore.arrays.choice import reader_for
 from episodestore.arrays.raw import RawReader
 from episodestore.arrays.reader import Reader
-from episodestore.arrays.rows import StoredRows, checksum
+from episodestore.arrays.rows import StoredRows, checksum, steps_of
 from episodestore.codecs.text import CheckedText
 from episodestore.errors import CorruptStoreError, StaleSnapshotError, corrupt_store
 from episodestore.io.folder import Folder
@@ -33,17 +35,20 @@ from episodestore.storage.extent import extent, extents
 from episodestore.storage.segments import Segments, parse_attrs
 from episodestore.storage.table import Record
 from episodestore.storage.whereabouts import Whereabouts
+from episodestore.storage.witness import LedgerWitness, Owners, fails_checksum
 
 #: How often a reader starts again if a compaction gets in between.
 ATTEMPTS = 20
 
-_BLOCK_BYTES = 16 << 20
 _BLOCK_RECORDS = 1 << 14
 _BLOCK_TEXTS = 4096
 
 
 class Snapshot:
-    """Files are opened on first use, and kept. With `salvage`, a damaged shard gives the rows that it still has."""
+    """Files are opened on first use, and kept. Values are checked on first touch.
+
+    With `salvage` nothing is checked, and a damaged shard gives the rows that it still has.
+    """
 
     def __init__(self, folder: Folder, commit: Commit, salvage: bool = False) -> None:
         self.folder = folder
@@ -51,6 +56,9 @@ class Snapshot:
         self.signature = commit.signature
         self._salvage = salvage
         self._readers: dict[str, Reader] = {}
+        self._owners: dict[int, Owners] = {}
+        #: The blocks that have been checked, by this snapshot or an earlier one, by the payload array's uid.
+        self.passed: dict[int, Passed] = {}
 
     @classmethod
     def latest(cls, folder: Folder) -> "Snapshot":
@@ -72,8 +80,53 @@ class Snapshot:
             layout = self.commit.arrays[name]
             reader_type = reader_for(self.folder, layout)
             whereabouts = Whereabouts(self.folder, self.commit, layout)
-            self._readers[name] = reader_type(self.folder, layout, whereabouts, self._salvage)
+            witness = self._witness(name)
+            reader = reader_type(self.folder, layout, whereabouts, self._salvage, witness)
+            if witness:
+                if layout.uid in self.passed:
+                    reader.passed.inherit(self.passed[layout.uid])
+                self.passed[layout.uid] = reader.passed
+            self._readers[name] = reader
         return self._readers[name]
+
+    def _witness(self, array: str) -> LedgerWitness | None:
+        """Return what checks a payload array by its episodes' checksums."""
+        if self._salvage or array not in self._ledger_columns:
+            return None
+        layout = self.commit.arrays[array]
+        # A cycle would keep the files of a snapshot that is no longer used mapped, and their space taken.
+        alive = weakref.ref(self)
+        revive = functools.partial(Snapshot, self.folder, self.commit)
+        column = table.SLOT if layout.field.per_episode else table.START
+        return LedgerWitness(array, layout, self._ledger_columns[array], lambda: (alive() or revive()).owners(column))
+
+    @functools.cached_property
+    def _ledger_columns(self) -> dict[str, int]:
+        return {array: column for column, array in enumerate(payload_arrays(self.signature), table.CHECK)}
+
+    def owners(self, column: int) -> Owners:
+        """Return the live episodes in the order of this column of the table."""
+        if column not in self._owners:
+            self._owners[column] = Owners(self.records, self.places, self.array(LEDGER), column)
+        return self._owners[column]
+
+    def inherit_checks(self, older: "Snapshot") -> None:
+        """Do not check again the blocks that an earlier snapshot of this store has. Call it before reading."""
+        known = older.passed.copy()  # Another thread may be adding to it.
+        layouts = [layout for layout in self.commit.arrays.values() if layout.uid in known]
+        # Without CRCs, a block has passed only for the episodes that were live, and an undo can bring back others.
+        if not all(layout.block_rows for layout in layouts) and not self._only_adds_to(older.commit):
+            layouts = [layout for layout in layouts if layout.block_rows]
+        self.passed = {layout.uid: known[layout.uid] for layout in layouts}
+
+    def _only_adds_to(self, older: Commit) -> bool:
+        """Say whether every record that was written since this commit is of a new episode."""
+        ours = self.commit.arrays[TABLE]
+        theirs = older.arrays[TABLE]
+        if ours.uid != theirs.uid or self.commit.sequence < older.sequence or self.commit.version < older.version:
+            return False
+        added = self.history[max(0, theirs.stop - ours.start) :]
+        return self.commit.first_id >= older.first_id and bool((added[:, table.ID] >= older.next_id).all())
 
     def field(self, name: str) -> Reader:
         """Return the reader of the array that holds a field's values."""
@@ -87,7 +140,7 @@ class Snapshot:
     def gather_runs(self, name: str, rows: Array, broken: Array) -> Array:
         """Gather rows shaped [n, count] faster, given that all but the `broken` of the n are consecutive."""
         reader = self.field(name)
-        values = reader.take_runs(rows[:, 0], rows.shape[1]) if isinstance(reader, RawReader) else None
+        values = reader.take_runs(rows) if isinstance(reader, RawReader) else None
         if values is None:
             return self.gather(name, rows)
         values[broken] = self.gather(name, rows[broken])
@@ -100,15 +153,14 @@ class Snapshot:
         return mask
 
     def blocks(self, array: str, record: Record) -> Iterator[StoredRows]:
-        """Yield an episode's part of an array as it is stored, a bounded amount at a time."""
+        """Yield an episode's part of an array as it is stored, unchecked, a bounded amount at a time."""
         return self.rows_unchecked(array, *extent(self.commit.arrays[array].field, record))
 
     def rows_unchecked(self, array: str, start: int, stop: int) -> Iterator[StoredRows]:
         """Yield rows as they are stored, a bounded amount at a time, for a caller that checks them itself."""
         reader = self.array(array)
-        step = max(1, _BLOCK_BYTES // max(16, reader.layout.row_bytes))
-        for at in range(start, stop, step):
-            yield reader.stored(at, min(at + step, stop))
+        for part in steps_of(start, stop, reader.layout.row_bytes):
+            yield reader.stored(*part)
 
     def checksum(self, array: str, record: Record) -> int:
         """Read an episode's part of an array, and return its CRC."""
@@ -127,7 +179,7 @@ class Snapshot:
             raise self.fails_checksum(array, record)
 
     def fails_checksum(self, array: str, record: Record) -> CorruptStoreError:
-        return self.corrupt(f"episode {record.id}: {array.partition('/')[2]!r} fails its checksum")
+        return fails_checksum(self.folder.path, array, record.id)
 
     def sealed(self, array: str, start: int, stop: int) -> Array:
         """Return rows of the table or the ledger, checked."""

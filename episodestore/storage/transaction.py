@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from episodestore.arrays import metadata
 from episodestore.arrays.appender import Appender
-from episodestore.arrays.layout import Layout, plan
+from episodestore.arrays.layout import Layout, plan, with_blocks
 from episodestore.codecs.text import CheckedText
 from episodestore.errors import EpisodeStoreError
 from episodestore.fields.field import Field, is_mapped
@@ -122,6 +122,8 @@ class Transaction:
         """Put an empty array, whose first row will be `start`, in the place of any of this name."""
         most_rows = most_rows or _most_shard_rows(name, field, self.base.commit.shard_steps)
         layout = plan(field, paths.choose(self.folder, name, self._taken()), most_rows, name in TEXTS)
+        if not name.startswith("episodes/") and name not in TEXTS:
+            layout = with_blocks(layout)
         self._make(layout)
         self.arrays[name] = dataclasses.replace(layout, start=start, stop=start - start % layout.shard_rows)
         self._appenders.pop(name, None)

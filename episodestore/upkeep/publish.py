@@ -282,10 +282,11 @@ def _committed_part(reader: Reader, number: int, shard: Shard) -> Upload:
         slots = shard.content
         stop = layout.body + int(np.maximum(slots[:, 1], 0).sum())
         size = stop
+    crcs = layout.crcs_in(number, shard.file).tobytes()
     return Upload(
-        head=layout.head(number, slots.tobytes()),
+        head=(layout.head(number, slots.tobytes()) + crcs).ljust(layout.crc_offset(layout.shard_rows), b"\0"),
         path=reader.folder.locate(layout.shard_name(number)),
-        stamp_at=layout.index_bytes,
+        stamp=slice(layout.index_bytes, layout.crc_offset(0)),
         stop=stop,
         size=size,
     )

@@ -55,8 +55,8 @@ class Upload(NamedTuple):
 
     head: bytes
     path: str
-    #: From here on the file must agree with `head`, which shows that its path has not been given to another.
-    stamp_at: int
+    #: Here the file must agree with `head`, which shows that its path has not been given to another.
+    stamp: slice
     stop: int
     size: int
 

@@ -114,10 +114,10 @@ def put(store: Store, name: str, data: bytes, mode: str | dict[str, str], mark: 
     store.put(name, data, mode=mode, attributes={_MARK: mark} if mark else None)
 
 
-def upload(store: Store, name: str, head: bytes, path: str, stamp_at: int, stop: int, size: int, mark: str) -> None:
+def upload(store: Store, name: str, head: bytes, path: str, stamp: slice, stop: int, size: int, mark: str) -> None:
     """Store `head`, the rest of the file up to `stop`, and zeros up to `size`.
 
-    The file must agree with `head` from `stamp_at` on, which shows that its path has not been given to another.
+    The file must agree with `head` in `stamp`, which shows that its path has not been given to another.
     """
 
     def parts(file: BinaryIO) -> Iterator[bytes]:
@@ -133,7 +133,7 @@ def upload(store: Store, name: str, head: bytes, path: str, stamp_at: int, stop:
     if not os.path.exists(path):
         raise _Refusal(BAD_SOURCE, "is missing")
     with open(path, "rb") as file:
-        if file.read(len(head))[stamp_at:] != head[stamp_at:]:
+        if file.read(len(head))[stamp] != head[stamp]:
             raise _Refusal(BAD_SOURCE, "is not stamped as this array's")
         content = parts(file) if size > _PART_BYTES else b"".join(parts(file))
         store.put(name, content, attributes={_MARK: mark}, chunk_size=_PART_BYTES, max_concurrency=4)
