@@ -153,11 +153,11 @@ class Appender:
         data = memoryview(_join(chunks))
         self._end = offset + len(data)
         full_crcs = crcs.of_chunks(chunks) if self._layout.block_rows else _NO_CRCS
-        self._write(shard, row, _encoded_slots(chunks, offset), full_crcs, offset, data)
+        self._write(shard, row, _encoded_slots(chunks, offset), full_crcs, offset, data, file_size=self._end)
         self._tail = _tail_of(shard, offset, data) or self._tail
 
     def _write(
-        self, shard: int, row: int, slots: Array, full_crcs: Array, offset: int, data: memoryview, file_size: int = 0
+        self, shard: int, row: int, slots: Array, full_crcs: Array, offset: int, data: memoryview, file_size: int
     ) -> None:
         """Put the bytes of the rows from `row` on at `offset`, and then their CRCs and slots into the header."""
         layout = self._layout
