@@ -3,7 +3,7 @@
     python -m tools.check_lerobot LEROBOT_PYTHON [DATASET...]
 
 LEROBOT_PYTHON has lerobot[dataset] and accelerate. The stores are the demo's, an ALOHA layout with depth, one with
-no camera, one whose fields are in no group, and an import of each DATASET.
+no camera, one whose fields are in no group, one with labels, and an import of each DATASET.
 """
 
 import argparse
@@ -61,11 +61,21 @@ def record_ungrouped(path: Path) -> None:
         writer.add_episode(steps | {"wrist": rng.integers(0, 256, (_STEPS, 48, 64, 3), np.uint8)})
 
 
+def record_with_labels(path: Path) -> None:
+    record_without_camera(path)
+    with es.Writer(path) as writer:
+        writer.annotate(0, "subtask", 1, 4, "reach")
+        writer.annotate(0, "subtask", 6, 10, "grasp")
+        writer.annotate(0, "action_text", 0, 8, "move left")
+        writer.split_episode(0, [7])
+
+
 def make_stores(folder: Path, datasets: list[Path]) -> list[Path]:
     for _ in record(str(folder / "demo.zarr"), 3):
         pass
     record_without_camera(folder / "no_camera.zarr")
     record_ungrouped(folder / "ungrouped.zarr")
+    record_with_labels(folder / "labels.zarr")
     for dataset in (record_aloha(folder / "aloha"), *datasets):
         es.import_dataset(dataset, folder / f"{dataset.stem}.zarr")
     return sorted(folder.glob("*.zarr"))

@@ -15,6 +15,7 @@ from episodestore.formats.containers import missing_rows, zarr_arrays
 from episodestore.formats.containers.borders import names
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Column, standard, under
+from episodestore.formats.containers.labels import LABEL, label_column
 from episodestore.formats.containers.table import TABLE_SETTINGS, Table
 from episodestore.formats.containers.zarr_arrays import CheckedArray, Found, ZarrArray
 from episodestore.formats.source import SourceEpisode, Unit, head
@@ -76,6 +77,8 @@ class DiffusionPolicy(Columnar):
             columns[found.path] = self._column(found, array)
             if FIELD in array.attrs:
                 exported_as[found.path] = str(array.attrs[FIELD])
+            if LABEL in array.attrs:
+                exported_as[found.path] = label_column(array.attrs[LABEL])
         zarr_arrays.check_written(self.options, columns)
         ends = columns.pop(_ENDS)[:] if _ENDS in columns else None
         if is_buffer:
@@ -104,7 +107,8 @@ class DiffusionPolicy(Columnar):
             self.note("converted", f"{found.path!r} is decoded to pixels; --codec jpeg or video keeps it small")
 
     def _column(self, found: Found, array: ZarrArray) -> Column:
-        self.attrs.update({f"{found.path}/{key}": value for key, value in array.attrs.items() if key != FIELD})
+        attrs = {key: value for key, value in array.attrs.items() if key not in (FIELD, LABEL)}
+        self.attrs.update({f"{found.path}/{key}": value for key, value in attrs.items()})
         has_every_chunk = found.is_from_zarr_2() or FIELD in array.attrs
         column: Column = CheckedArray(self, array, found.folder, has_every_chunk) if array.shape else array
         return column

@@ -27,7 +27,7 @@ import hashlib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -107,6 +107,8 @@ class SourceEpisode:
         task: What was to be done, in words.
         ending: None if the source does not say.
         attrs: The episode's metadata, such as its `split`.
+        segments: Labels on its steps, as in `{"subtask": [(10, 45, "grasp")]}` for steps 10 to 44. A later one wins
+            where two overlap. Give an empty list for a name that only other episodes use, so that options can name it.
     """
 
     steps: dict[str, Steps]
@@ -115,6 +117,7 @@ class SourceEpisode:
     task: str | None = None
     ending: Ending = None
     attrs: Attrs = dataclasses.field(default_factory=dict)
+    segments: Mapping[str, Sequence[tuple[int, int, str]]] = dataclasses.field(default_factory=dict)
 
 
 class Source(abc.ABC):

@@ -13,6 +13,7 @@ from episodestore.errors import FormatError
 from episodestore.fields.field import Kind, can_be_picture, is_lossy
 from episodestore.fields.rates import as_rate
 from episodestore.fields.roles import named_like_observation
+from episodestore.formats.containers import labels
 from episodestore.formats.containers.ambiguity import Reading, choice, each_value, question
 from episodestore.formats.containers.borders import padding
 from episodestore.formats.containers.column_fields import ColumnField, field_of
@@ -28,6 +29,7 @@ from episodestore.formats.containers.columns import (
     under,
 )
 from episodestore.formats.source import Ending, Source, SourceEpisode
+from episodestore.storage.step_labels import runs_of_text
 
 SETTINGS = {"next_obs": "for next observations that are not the following row's: 'cut', 'keep' or 'drop'"}
 _NEXT_OBS = {
@@ -100,7 +102,10 @@ class Columnar(Source):
         length = count_steps(columns) if length is None else length
         episode = SourceEpisode({}, ending=ending, attrs=dict(attrs))
         if length > 0:
-            finals = self._add_columns(episode, columns, length)
+            labelled = [name for name in columns if under(name, labels.GROUP)]
+            episode.segments = {labels.label_name(name): runs_of_text(plain(columns[name][:])) for name in labelled}
+            fields = {name: column for name, column in columns.items() if name not in labelled}
+            finals = self._add_columns(episode, fields, length)
             self._add_finals(episode, finals)
         for name in _TASK_ATTRS:
             if isinstance(episode.attrs.get(name), str):

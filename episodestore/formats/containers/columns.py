@@ -9,6 +9,7 @@ import numpy as np
 
 from episodestore.aliases import Array, Dtype, Json
 from episodestore.errors import FormatError
+from episodestore.formats.containers import labels
 from episodestore.formats.source import Ending, fingerprint
 
 T = TypeVar("T")
@@ -201,7 +202,7 @@ class Buffered:
 def digest(columns: Columns) -> str:
     """Return an episode's identity: its columns, and of a camera the first and last frame."""
     parts = []
-    for name in sorted(name for name in columns if not under(name, "next_obs")):
+    for name in sorted(name for name in columns if not under(name, "next_obs", labels.GROUP)):
         column = columns[name]
         with contextlib.suppress(Exception):  # Reading the episode will name the damage.
             size = row_size(column)

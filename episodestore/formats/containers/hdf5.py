@@ -15,6 +15,7 @@ from episodestore.extras import require
 from episodestore.formats.containers import missing_rows
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Column, count, digest, plain, standard
+from episodestore.formats.containers.labels import LABEL, label_column
 from episodestore.formats.source import Unit, head, natural
 
 #: An h5py file, group or dataset. A dataset is a `Column`.
@@ -59,8 +60,11 @@ def datasets(group: Node, prefix: str = "", attrs: Attrs | None = None) -> dict[
     for name in group:
         node = group[name]
         path = prefix + name
-        if attrs is not None and len(node.attrs):
-            attrs.update({f"{path}/{key}": value for key, value in read_attrs(node).items()})
+        own = read_attrs(node) if attrs is not None and len(node.attrs) else {}
+        if LABEL in own and not is_group(node):
+            path = label_column(own.pop(LABEL))
+        if attrs is not None and own:
+            attrs.update({f"{path}/{key}": value for key, value in own.items()})
         if is_group(node):
             found.update(datasets(node, f"{path}/", attrs))
         else:

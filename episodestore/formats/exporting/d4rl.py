@@ -19,6 +19,7 @@ _LARGEST_TABLE = 1023
 _JOINED = "sample/observations"  # No store has a field of this name.
 _NEXT = "next_observations"
 _PARTLY_KNOWN_NEXT = "infos/next_observations"
+_OWN_INFOS = (_PARTLY_KNOWN_NEXT, "infos/has_next_observation", "infos/fps", "infos/task_id")
 
 
 def export(target: Target) -> None:
@@ -32,6 +33,7 @@ def export(target: Target) -> None:
     | `reward` | `rewards`; zeros if there is none |
     | endings | `terminals` and `timeouts`; no ending is a timeout |
     | other fields, per-episode fields, mixed rates | `infos/`, on every row; pictures as pixels |
+    | labels | `infos/<name>`, a text on every row |
     | tasks | the attribute `tasks`, and `infos/task_id` if there are several |
     | an episode's attrs | nothing: the format has no place for them |
 
@@ -52,6 +54,7 @@ def export(target: Target) -> None:
     if fields.reward:
         paths[fields.reward] = "rewards"
     check_distinct(paths)
+    fields.place_labels(paths, info_path, taken=_OWN_INFOS)
     next_path = _next_path(fields)
     with open_file(target.path, "w") as file:
         write_attrs(target, file, fields.dataset_attrs(paths))
@@ -108,8 +111,8 @@ def _write_steps(
     """Write each field at its path, and the field `observed` once more, a step later, at `next_path`."""
     target = fields.target
     rows = target.store.num_steps
-    datasets = {name: create(file, path, fields.signature[name], rows) for name, path in paths.items()}
-    following = create(file, next_path, fields.signature[observed], rows) if next_path else None
+    datasets = {name: create(file, path, fields, name, rows) for name, path in paths.items()}
+    following = create(file, next_path, fields, observed, rows) if next_path else None
     start = 0
     for episode in target.episodes():
         target.note_attrs_lost(episode)

@@ -27,6 +27,7 @@ def export(target: Target) -> None:
     | the fields of the steps | `data/<name>`, without `obs/`, and with `_` for `/` |
     | `action`, or the fields under it | `data/action`, one vector |
     | pictures | pixels, with their channels last, each in a chunk of its own |
+    | labels | `data/<name>`, a text for each step |
     | per-episode fields, tasks, mixed rates | `meta/<name>`, `meta/task`, `meta/fps` |
     | endings, final observations, an episode's attrs | nothing: the format has no place for them |
 
@@ -58,6 +59,7 @@ def _keys(fields: ExportFields) -> dict[str, str]:
     names = [*fields.observations, *fields.actions, *rewards, *fields.others]
     keys = {name: (fields.observations.get(name) or name).replace("/", "_") for name in names}
     check_distinct(keys)
+    fields.place_labels(keys, lambda name: name.replace("/", "_"), taken=("action", "actions", "reward", "rewards"))
     return keys
 
 
@@ -82,7 +84,7 @@ def _create_steps(data: Group, key: str, fields: ExportFields, name: str) -> Zar
         shape=(rows, *field.shape),
         chunks=(chunk_rows, *(max(1, edge) for edge in field.shape)),
         dtype=str if is_text(field) else field.dtype,
-        attributes={FIELD: name},
+        attributes={FIELD: name} | fields.marks(name),
     )
 
 

@@ -36,8 +36,11 @@ def export_dataset(
     with zeros, with the number of rows in `<name>_length`. But for LeRobot, which has a place for them, the names of
     each array's entries are JSON text in the dataset's attribute `dimension_names`.
 
+    Labels become a text for each step, "" where there is none, and an import makes them labels again. A text field
+    that labels override is written as it reads, and comes back as a field.
+
     Args:
-        store: The episodes to write.
+        store: The episodes to write, of any version.
         dest: It must not exist, and appears only once it is whole. Until then the work is in a hidden `.export-*`
             folder beside it, which the next run clears if this one is killed.
         format: "lerobot", "minari", "robomimic", "diffusion-policy" or "d4rl".

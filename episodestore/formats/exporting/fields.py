@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,10 +10,15 @@ from episodestore.aliases import Array, Attrs
 from episodestore.errors import UsageError
 from episodestore.fields import roles
 from episodestore.fields.field import Field, is_text, row_bytes
+from episodestore.formats.containers.labels import LABEL
 from episodestore.formats.exporting.target import Target, blocks
 from episodestore.formats.exporting.vectors import join, joined_field
+from episodestore.storage.step_labels import LABEL_FIELD
 from episodestore.store.episode import Episode
 from episodestore.wording import listing
+
+#: Labels are read under their name after this, which no field's name starts with.
+_LABEL_PREFIX = "sample/labels/"
 
 
 class ExportFields:
@@ -26,6 +31,7 @@ class ExportFields:
         reward: The field of the reward, if there is one.
         others: The fields of the steps that have none of these roles.
         values: The per-episode fields.
+        labels: The names of the labels that override no field. `place_labels` has them written.
         with_final: The ids of the episodes that have a final observation.
     """
 
@@ -46,6 +52,8 @@ class ExportFields:
         self.reward = roles.reward_name(rest)
         self.others = [name for name in rest if name not in (*self.actions, self.reward)]
         self.values = [name for name in self.signature if name not in steps]
+        self.labels = [name for name in target.store.labels if name not in target.store.signature]
+        self.signature |= {_LABEL_PREFIX + name: LABEL_FIELD for name in self.labels}
         if self.reward:  # It may be stored as a vector of one.
             self.signature[self.reward] = Field((), self.signature[self.reward].dtype)
 
@@ -118,6 +126,20 @@ class ExportFields:
                 self.signature[name] = turned
                 self.target.note("converted", f"{name!r} to {turned.shape}, with its channels last")
 
+    def place_labels(self, paths: dict[str, str], path_of: Callable[[str], str], taken: Iterable[str]) -> None:
+        """Add the labels to the fields' `paths`, each where a text field of its name would be, if that is free."""
+        taken = list(taken)
+        for name in self.labels:
+            spelled = name
+            while any(_overlap(path_of(spelled), other) for other in (*paths.values(), *taken)):
+                spelled = f"label_{spelled}"
+            paths[_LABEL_PREFIX + name] = path_of(spelled)
+            self.target.note("converted", f"the labels {name!r} to {path_of(spelled)!r}, a text for each step")
+
+    def marks(self, name: str) -> Attrs:
+        """Return the attributes by which an import tells an array of labels from a field."""
+        return {LABEL: name.removeprefix(_LABEL_PREFIX)} if name.startswith(_LABEL_PREFIX) else {}
+
     def take(self, episode: Episode, name: str, steps: Array) -> Array:
         """Return a field's values at these steps, as `signature` describes them."""
         field = self.signature[name]
@@ -125,7 +147,9 @@ class ExportFields:
             parts = {part: self.take(episode, part, steps) for part in self._joined[name]}
             return join(parts, field, episode)
         values: Array
-        if name in self._counted:
+        if name.startswith(_LABEL_PREFIX):
+            values = self.target.store.take(name.removeprefix(_LABEL_PREFIX), episode.id, steps)
+        elif name in self._counted:
             values = self.target.store.take(f"mask/{self._counted[name]}", episode.id, steps).sum(axis=-1)
         else:
             values = self.target.store.take(name, episode.id, steps)
@@ -171,6 +195,10 @@ def check_distinct(paths: Mapping[str, str], taken: Iterable[str] = ()) -> None:
     owners = dict.fromkeys(taken, "the format itself")
     for name, path in paths.items():
         for other, owner in owners.items():
-            if f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/"):
+            if _overlap(path, other):
                 raise UsageError(f"{name!r} would be written to {path!r}, which {owner} needs; rename the field")
         owners[path] = repr(name)
+
+
+def _overlap(path: str, other: str) -> bool:
+    return f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/")

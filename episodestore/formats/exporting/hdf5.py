@@ -9,7 +9,7 @@ import numpy as np
 from episodestore.aliases import Array, Dtype
 from episodestore.errors import UsageError
 from episodestore.extras import require
-from episodestore.fields.field import Field, is_text
+from episodestore.fields.field import is_text
 from episodestore.fields.signature import flatten
 from episodestore.formats.containers.columns import plain
 from episodestore.formats.exporting.fields import ExportFields
@@ -21,9 +21,13 @@ Group = Any
 Dataset = Any
 
 
-def create(group: Group, path: str, field: Field, rows: int) -> Dataset:
+def create(group: Group, path: str, fields: ExportFields, name: str, rows: int) -> Dataset:
     """Return a new dataset for `rows` values of a field."""
-    return group.create_dataset(path, (rows, *field.shape), _text_dtype() if is_text(field) else field.dtype)
+    field = fields.signature[name]
+    dataset = group.create_dataset(path, (rows, *field.shape), _text_dtype() if is_text(field) else field.dtype)
+    for key, value in fields.marks(name).items():
+        dataset.attrs[key] = value
+    return dataset
 
 
 def fill(dataset: Dataset, start: int, fields: ExportFields, episode: Episode, name: str, steps: Array) -> None:
@@ -37,7 +41,7 @@ def fill(dataset: Dataset, start: int, fields: ExportFields, episode: Episode, n
 
 def write_steps(group: Group, path: str, fields: ExportFields, episode: Episode, name: str, steps: Array) -> None:
     """Write a field's values at these steps as a dataset of their own."""
-    dataset = create(group, path, fields.signature[name], len(steps))
+    dataset = create(group, path, fields, name, len(steps))
     fill(dataset, 0, fields, episode, name, steps)
 
 

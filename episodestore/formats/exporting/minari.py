@@ -45,6 +45,7 @@ def export(target: Target) -> None:
     | `reward` | `rewards`; zeros if there is none |
     | endings | `terminations` and `truncations`; no ending is a truncation |
     | other fields | `infos/` |
+    | labels | `infos/<name>`, a text for each step |
     | tasks, attrs, per-episode fields, mixed rates | the episode's attributes |
 
     A store that came from Minari keeps its spaces and its `env_spec`, except that a Tuple becomes a Dict. Otherwise a
@@ -84,6 +85,7 @@ def _paths(fields: ExportFields) -> dict[str, str]:
     if fields.reward:
         paths[fields.reward] = "rewards"
     check_distinct(paths)
+    fields.place_labels(paths, info_path, taken=())
     return paths
 
 

@@ -16,6 +16,7 @@ from episodestore.store.episode import Episode, record_of
 
 #: robomimic needs `env_args` even when it runs no environment. Type 2 is Gym.
 _NO_ENVIRONMENT = json.dumps({"env_name": "", "type": 2, "env_kwargs": {}})
+_READ_BY_ROBOMIMIC = ("obs", "next_obs", "action_dict", "rewards", "dones", "states")
 
 
 def export(target: Target) -> None:
@@ -28,6 +29,7 @@ def export(target: Target) -> None:
     | `action`, or the fields under it | `actions`, one vector |
     | pictures | pixels, with their channels last |
     | other fields | their own names |
+    | labels | their own names, with a text for each step |
     | endings | `dones`, and the demo's attribute `ending` |
     | tasks, attrs, per-episode fields, mixed rates | the demo's attributes |
     | the attrs `split` and `masks` | filter keys |
@@ -71,6 +73,7 @@ def _paths(fields: ExportFields) -> dict[str, str]:
     if fields.reward:
         paths[fields.reward] = "rewards"
     check_distinct(paths, taken=["next_obs"])
+    fields.place_labels(paths, str, taken=_READ_BY_ROBOMIMIC)
     return paths
 
 

@@ -11,6 +11,7 @@ from episodestore.fields.field import Field, is_lossy, is_media, is_sequential
 from episodestore.fields.roles import has_channels_first, kind_of, named_like_observation
 from episodestore.fields.signature import Signature, with_codec
 from episodestore.formats.containers import image_files
+from episodestore.formats.importing.segments import wanted_segments
 from episodestore.formats.source import Ending, Lazy, Source, SourceEpisode, Steps, Value
 
 _ENDINGS: dict[str | None, Ending] = {"terminated": "terminated", "truncated": "truncated", "none": None}
@@ -51,6 +52,7 @@ def conform(episode: SourceEpisode, source: Source) -> tuple[SourceEpisode, Sign
         task=options.task or episode.task,
         ending=_ENDINGS.get(options.ending, episode.ending),
         attrs=dict(episode.attrs),
+        segments=wanted_segments(episode, source),
     )
     signature: Signature = {}
     observations = {}

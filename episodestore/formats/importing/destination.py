@@ -14,6 +14,7 @@ from episodestore.fields.rates import rate_of
 from episodestore.fields.signature import Signature
 from episodestore.formats.importing.drafts import step_bytes
 from episodestore.formats.importing.known import Known
+from episodestore.formats.importing.past import Past
 from episodestore.formats.importing.staging import staged
 from episodestore.formats.report import Report
 from episodestore.io.folder import Folder
@@ -35,10 +36,12 @@ class Destination:
     Attributes:
         signature: Empty until the store has fields.
         rate: The store's, or else that of its first episode that has one.
-        store: The episodes that were there at `connect`.
+        store: The episodes that were there at `connect` or `refresh`.
+        past: What those were before they were edited.
     """
 
     store: Store
+    past: Past
     _committer: Committer
 
     def __init__(self, path: Path, report: Report) -> None:
@@ -56,18 +59,26 @@ class Destination:
         return self.path.is_file() or (self.path.is_dir() and any(self.path.iterdir()))
 
     def connect(self, signature: Signature | None, attrs: Attrs) -> None:
-        """Open or create the store, and give it those of the attrs that it lacks."""
-        added = {name: value for name, value in attrs.items() if name not in self.attrs}
+        """Open or create the store, and `declare` the attrs."""
         Writer(self.path, signature).close()
         self._committer = Committer(Folder(self.path), edit=self._edit)
+        self.declare(attrs)
+
+    def declare(self, attrs: Attrs) -> None:
+        """Give the store those of the attrs that it lacks, and look at it anew."""
+        added = {name: value for name, value in attrs.items() if name not in self.attrs}
         with self._committer.changing() as change:
             WriterRate(str(self.path), mix_fps=False).declare(change, added)
-        self.store = open_store(self.path)
+        self.refresh()
         self.signature = self.store.signature
         self.attrs = self.store.attrs
         own_rates = (rate_of(episode.attrs) for episode in self.store)
         self.rate = rate_of(self.attrs) or next(filter(None, own_rates), None)
         self.known.learn(self.store)
+
+    def refresh(self) -> None:
+        self.store = open_store(self.path)
+        self.past = Past(self.store)
 
     def add(self, draft: Draft) -> None:
         """Read a draft's parts, and commit it now or with later ones. If reading fails, no other draft is lost."""

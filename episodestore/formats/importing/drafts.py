@@ -15,7 +15,8 @@ from episodestore.formats.source import Lazy, SourceEpisode, Steps
 from episodestore.io import threads
 from episodestore.storage.conform import conform_steps, count_steps
 from episodestore.storage.draft import Draft, Part, encode, ending_of, final_parts, value_parts
-from episodestore.storage.labels import attrs_to_json, label
+from episodestore.storage.labels import label
+from episodestore.storage.segments import Segment, attrs_text
 
 _BLOCK_BYTES = 8 << 20
 #: Steps that come one by one are each a Python object, however small their values.
@@ -25,6 +26,7 @@ _BLOCK_STEPS = 1 << 15
 def draft_of(episode: SourceEpisode, given: Signature, stored: Signature, *, key: str, attrs: Attrs) -> Draft:
     """Return the draft of an episode whose fields, `given`, fit the store's. Its parts are read as they are drawn."""
     place = f"episode {key!r}"
+    segments = {name: [Segment(*segment) for segment in found] for name, found in episode.segments.items()}
     return Draft(
         signature=stored,
         parts=itertools.chain(_step_parts(episode, given, stored, place), _single_parts(episode, given, stored, place)),
@@ -33,7 +35,7 @@ def draft_of(episode: SourceEpisode, given: Signature, stored: Signature, *, key
         ending=ending_of(episode.ending == "terminated", episode.ending == "truncated", place),
         task=label(episode.task or "", f"{place}: the task"),
         key=label(key, "a key"),
-        attrs=attrs_to_json(attrs, place),
+        attrs=attrs_text(attrs, segments, place),
         if_stored="skip",
     )
 

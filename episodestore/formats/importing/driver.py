@@ -51,6 +51,12 @@ def import_dataset(
     A dataset's metadata becomes `store.attrs`, an episode's `episode.attrs`, and its split `attrs["split"]`. Pickles
     are read through an allow-list of plain data, and never run code.
 
+    **Labels** on steps come from LeRobot's subtasks, and from any of our own exports. `fields`, `exclude` and `rename`
+    apply to them as to fields. One whose name a field of numbers has is left out, and the report says so.
+
+    **An import is one edit,** however many commits it takes. `Writer.undo` takes back its episodes and the store attrs
+    that it gave, and keeps what others recorded meanwhile. The store keeps its fields.
+
     **Several sources** in one store must have the same fields, with the names of their entries in the same order, and
     the same rate to within 2%, unless their steps have their own times. Another dtype is taken where the store's holds
     every value exactly. Where other metadata differs from the store's, the episodes carry it.
@@ -59,8 +65,8 @@ def import_dataset(
     dataset and a digest of a sample of its content, so the dataset may move, and namesakes are told apart. The first
     stored episode is compared with its source, and so are all those of a dataset that has a file newer than the
     store: other values under the same key are an error. Final observations and fields that were encoded with loss are
-    not compared. An option that asks for what the stored episodes lack is an error that gives the command for it, or a
-    warning if new episodes were added.
+    not compared, and an episode that was edited since keeps its edits. An option that asks for what the stored episodes
+    lack is an error that gives the command for it, or a warning if new episodes were added.
 
     **Memory** is bounded by a few blocks of rows, except for what a format can only read whole. An episode of over
     16 MB waits in a temporary file on the store's disk. Other writers of the store wait only while finished rows are

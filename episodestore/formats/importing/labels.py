@@ -13,6 +13,7 @@ from episodestore.formats.containers.columns import plain
 from episodestore.formats.importing.drafts import blocks
 from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate
 from episodestore.formats.source import Source, SourceEpisode
+from episodestore.storage.labels import SEGMENTS_KEY
 
 _MAX_REPEATED_ATTR = 1 << 16
 
@@ -47,7 +48,16 @@ def _measured(episode: SourceEpisode, fields: Signature, near: float) -> float |
 def dataset_attrs(source: Source, rate: float | None) -> Attrs:
     """Return the dataset's attrs, with `fps` as a number: the user's, else its own, else the episode's `rate`."""
     fps = source.options.fps or rate_of({"fps": plain(source.attrs.get("fps"))}) or rate
-    return source.attrs | ({"fps": plain_rate(fps)} if fps else {})
+    return without_reserved(source.attrs, source) | ({"fps": plain_rate(fps)} if fps else {})
+
+
+def without_reserved(attrs: Attrs, source: Source) -> Attrs:
+    """Return the attrs, with another name for one that has the name under which a store keeps labels."""
+    if SEGMENTS_KEY not in attrs:
+        return attrs
+    renamed = f"source/{SEGMENTS_KEY}"
+    source.note("converted", f"the attr {SEGMENTS_KEY!r} to {renamed!r}, since that name is the store's own")
+    return {renamed if name == SEGMENTS_KEY else name: value for name, value in attrs.items()}
 
 
 def own_attrs(attrs: Attrs, stored: Attrs, source: Source) -> Attrs:

@@ -15,8 +15,9 @@ from episodestore.formats.importing.discovery import Dataset
 from episodestore.formats.importing.drafts import draft_of
 from episodestore.formats.importing.fit import MisfitError, check_fit
 from episodestore.formats.importing.jobs import Job, UnreadableError, keyed_episodes, length_of, preview, reading
-from episodestore.formats.importing.labels import dataset_attrs, own_attrs, settle_rate
+from episodestore.formats.importing.labels import dataset_attrs, own_attrs, settle_rate, without_reserved
 from episodestore.formats.importing.rerun import Comparison, unmet_labels
+from episodestore.formats.importing.segments import drop_unstorable
 from episodestore.formats.options import Options, unmatched_option
 from episodestore.formats.report import Failure, Report
 from episodestore.formats.source import Source, SourceEpisode
@@ -51,6 +52,7 @@ class Loader:
         self.has_checked_names = signature is not None
         self.unmet: set[str] = set()
         self._has_compared = signature is not None
+        self._gives_attrs = signature is None  # To a store with no episodes, as after an undo. A worker's has them.
         self._first_jobs: list[Job] = []  # Of each dataset.
         self._usual_fields: Signature = {}
         self._dataset: Dataset | None = None
@@ -141,6 +143,7 @@ class Loader:
         """Return the episode under the options, and its fields: none if it has no steps."""
         with reading():
             episode, fields = conform(raw, source) if length_of(raw) else (raw, {})
+        episode.attrs = without_reserved(episode.attrs, source)
         if not self.has_checked_names and (fields or self.options.asked):
             self._check_names()
         return episode, fields
@@ -168,8 +171,13 @@ class Loader:
         if not destination.signature:
             self._check_rate(rate, fields)
             destination.connect(fields, plain(attrs))
+            self._gives_attrs = False
         check_fit(destination.signature, fields, source)
         self._check_rate(rate, fields)
+        if self._gives_attrs and not destination.known.ids:
+            destination.declare(plain(attrs))
+        self._gives_attrs = False
+        drop_unstorable(episode, destination.signature, source)
         episode_attrs = own_attrs(attrs, destination.attrs, source) | episode.attrs
         destination.add(draft_of(episode, fields, destination.signature, key=key, attrs=episode_attrs))
         destination.known.add(key, origin=job.dataset.path)
@@ -189,8 +197,8 @@ class Loader:
         id_ = destination.known.ids[key]
         if id_ is not None and (is_in_doubt or not is_new):
             if is_new:
-                destination.store = destination.store.refresh()
-            self.unmet.update(unmet_labels(destination.store, id_, self.options))
+                destination.refresh()
+            self.unmet.update(unmet_labels(destination.store, id_, destination.past, self.options))
             if is_in_doubt:
                 self._compare(job, id_, raw, is_in_doubt=True)
             elif not self._has_compared:
@@ -206,7 +214,10 @@ class Loader:
             _, raw = next(episodes, ("", SourceEpisode(steps={})))
         episode, fields = self._conformed(raw, source)
         source.notes = notes  # Nothing of it is converted or skipped by this run.
-        comparison = Comparison(store=self.destination.store, id=id_, episode=episode, fields=fields, source=source)
+        destination = self.destination
+        comparison = Comparison(
+            store=destination.store, past=destination.past, id=id_, episode=episode, fields=fields, source=source
+        )
         if not self._has_compared:
             self._has_compared = True
             self.unmet.update(comparison.unmet_fields())

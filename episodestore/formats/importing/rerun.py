@@ -15,6 +15,7 @@ from episodestore.formats import interrupts
 from episodestore.formats.importing.drafts import block_steps, blocks
 from episodestore.formats.importing.jobs import length_of
 from episodestore.formats.importing.labels import is_same_attr
+from episodestore.formats.importing.past import Past
 from episodestore.formats.source import Options, Source, SourceEpisode, Steps
 from episodestore.storage.conform import conform_steps, pad
 from episodestore.store.episode import Episode
@@ -24,7 +25,7 @@ from episodestore.wording import listing
 _NEW_STORE = "import into a new store"
 
 
-def unmet_labels(store: Store, id_: int, options: Options) -> list[str]:
+def unmet_labels(store: Store, id_: int, past: Past, options: Options) -> list[str]:
     """Return a sentence for each label that the user asked for and the stored episode lacks."""
     if not (options.task or options.ending or options.fps):
         return []
@@ -33,7 +34,7 @@ def unmet_labels(store: Store, id_: int, options: Options) -> list[str]:
     unmet = []
     if options.task and stored.task != options.task:
         unmet.append(f"--task: use `episodestore relabel {path} --set-task {shlex.quote(options.task)}`")
-    if options.ending and options.ending != _ending(stored):
+    if options.ending and options.ending != _ending(stored) and len(stored) == past.first_length(id_):
         unmet.append(f"--ending: use `episodestore relabel {path} --set-ending {options.ending}`")
     rate = rate_of(store.attrs, stored.attrs) if options.fps else None
     if options.fps and not (rate and same_rate(rate, options.fps)):
@@ -47,6 +48,7 @@ class Comparison(NamedTuple):
     """The store's episode `id`, and the same episode as it is read now, with its fields."""
 
     store: Store
+    past: Past
     id: int
     episode: SourceEpisode
     fields: Signature
@@ -69,14 +71,16 @@ class Comparison(NamedTuple):
         coded = [name for name, field in self.fields.items() if field.codec in asked and name in stored]
         if any(self.fields[name].codec != stored[name].codec for name in coded):
             unmet.append(f"--codec: use `episodestore merge --codec`, or {_NEW_STORE}")
-        if options.settings and (not self._is_as_long() or self._changed_field()):
+        if options.settings and self._was_read_otherwise():
             unmet.append(f"--set: {_NEW_STORE}")
         return unmet
 
     def check_values(self) -> None:
-        """Raise if the stored episode holds other values than the source. One that was trimmed since is let be."""
+        """Raise if the stored episode holds other values than the source. One that was edited since is let be."""
         changed = self._changed_field() if self._is_as_long() else None
-        if changed:
+        if changed and self.past.may_be_edited(self.id, self.fields):
+            self.source.note("warning", f"an episode that was edited keeps its {changed!r}, which is not the source's")
+        elif changed:
             raise SignatureError(
                 f"it is stored as episode {self.id}, but with other values of {changed!r}; to take the source's, run "
                 f"`episodestore delete {shlex.quote(self.store.path)} --ids {self.id}` and import again, "
@@ -84,14 +88,18 @@ class Comparison(NamedTuple):
             )
 
     def note_labels(self) -> None:
-        """Warn of another task, ending or attr. It is no error, since the user may have relabelled the episode."""
+        """Warn of another task, ending, attr or label. It is no error: the user may have relabelled the episode."""
         stored = self.store.by_id(self.id)
         attrs = stored.attrs
         others = [name for name, value in self.episode.attrs.items() if not is_same_attr(value, attrs.get(name))]
         if (self.episode.task or "") != stored.task:
             others.append("task")
-        if (self.episode.ending or "none") != _ending(stored):
-            others.append("ending")
+        if self._is_as_long():  # Else a cut has moved the labels, and may have taken the ending.
+            if (self.episode.ending or "none") != _ending(stored):
+                others.append("ending")
+            for name, segments in self.episode.segments.items():
+                if name not in stored.labels or stored.segments(name) != segments:
+                    others.append(f"labels {name!r}")
         if others:
             text = f"a stored episode keeps its {listing(others)}, though the source now has another"
             self.source.note("warning", text)
@@ -99,10 +107,17 @@ class Comparison(NamedTuple):
     def _is_as_long(self) -> bool:
         return len(self.store.by_id(self.id)) == length_of(self.episode)
 
+    def _was_read_otherwise(self) -> bool:
+        if self.past.first_length(self.id) != length_of(self.episode):
+            return True
+        is_as_it_came = self._is_as_long() and not self.past.may_be_edited(self.id, self.fields)
+        return is_as_it_came and self._changed_field() is not None
+
     def _changed_field(self) -> str | None:
         columns = self.episode.steps | {name: [value] for name, value in self.episode.values.items()}
+        overridden = self.store.by_id(self.id).labels
         for name, steps in columns.items():
-            if self._differs(name, steps):
+            if name not in overridden and self._differs(name, steps):
                 return name
         return None
 

@@ -19,6 +19,18 @@ ATTRS_PATH = "meta/attrs.json"
 ATTRS_COLUMN = "attrs"
 #: The attr of an imported episode that gives the text of each task number that its columns use.
 TASKS_ATTR = "tasks"
+#: LeRobot's language columns: rows that hold until the next of their style, and rows of one frame.
+PERSISTENT = "language_persistent"
+EVENTS = "language_events"
+#: The styles of persistent rows that have one text at a time, and so are labels.
+LABEL_STYLES = ("subtask", "plan", "memory", "motion")
+#: Before the language columns, this one pointed into a table of subtasks.
+SUBTASK_INDEX = "subtask_index"
+SUBTASKS_PATH = "meta/subtasks.parquet"
+#: Keys in a feature's `info` in an export: the name of the labels that a column of text holds, and that a language
+#: column says nothing that such columns do not.
+LABEL = "episodestore.label"
+IS_DERIVED = "episodestore.is_derived"
 
 _OWN_COLUMNS = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
 _OWN_GROUPS = ("data/", "videos/", "meta/", "stats/")

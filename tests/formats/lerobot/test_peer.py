@@ -7,6 +7,7 @@ import episodestore as es
 from episodestore.formats.exporting.driver import export_dataset
 from episodestore.formats.importing.driver import import_dataset
 from tests.codecs.pictures import pictures
+from tests.formats.labelled import NOTES, SEGMENTS, SUBTASKS, labelled, segments
 from tests.formats.lerobot.sets import CAMERA, build, run_lerobot
 from tests.formats.lerobot.stores import KEYS, odd_pictures, written
 
@@ -80,3 +81,51 @@ with open("items.pickle", "wb") as file:
     imported = es.open(tmp_path / "theirs.zarr")
     assert imported.signature.keys() == theirs[0].keys() - {"task"}
     assert_lerobot_saw(theirs, imported, {name: name for name in imported.signature})
+
+
+def test_lerobot_gives_each_frame_its_subtask_and_we_read_its_annotations(path, tmp_path):
+    export_dataset(labelled(path), tmp_path / "ours", format="lerobot")
+    build(tmp_path / "theirs", lengths=(6, 2), camera=None)
+    annotate = """
+from pathlib import Path
+from lerobot.annotations.steerable_pipeline.executor import Executor
+from lerobot.annotations.steerable_pipeline.reader import iter_episodes
+from lerobot.annotations.steerable_pipeline.staging import EpisodeStaging
+from lerobot.annotations.steerable_pipeline.writer import LanguageColumnsWriter, speech_atom
+root, staging = Path("theirs"), Path("staging")
+records = list(iter_episodes(root))
+times = records[0].frame_timestamps
+said = [("subtask", "reach", 1), ("subtask", "grasp", 3), ("task_aug", "raise it", 0)]
+rows = [{"role": "assistant", "style": style, "content": text, "timestamp": times[step]} for style, text, step in said]
+EpisodeStaging(staging, 0).write("plan", rows)
+EpisodeStaging(staging, 0).write("interjections", [speech_atom(times[4], "done")])
+LanguageColumnsWriter().write_all(records, staging, root)
+Executor._ensure_annotation_metadata_in_info(root)
+"""
+    run_lerobot(annotate, tmp_path)
+    import_dataset(tmp_path / "theirs", tmp_path / "theirs.zarr")
+    assert es.open(tmp_path / "theirs.zarr")[0].segments("subtask") == [(1, 3, "reach"), (3, 6, "grasp")]
+    with es.Writer(tmp_path / "theirs.zarr") as writer:
+        writer.trim(0, 2, 6)
+    export_dataset(es.open(tmp_path / "theirs.zarr"), tmp_path / "back", format="lerobot")
+    look = """
+from lerobot.datasets.dataset_tools import delete_episodes
+from lerobot.datasets.language_render import active_at
+def with_active(items):
+    for item in items:
+        row = active_at(float(item["timestamp"]), persistent=item["language_persistent"], style="subtask")
+        item["active"] = row["content"] if row else ""
+    return items
+delete_episodes(LeRobotDataset("local/ours", root="ours"), [0], "rest", "local/rest")
+with open("items.pickle", "wb") as file:
+    pickle.dump([with_active(read(name)) for name in ("ours", "back")], file)
+"""
+    run_lerobot(READ + look, tmp_path)
+    ours, back = pd.read_pickle(tmp_path / "items.pickle")
+    assert [item["active"] for item in ours] == [item["subtask"] for item in ours] == SUBTASKS
+    assert [item["note"] for item in ours] == NOTES
+    assert [item["hand.left"] for item in ours] == [""] * 7 + ["open"] * 6 + [""] * 5
+    assert [item["active"] for item in back] == ["reach", "grasp", "grasp", "grasp", "", ""]
+    assert back[2]["language_events"][0]["tool_calls"][0]["function"]["arguments"] == {"text": "done"}
+    import_dataset(tmp_path / "rest", tmp_path / "rest.zarr")
+    assert segments(es.open(tmp_path / "rest.zarr")) == {name: found[1:] for name, found in SEGMENTS.items()}

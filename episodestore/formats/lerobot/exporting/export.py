@@ -37,17 +37,22 @@ def export(target: Target) -> None:
     | a `video` field | MP4 with the same packets, or lossless ones where a trim cut them; PNG if grey or of odd size |
     | any other camera | RGB images without loss, or an array if 8 bits would change it |
     | depth | a depth camera with the same values; integers are millimetres, unless the attr `depth_units` differs |
-    | labels | an array of the same integers |
+    | a picture of the kind `labels` | an array of the same integers |
     | `reward`, `a/b` | `next.reward`, `a.b` |
     | a vector of one entry | a scalar, as in LeRobot's own recordings |
     | a ragged field | padded, with its number of rows in `<name>_length` |
     | a per-episode field | repeated on every step |
     | a text field `task` that holds the episode's task | each step's task |
+    | labels on steps | a text for each frame under their name, "" where there is none |
+    | labels or a text field `subtask`, `plan`, `memory` or `motion` | also rows of `language_persistent` |
     | imported `annotation.*` numbers | the numbers of the same texts in the new task table |
     | a field whose name LeRobot needs, such as a `timestamp` that is not the step over fps | `source.<name>` |
     | endings | `next.done` and `next.truncated` on the last row |
     | an episode's attrs, the store's attrs | columns of the episode table, `meta/attrs.json` |
     | final observations | nothing: a further row would need a made-up action |
+
+    LeRobot's recipes read `language_persistent`, where a row holds until the next of its style. So a row with empty
+    text begins each gap after a label. Imported language columns go back as they came, but for those four styles.
 
     For smaller files, first `merge --codec FIELD=video`. ACT takes no depth, also from LeRobot's own recordings, so
     the report gives the `--policy.input_features` that `lerobot-train` then needs. Episodes and rows are numbered

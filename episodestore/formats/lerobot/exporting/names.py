@@ -10,8 +10,10 @@ from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.fields.roles import named_like_observation
 from episodestore.formats.exporting.target import Target
+from episodestore.formats.lerobot.exporting.language import stored_language
 from episodestore.formats.lerobot.exporting.tasks import holds_step_tasks
 from episodestore.formats.lerobot.exporting.vectors import ACTION
+from episodestore.formats.lerobot.layout import EVENTS, PERSISTENT
 from episodestore.store.store import Store
 
 _COUNTERS = ("frame_index", "episode_index", "index", "task_index")
@@ -19,6 +21,8 @@ _COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 _SIGNS_OF_AN_IMPORT = {"episode_index", "index", "task_index"}
 #: A camera whose name starts so is nothing that a policy should see.
 _NO_OBSERVATIONS = ("next", "info", "action")
+#: LeRobot takes a feature whose name starts so for numbers.
+_READ_BY_POLICIES = ("observation", "action", "next.")
 _MOST_AXES = 5
 _TIME_TOLERANCE = 1e-6
 
@@ -30,7 +34,7 @@ def feature_keys(
     store = target.store
     is_imported = store.signature.keys() >= _SIGNS_OF_AN_IMPORT
     absorbed = _absorbed_fields(store, fps, joined)
-    reserved = {*_COUNTERS, "timestamp", "task", *joined, *_stale_flags(store)}
+    reserved = {*_COUNTERS, "timestamp", "task", PERSISTENT, EVENTS, *joined, *_stale_flags(store)}
     keys = {}
     for name, field in store.signature.items():
         if field.dtype.kind == "c" or 0 in field.shape or len(field.shape) > _MOST_AXES:
@@ -39,10 +43,27 @@ def feature_keys(
             target.note("converted", f"{name}: numbered anew")
         elif name not in absorbed:
             key = _usual_key(name, is_camera=name in cameras)
-            keys[name] = f"source.{key}" if key in reserved else key
+            keys[name] = _source_key(key, store) if key in reserved else key
             if keys[name] != name:
                 target.note("converted", f"{name}: named {keys[name]}")
     _check_distinct(store, keys)
+    return keys
+
+
+def label_keys(target: Target, field_keys: Collection[str]) -> dict[str, str]:
+    """Return the LeRobot name of each label that overrides no field."""
+    store = target.store
+    taken = {*_COUNTERS, "timestamp", "task", PERSISTENT, EVENTS, *field_keys, *map(length_key, field_keys)}
+    keys = {}
+    for name in store.labels:
+        if name in store.signature:
+            continue
+        key = name.replace("/", ".")
+        while key in taken or key.startswith(_READ_BY_POLICIES):
+            key = f"label.{key}"
+        taken.add(key)
+        keys[name] = key
+        target.note("converted", f"the labels {name!r}: a text for each frame, in {key}")
     return keys
 
 
@@ -56,6 +77,12 @@ def ending_flags(store: Store) -> dict[str, Array]:
     terminated = store.episodes["terminated"]
     truncated = store.episodes["truncated"]
     return {"next.done": terminated | truncated, "next.truncated": truncated, "next.terminated": terminated}
+
+
+def _source_key(key: str, store: Store) -> str:
+    """Return the name for a field whose own LeRobot needs. An earlier export may have taken the first choice."""
+    key = f"source.{key}"
+    return _source_key(key, store) if key in store.signature else key
 
 
 def _usual_key(name: str, is_camera: bool) -> str:
@@ -81,6 +108,7 @@ def _usual_key(name: str, is_camera: bool) -> str:
 def _absorbed_fields(store: Store, fps: Fraction, joined: dict[str, list[str]]) -> set[str]:
     """Return the fields whose values one of LeRobot's own columns holds."""
     absorbed = set(joined.get(ACTION, ()))  # LeRobot would take each part for a further action.
+    absorbed.update(stored_language(store))
     if holds_step_tasks(store):
         absorbed.add("task")
     if _has_regular_timestamps(store, fps):

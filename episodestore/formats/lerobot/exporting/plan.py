@@ -8,7 +8,7 @@ from episodestore.errors import UsageError
 from episodestore.formats.exporting.target import Target
 from episodestore.formats.lerobot.exporting import vectors
 from episodestore.formats.lerobot.exporting.cameras import Camera, find_cameras
-from episodestore.formats.lerobot.exporting.names import feature_keys
+from episodestore.formats.lerobot.exporting.names import feature_keys, label_keys
 from episodestore.formats.lerobot.exporting.tasks import TaskTable
 from episodestore.wording import listing
 
@@ -25,6 +25,7 @@ class Plan:
     Attributes:
         fps: The one rate of the dataset.
         keys: The key of each field that gets a feature of its own, by name.
+        labels: The key of each label that overrides no field, by name.
         cameras: Those of these fields that are cameras, by name.
         joined: The names of the fields that are joined into each further vector, by its key.
         tasks: The task table, which grows as episodes are written.
@@ -32,6 +33,7 @@ class Plan:
 
     fps: Fraction
     keys: dict[str, str]
+    labels: dict[str, str]
     cameras: dict[str, Camera]
     joined: dict[str, list[str]]
     tasks: TaskTable
@@ -45,7 +47,8 @@ def make_plan(target: Target) -> Plan:
     has_colour_camera = any(camera.channels == 3 for camera in cameras.values())
     joined = vectors.choose(store.signature, target.state, has_colour_camera)
     keys = feature_keys(target, fps, cameras, joined)
-    plan = Plan(fps=fps, keys=keys, cameras=cameras, joined=joined, tasks=TaskTable(store))
+    labels = label_keys(target, keys.values())
+    plan = Plan(fps=fps, keys=keys, labels=labels, cameras=cameras, joined=joined, tasks=TaskTable(store))
     _note_vectors(target, plan)
     if store.episodes["has_final"].any():
         target.note("skipped", "final observations: LeRobot has no place for them")

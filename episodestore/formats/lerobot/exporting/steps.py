@@ -13,11 +13,13 @@ from episodestore.formats.containers.parquet import ArrowArray, from_numbers
 from episodestore.formats.exporting.target import Target, blocks
 from episodestore.formats.exporting.vectors import join
 from episodestore.formats.lerobot.exporting import files
+from episodestore.formats.lerobot.exporting.language import Language
 from episodestore.formats.lerobot.exporting.media import image_column
 from episodestore.formats.lerobot.exporting.names import ending_flags, length_key
 from episodestore.formats.lerobot.exporting.plan import Plan
 from episodestore.formats.lerobot.exporting.vectors import joined_field
-from episodestore.formats.lerobot.layout import V3_PATHS
+from episodestore.formats.lerobot.layout import LABEL, V3_PATHS
+from episodestore.storage.step_labels import LABEL_FIELD
 from episodestore.store.episode import Episode
 
 ParquetWriter = Any  # pyarrow.parquet.ParquetWriter
@@ -38,6 +40,7 @@ class DataFiles:
         flags = ending_flags(self._store)
         unwritten = [flag for flag in ("next.done", "next.truncated") if flag not in plan.keys.values()]
         self._added_flags = {flag: flags[flag] for flag in unwritten if flags[flag].any()}
+        self._language = Language(target, plan.fps)
         self._series = files.FileSeries(target.path, V3_PATHS["data_path"], "data")
         self._file: ParquetWriter | None = None
         self._rows_written = 0
@@ -49,12 +52,17 @@ class DataFiles:
         if self._file is not None and Path(self._file.where).stat().st_size >= files.DATA_FILE_MB << 20:
             self.close()
         task_numbers = np.array([self._plan.tasks.number(task) for task in step_tasks], np.int64)
-        for block in blocks(len(episode), self._step_bytes):
+        language = self._language.persistent_rows(episode)
+        for block in blocks(len(episode), self._step_bytes + language.nbytes):
             steps = np.array(block)
             columns = self._field_columns(episode, steps)
             columns |= self._joined_columns(episode, steps)
             columns |= self._own_columns(index, episode, steps, task_numbers[steps])
+            columns |= self._label_columns(episode, steps)
+            if self._language.features:
+                columns |= self._language.columns(episode, steps, language)
             self._write(columns)
+        self.features |= self._language.features
         start = self._rows_written
         self._rows_written += len(episode)
         return self._series.pointer() | {"dataset_from_index": start, "dataset_to_index": self._rows_written}
@@ -85,6 +93,13 @@ class DataFiles:
         for key, field in self._joined_fields.items():
             parts = {name: self._store.take(name, episode.id, steps) for name in self._plan.joined[key]}
             columns[key] = self._column(key, join(parts, field, episode), field)
+        return columns
+
+    def _label_columns(self, episode: Episode, steps: Array) -> dict[str, ArrowArray]:
+        columns = {}
+        for name, key in self._plan.labels.items():
+            columns[key] = self._column(key, self._store.take(name, episode.id, steps), LABEL_FIELD)
+            self.features[key]["info"] = {LABEL: name}
         return columns
 
     def _own_columns(self, index: int, episode: Episode, steps: Array, task_numbers: Array) -> dict[str, ArrowArray]:

@@ -79,6 +79,33 @@ class Meta:
         return tasks
 
     @functools.cached_property
+    def subtasks(self) -> dict[int, str]:
+        """The table of subtasks, if there is one: each number's text."""
+        if not (self.root / layout.SUBTASKS_PATH).is_file():
+            return {}
+        subtasks = {}
+        for position, row in enumerate(self._table("subtasks.parquet")):
+            texts = (value for value in (row.get("subtask"), *row.values()) if isinstance(value, str))
+            subtasks[row.get(layout.SUBTASK_INDEX, position)] = next(texts, "")
+        return subtasks
+
+    @functools.cached_property
+    def label_columns(self) -> dict[str, str]:
+        """The columns in which our own export put labels, and the name of each one's."""
+        infos = {key: self._own_info(key) for key in self.features}
+        return {key: str(info[layout.LABEL]) for key, info in infos.items() if layout.LABEL in info}
+
+    @functools.cached_property
+    def has_derived_language(self) -> bool:
+        """Whether the language columns only repeat what other columns say."""
+        return bool(self._own_info(layout.PERSISTENT).get(layout.IS_DERIVED))
+
+    def is_field(self, name: str) -> bool:
+        """Say whether a column is more than the place where our own export put labels."""
+        is_derived = name in (layout.PERSISTENT, layout.EVENTS) and self.has_derived_language
+        return not is_derived and name not in self.label_columns
+
+    @functools.cached_property
     def attrs(self) -> Attrs:
         """What the dataset says of itself, as a store's attrs."""
         attrs = self._object(layout.ATTRS_PATH)
@@ -148,6 +175,10 @@ class Meta:
         if Path(relative).is_absolute() or ".." in Path(relative).parts:
             raise FormatError(f"{relative!r} lies outside the dataset; make the path relative to its folder")
         return self.root / relative
+
+    def _own_info(self, name: str) -> Attrs:
+        info = self.features.get(name, {}).get("info")
+        return info if isinstance(info, dict) else {}
 
     def _object(self, relative: str) -> Attrs:
         """Return the JSON object in a file that may be absent."""

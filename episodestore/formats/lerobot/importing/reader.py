@@ -14,6 +14,7 @@ from episodestore.formats.lerobot.importing.clips import Clips
 from episodestore.formats.lerobot.importing.columns import image_steps, number_steps, text_steps
 from episodestore.formats.lerobot.importing.footage import video_steps
 from episodestore.formats.lerobot.importing.growth import check_growth
+from episodestore.formats.lerobot.importing.labels import segments_of
 from episodestore.formats.lerobot.importing.meta import ListedEpisode, Meta
 from episodestore.formats.lerobot.importing.tables import Tables, Values
 from episodestore.formats.lerobot.importing.tasks import Tasks
@@ -22,7 +23,7 @@ from episodestore.formats.source import Ending, Source, SourceEpisode, Unit, fin
 
 _SETTING_VALUES = {"pixels": ("exact",), "bits": ("8", "16")}
 #: How the names of the files in meta start, but for those that the report lists as skipped.
-_KNOWN_META = ("info.json", "tasks.", "episodes", "stats.json", "modality.json", "attrs.json", ".")
+_KNOWN_META = ("info.json", "tasks.", "subtasks.parquet", "episodes", "stats.json", "modality.json", "attrs.json", ".")
 #: The flags of a last row, in the order in which they decide: `done` is also set at a timeout.
 _FLAGS: dict[str, Ending] = {"next.terminated": "terminated", "next.truncated": "truncated", "next.done": "terminated"}
 #: These are read even if they are not to be stored.
@@ -41,6 +42,11 @@ class LeRobot(Source):
     **Attrs and tasks.** Further columns of the episode table become attrs, and `meta/modality.json` the store's attr
     `modality`. Where episodes have several tasks, or `annotation.*` columns, the field `task` has each step's task,
     and an episode's attr `tasks` gives the text of each number that it uses.
+
+    **Labels.** The `subtask`, `plan`, `memory` and `motion` rows of `language_persistent` become labels of those
+    names, and so does the older `subtask_index` with `meta/subtasks.parquet`. These columns stay fields too; the
+    language columns are JSON on every step, which `--exclude 'language_*'` saves. A column that is itself named
+    `subtask` stays as it is, with no labels over it.
 
     **Cameras** keep their exact pixels. Image files are stored as they are. Video with a keyframe at least every 10
     frames and no B-frames, LeRobot's default, keeps its packets; they are not all decoded, so damage within one may
@@ -89,11 +95,13 @@ class LeRobot(Source):
         if listed.length == 0:
             return [SourceEpisode({})]
         rows = self._tables.rows_of(listed)
-        needed = [name for name in rows.plain_columns if self.options.wants(name) or name in _NEEDED_COLUMNS]
+        wanted = [name for name in rows.names if meta.is_field(name) and self.options.wants(name)]
+        needed = [name for name in rows.plain_columns if name in wanted or name in _NEEDED_COLUMNS]
         columns = {name: rows.values(name) for name in needed}
         seconds = np.ravel(columns.get("timestamp", np.arange(len(rows)) / meta.fps)).astype(float)
         episode = SourceEpisode({}, ending=self._ending(columns), attrs=meta.attrs_of(listed))
-        for name in filter(self.options.wants, rows.names):
+        episode.segments = segments_of(self, meta, rows, seconds)
+        for name in wanted:
             values = columns.get(name)
             if name in self._cameras:
                 camera = self._cameras[name]

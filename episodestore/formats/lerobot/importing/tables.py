@@ -44,6 +44,10 @@ class EpisodeRows:
             raise FormatError(f"{name!r} {error}; leave it out with --exclude") from error
         return list(column.to_pylist()) if numbers is None else numbers
 
+    def first(self, name: str) -> Json:
+        """Return the first value of one of the `plain_columns`."""
+        return self._table.column(name, self._rows[:1]).to_pylist()[0]
+
     def images(self, name: str) -> Iterator[bytes]:
         """Yield the files of one of the `image_columns`, whether they are embedded or lie beside it."""
         for piece in self._table.pieces(name, self._rows, _IMAGES_AT_ONCE):
