@@ -94,5 +94,5 @@ def test_a_picture_of_the_next_step_is_no_input(path, tmp_path):
 
 def test_a_whole_number_is_never_rounded_into_the_state(path, tmp_path):
     store = written(path, {"obs/qpos": [0.5], "obs/joint_ticks": [2**62 + 1]})
-    with pytest.raises(es.UsageError, match=r"'obs/joint_ticks'.*would round.*--state"):
+    with pytest.raises(ValueError, match=r"'obs/joint_ticks'.*would round.*--state"):
         round_trip(store, tmp_path)
