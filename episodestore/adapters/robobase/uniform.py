@@ -1,12 +1,4 @@
-"""Drop-ins for RoboBase's replay buffers. They need PyTorch (extra: `torch`).
-
-For priorities, change the import in your method's module too: RoboBase calls `set_priority` only if the buffer is an
-instance of the class imported there.
-
-Genima wraps its demo env in `ActionSequence`, so `add` gets chunks where RoboBase expects single actions. Either load
-the demos without that wrapper, which gives a sequence from every step, or pass `action_chunks=True`. In place of its
-`EpochReplayBuffer`, give parts of `np.random.permutation(len(buffer))` to `sample(indices=)`.
-"""
+"""RoboBase's buffer: its arguments, adding steps, and drawing them uniformly."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from episodestore import opening
+from episodestore.adapters.robobase.batches import TRUNCATION, transitions_at, windows_to
 from episodestore.adapters.tensors import Value, on_host
-from episodestore.aliases import Array, PathLike
+from episodestore.aliases import PathLike
 from episodestore.arguments import whole_number
 from episodestore.errors import SignatureError, UsageError
 from episodestore.extras import require
 from episodestore.fields.field import Field
 from episodestore.replay.ring.buffer import Ring, ring_signature
-from episodestore.replay.ring.priorities import RingPriorities
 from episodestore.replay.ring.view import Places, RingView
 from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.plan import Batch
@@ -34,13 +26,8 @@ if TYPE_CHECKING:
 else:
     data = require("torch.utils.data", "torch")
 
-__all__ = ["PrioritizedReplayBuffer", "UniformReplayBuffer"]
-
-#: The field that holds `truncated`, which RoboBase keeps even beside `terminal`.
-_TRUNCATION = "truncation"
-#: The ring has one task and one store.
-_TASK = ""
-_SOURCE = 0
+#: The ring has one task.
+TASK = ""
 
 #: Gymnasium's spaces by name, or anything else that has a shape and a dtype.
 Spaces = Mapping[str, Any]
@@ -129,7 +116,7 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
             ("action", Field(action_shape if action_chunks else action_shape[1:], action_dtype, ragged=action_chunks)),
             ("reward", Field(reward_shape, reward_dtype)),
             ("terminal", Field((), "int8")),
-            (_TRUNCATION, Field((), "int8")),
+            (TRUNCATION, Field((), "int8")),
             *self.observation_elements.items(),
             *((name, Field(space.shape, space.dtype, observation=False)) for name, space in extras.items()),
         ]
@@ -143,12 +130,12 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
             action_horizon=None if action_chunks else self.action_seq,
             pad="zero",
         )
-        self._ring = Ring(spec, replay_capacity, gap=0, prune=True, truncated_field=_TRUNCATION)
+        self._ring = Ring(spec, replay_capacity, gap=0, prune=True, truncated_field=TRUNCATION)
         store = opening.open(self._ring.writer(save_dir).path)
         longest = int(store.episodes["length"].max(initial=0))
         if longest > replay_capacity:
             raise UsageError(f"an episode in {store.path} has {longest:,} steps; give a replay_capacity that holds it")
-        self._ring.adopt(store, _TASK)
+        self._ring.adopt(store, TASK)
 
     @property
     def replay_capacity(self) -> int:
@@ -187,22 +174,22 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
             )
         step = {"action": action, "reward": reward, "terminal": terminal, "truncated": truncated}
         step = self._preprocessed({**step, **kwargs, **observation})
-        step[_TRUNCATION] = step.pop("truncated")
-        self._ring.add(self._folder, _TASK, on_host(step))
+        step[TRUNCATION] = step.pop("truncated")
+        self._ring.add(self._folder, TASK, on_host(step))
 
     def add_final(self, final_observation: Mapping[str, Value]) -> None:
         """End the episode with the observation after its last step. It is then on disk, and can be drawn."""
-        if not self._ring.open_episode(_TASK).has_ended:
+        if not self._ring.open_episode(TASK).has_ended:
             raise UsageError("the last step was neither terminal nor truncated; add one that is before add_final")
         if self._preprocessing:  # The functions take whole steps, so RoboBase fills in the other elements.
             blanks = {
                 name: np.zeros(field.shape, field.dtype)
                 for name, field in self._ring.fields.items()
-                if not field.observation and name != _TRUNCATION
+                if not field.observation and name != TRUNCATION
             }
             step = self._preprocessed({**blanks, "terminal": -1, "truncated": -1, **final_observation})
             final_observation = {name: step[name] for name in final_observation}
-        self._ring.end(self._folder, _TASK, on_host(final_observation))
+        self._ring.end(self._folder, TASK, on_host(final_observation))
 
     def sample(self, batch_size: int | None = None, indices: ArrayLike | None = None) -> Batch:
         """Return RoboBase's keys, and "mask/action", which is False where the actions are padding."""
@@ -213,7 +200,9 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
                 places = self._draw(view, count)
             else:
                 places = view.locate(indices, batch_size, beyond=self._window if self.sequential else 0)
-            return self._windows(view, places) if self.sequential else self._transitions(view, places)
+            if self.sequential:
+                return windows_to(self._ring.spec, view, places, self._window, self.extra_replay_elements)
+            return transitions_at(self._ring.spec, view, places)
 
         return self._ring.read(read)
 
@@ -253,90 +242,3 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
             return view.draw(count, "episode", np.maximum(lengths - self._ring.spec.n_step + 1, 1))
         starts = view.draw(count, "episode", lengths + 1)
         return Places(starts.episodes, starts.steps + self._window - 1)
-
-    def _transitions(self, view: RingView, places: Places) -> Batch:
-        transitions = view.transitions(self._ring.spec, places)
-        batch = {}
-        for name, field in self._ring.fields.items():
-            if field.observation:
-                batch[f"{name}_tp1"] = transitions[f"next/{name}"]
-            if name != _TRUNCATION:
-                batch[name] = transitions[name]
-        summed = transitions["sample/n_step"]
-        ids = view.episodes["id"][places.episodes]
-        batch["terminal"] = transitions["terminated"].astype(np.int8)
-        batch["mask/action"] = transitions["mask/action"]
-        batch["truncated"] = view.store(_SOURCE).take(_TRUNCATION, ids, places.steps + summed - 1)
-        batch["discount"] = self._ring.spec.gamma**summed
-        batch["indices"] = view.indices(places)
-        return batch
-
-    def _windows(self, view: RingView, ends: Places) -> Batch:
-        """Row r has observation r, and all else from the step before it."""
-        episodes, rows = view.windows(ends, self._window)
-        store = view.store(_SOURCE)
-        ids = view.episodes["id"][episodes]
-        batch = {"is_first": (rows == 0).astype(np.int8)}
-        for name, field in self._ring.fields.items():
-            if field.observation:
-                values = store.take(name, ids, rows)
-            else:
-                values = store.take(name, ids, np.maximum(rows - 1, 0))
-                values[rows == 0] = 0
-            batch["truncated" if name == _TRUNCATION else name] = values
-        for name in self.extra_replay_elements:
-            batch[name] = batch[name][:, -1]
-        batch["action"] = batch["action"][:, :, None]
-        batch["indices"] = view.indices_beyond(ends)
-        return batch
-
-
-class PrioritizedReplayBuffer(UniformReplayBuffer):
-    """Draws steps in proportion to their priorities, which batches have as "sampling_probabilities" and "priority".
-
-    Workers see `set_priority`. Priorities are not saved: reopened steps start at 1. It refuses `sequential`, and a
-    `replay_capacity` above 100,000,000.
-    """
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.sequential:
-            # A window would end at the drawn step's observation, so none would hold an episode's last reward.
-            raise UsageError("windows cannot be drawn by priority; with sequential=True, use UniformReplayBuffer")
-        self._priorities = RingPriorities(self._ring)
-        self._priorities.enter()
-
-    def add(
-        self,
-        observation: Mapping[str, Value],
-        action: Value,
-        reward: Value,
-        terminal: Value,
-        truncated: Value,
-        priority: float | None = None,
-        **kwargs: Value,
-    ) -> None:
-        """Without a `priority`, the step gets the largest that there has been."""
-        priority = self._priorities.initial(priority)
-        super().add(observation, action, reward, terminal, truncated, **kwargs)
-        self._priorities.wait(_TASK, priority)
-
-    def add_final(self, final_observation: Mapping[str, Value]) -> None:
-        super().add_final(final_observation)
-        self._priorities.enter(_TASK)
-
-    def sample(self, batch_size: int | None = None, indices: ArrayLike | None = None) -> Batch:
-        batch = super().sample(batch_size, indices)
-        priorities = self._priorities.of_drawn(batch["indices"])
-        return batch | {"sampling_probabilities": priorities, "priority": priorities.astype(np.float32)}
-
-    def get_priority(self, indices: ArrayLike) -> Array:
-        """Return the priorities, and 0 for an index that is no step."""
-        return self._priorities.get(indices)
-
-    def set_priority(self, indices: ArrayLike, priorities: ArrayLike) -> None:
-        """Indices may be any integers. Those that are no longer held are passed over."""
-        self._priorities.set(indices, priorities)
-
-    def _draw(self, view: RingView, count: int) -> Places:
-        return self._priorities.draw(view, count)
