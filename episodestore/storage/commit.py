@@ -135,6 +135,11 @@ class Commit:
     #: Random, and the same in all copies of a store.
     store_id: int = 0
 
+    @property
+    def identity(self) -> int:
+        """The `store_id`. Format 1 has none, and gets this one when it migrates, so that its copies still know it."""
+        return self.store_id or self.arrays[ABOUT].uid
+
     def parts(self) -> list[Layout]:
         """Return a layout for each run of shards that the store needs."""
         return [part for layout in self.arrays.values() for part in layout.parts()]

@@ -31,6 +31,7 @@ from episodestore.storage.commit import (
     TEXTS,
     VERSIONS,
     Commit,
+    Tag,
     all_arrays,
     is_history,
     is_settled,
@@ -197,7 +198,7 @@ class Transaction:
             self.state(),
             sequence=old.sequence + 1,
             version=old.version + 1 if is_version else old.version,
-            store_id=old.store_id or secrets.randbits(_STORE_ID_BITS),
+            store_id=old.identity if old.arrays else secrets.randbits(_STORE_ID_BITS),
         )
         for path in sorted(self._unsynced, reverse=True):
             files.sync(path)  # Rows must be durable before the commit points at them.
@@ -248,7 +249,7 @@ class Transaction:
         if self._forgets:
             self.retire(VERSIONS, self.stop(VERSIONS) - 1)
             self.tags = tuple(tag for tag in self.tags if tag.name is not None)
-            self.arrays = _only_for_tags(self.arrays, History(self.base))
+            self.arrays = _only_for_tags(self.arrays, self.tags, History(self.base))
         for name in self.arrays.keys() - self.base.commit.arrays.keys():
             if name.startswith(KEPT) and self.arrays[name].uid in self._committed_names:
                 self.move_home(name)
@@ -264,10 +265,10 @@ class Transaction:
                 paths.sweep(self.folder, current)
 
 
-def _only_for_tags(arrays: dict[str, Layout], history: History) -> dict[str, Layout]:
+def _only_for_tags(arrays: dict[str, Layout], tags: tuple[Tag, ...], history: History) -> dict[str, Layout]:
     """Return the arrays without the shards that neither the current version nor a tag needs."""
     needed: dict[int, list[range]] = {}
-    for tag in history.tags.values():
+    for tag in tags:
         for layout in history.commit(history.tagged(tag)).arrays.values():
             needed.setdefault(layout.uid, []).append(layout.shards)
     return {

@@ -20,9 +20,9 @@ from episodestore.io.remote.bucket import BadSource, Conflict, Mark, Options, Pu
 from episodestore.io.remote.folder import RemoteFolder
 from episodestore.io.retry import retried
 from episodestore.storage import held_back
-from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, Commit
+from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, TAGGED, Commit
 from episodestore.storage.snapshot import Snapshot
-from episodestore.upkeep.ancestry import descends_from
+from episodestore.upkeep.ancestry import descends_from, keep_receipt
 
 _ATTEMPTS = 6
 _UPLOADS_AT_ONCE = 8
@@ -62,16 +62,18 @@ def publish(path: PathLike, url: str, *, storage_options: Options | None = None,
     After an interruption, call it again: shards that arrived are not sent twice. Give the bucket a lifecycle rule that
     clears unfinished multipart uploads.
 
-    A compaction rewrites every array, so all are uploaded again, to paths such as `steps/action~3f9c2a`. Zarr readers
-    find those in `_store/commit.json`; publish to a new URL to give them the usual ones. The store is then known only
-    by published episodes that are unchanged. So if you trim or delete all of them, or replace a field, publish before
-    you compact as well as after.
+    The history goes too, with all that it keeps, deleted episodes included: `history` and `open(version=)` work on the
+    URL. To publish none of that, `compact(keep_days=0)` first, and `prune`. A store of format 1 stays in that format.
+
+    An array that `compact` or `update_field` has written anew is uploaded again, to a path such as
+    `steps/action~3f9c2a`. Zarr readers find those in `_store/commit.json`; publish to a new URL to give them the usual
+    ones. The local store notes each version that it publishes, so that it knows the bucket after forgetting that one.
 
     Args:
         path: The local store.
         url: Such as "s3://bucket/demos.zarr". It needs the `remote` extra.
         storage_options: The keywords of obstore's `from_url`.
-        prune: Delete the objects that the new commit does not need. Those who still read them get
+        prune: Delete the objects that no kept version or tag needs. Those who still read them get
             StaleSnapshotError.
 
     Raises:
@@ -118,6 +120,8 @@ class _Publication:
         self._old: dict[int, Layout] = {}
         #: Whether all of the new commit's shards have marks, which those of a store that was copied there lack.
         self._all_marked = True
+        #: Whether the store has only gained or lost tags since the bucket's commit, whose shards all have marks.
+        self._only_tags = False
         if self._found:
             old = Commit.from_bytes(bytes(self._found.data), remote.path)
             self._old = {layout.uid: layout for layout in old.arrays.values()}
@@ -126,6 +130,7 @@ class _Publication:
                     f"{remote.path} holds another store than {source.folder.path}, or a later or different state of "
                     "it; publish to a new URL, or delete what is there"
                 )
+            self._only_tags = self._found.mark == self._bucket.seal and _differ_in_tags_alone(source.commit, old)
         elif self._sizes and _CLAIM not in self._sizes:
             raise FormatError(f"{remote.path} has objects and is not an episode store; choose a new or empty prefix")
 
@@ -138,6 +143,7 @@ class _Publication:
             self._put({_CLAIM: metadata.render(plan(Field((), "uint8"), path="", most_rows=1))})
         shard_names = self._upload_shards(arrays)
         metadata_names = self._upload_metadata(arrays.values())
+        keep_receipt(self._source)
         self._commit(dataclasses.replace(self._source.commit, arrays=arrays))
         if prune:
             self._prune(needed=shard_names | metadata_names)
@@ -172,10 +178,11 @@ class _Publication:
         shards = [
             _PlacedShard(array=array, layout=layout, number=number)
             for array, layout in arrays.items()
-            for number in layout.shards
+            for part in layout.parts()
+            for number in part.shards
         ]
         shards.sort(key=lambda shard: shard.number - shard.layout.shards.start)  # An eviction takes the oldest first.
-        marks = self._bucket.marks([shard.name for shard in shards if shard.name in self._sizes])
+        marks = self._marks([shard for shard in shards if shard.name in self._sizes])
 
         def upload(shard: _PlacedShard) -> int:
             return self._upload_shard(shard, marks.get(shard.name, Mark()))
@@ -185,6 +192,15 @@ class _Publication:
                 self._report.objects += 1
                 self._report.bytes += size
         return {shard.name for shard in shards}
+
+    def _marks(self, shards: list[_PlacedShard]) -> dict[str, Mark]:
+        """Return the marks of these objects. Each takes a request, so for a new tag the commit's word is taken."""
+        taken_on_trust = {
+            shard.name: Mark(uid=shard.layout.uid, rows=shard.layout.rows_in(shard.number))
+            for shard in shards
+            if self._only_tags and shard.array != TAGGED
+        }
+        return taken_on_trust | self._bucket.marks([shard.name for shard in shards if shard.name not in taken_on_trust])
 
     def _upload_shard(self, shard: _PlacedShard, found: Mark) -> int:
         """Upload a shard, unless its object, which has the mark `found`, holds its rows. Return the bytes sent."""
@@ -215,7 +231,7 @@ class _Publication:
             return found.uid == layout.uid and found.rows == rows
         # To upload a full shard of a store that was copied there would stop those who read it.
         was_copied = self._found is not None and self._found.mark != self._bucket.seal
-        return was_copied and shard.number != layout.shards[-1]
+        return was_copied and shard.number not in layout.shards[-1:]
 
     def _upload_metadata(self, layouts: Iterable[Layout]) -> set[str]:
         """Upload the zarr.json files that have changed or are missing, and return the names of all."""
@@ -268,6 +284,10 @@ class _Publication:
         reply = self._bucket.get(name, _MOST_METADATA_BYTES)
         content = bytes(reply.data) if reply else b""
         return content == metadata.GROUP or f'"{metadata.UID_ATTRIBUTE}"'.encode() in content
+
+
+def _differ_in_tags_alone(new: Commit, old: Commit) -> bool:
+    return new.tags != old.tags and new.version == old.version and new.names_by_uid() == old.names_by_uid()
 
 
 def _committed_part(reader: Reader, number: int, shard: Shard) -> Upload:

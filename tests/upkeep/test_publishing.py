@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def uploaded(site):
 def compact(path, deleted=0):
     with es.Writer(path) as writer:
         writer.delete([deleted])
-        writer.compact()
+        writer.compact(keep_days=0)
 
 
 def at_first_upload(site, action):
@@ -275,3 +276,146 @@ def test_empty_store_is_published_and_grows(site, path):
     write(path, [0], ACTIONS, shard_steps=None)
     site.publish(path)
     assert content(site.open()) == content(es.open(path))
+
+
+def versions(place, **options):
+    """Return the history, and the content of each version and tag."""
+    log = es.history(place, **options)
+    names = [at for version in log for at in (version.version, *version.tags)]
+    return log, {at: content(es.open(place, version=at, **options)) for at in names}
+
+
+def negate(writer, ids=None):
+    writer.update_field("action", lambda episode: -1 - episode["action"], ids=ids)
+
+
+def test_history_is_published_and_a_tag_outlives_compaction_and_pruning(site, path):
+    write(path, range(3), ACTIONS)
+    with es.Writer(path) as writer:
+        writer.tag("paper", es.open(path)[1:])
+        negate(writer)
+        writer.delete(1)
+        site.publish(path, prune=True)
+        assert versions(site.url, storage_options=site.options) == versions(path)
+        writer.undo()
+        writer.compact(keep_days=0)
+    assert site.publish(path, prune=True).deleted
+    assert versions(site.url, storage_options=site.options) == versions(path)
+    assert es.verify(site.url, storage_options=site.options) == []
+
+
+def test_a_tag_that_eviction_has_passed_is_published_and_freed_by_untagging(site, path):
+    signature = {"obs": es.Field((1024,), "float32"), "action": es.Field((), "int32"), "reward": es.Field((), "f4")}
+
+    def play(buffer, steps):
+        for step in steps:
+            buffer.add({"obs": np.full(1024, step), "action": step, "reward": 0})
+            if step % 10 == 9:
+                buffer.end(terminated=True)
+
+    with es.ReplayBuffer(path, signature, capacity=32) as buffer:
+        play(buffer, range(20))
+        es.Writer(path).tag("early")
+        early = content(es.open(path))
+        play(buffer, range(20, 100))
+        site.publish(path, prune=True)
+        reader = es.open(site.url, version="early", storage_options=site.options)
+        play(buffer, range(100, 140))
+        site.publish(path, prune=True)
+        assert content(reader) == early
+        es.Writer(path).untag("early")
+        play(buffer, range(140, 160))
+    site.publish(path, prune=True)
+    assert "steps/obs/c.0.0" not in site.names()
+
+
+def test_a_new_tag_takes_no_request_for_the_steps(site, path):
+    write(path, range(4), ACTIONS)
+    site.publish(path)
+    es.Writer(path).tag("paper")
+    site.proxy.log.clear()
+    site.publish(path)
+    assert sorted(uploaded(site)) == ["_store/commit.json", "history/tagged/c.0", "history/tagged/zarr.json"]
+    assert not [request for request in site.proxy.log if "/steps/" in request.target]
+    assert es.history(site.url, storage_options=site.options)[-1].tags == ["paper"]
+
+
+def test_a_reader_of_a_version_goes_on_while_later_ones_are_published(site, path):
+    write(path, [0], length=5)
+    es.Writer(path).tag("first")
+    before = content(es.open(path))
+    write(path, [1], length=5)
+    site.publish(path)
+    used, unused = (es.open(site.url, version="first", storage_options=site.options) for _ in range(2))
+    assert content(used) == before
+    write(path, [2], length=70)
+    with es.Writer(path) as writer:
+        negate(writer)
+        writer.drop_field("obs/jpeg")
+    site.publish(path, prune=True)
+    assert content(used) == content(unused) == before
+
+
+EDITS = {
+    "trim": lambda writer, ids: [writer.trim(id_, 1) for id_ in ids],
+    "update": negate,
+    "update one": lambda writer, ids: negate(writer, ids[-1:]),
+    "delete": lambda writer, ids: writer.delete(ids),
+    "undo": lambda writer, ids: writer.undo(),
+}
+
+
+def add_without_keys(path, seeds):
+    with es.Writer(path, ACTIONS) as writer:
+        for seed in seeds:
+            writer.add_episode({"action": np.full((4, 4), seed)})
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_later_state_is_known_after_the_published_version_is_forgotten(site, path, edit):
+    add_without_keys(path, range(3))
+    with es.Writer(path) as writer:
+        writer.delete(0)
+        site.publish(path)
+        EDITS[edit](writer, [1, 2])
+        writer.compact(keep_days=0)
+    site.publish(path)
+    assert content(site.open()) == content(es.open(path))
+
+
+@pytest.mark.parametrize(
+    "ours, forgets", [("append", False), ("append", True), ("update", True), ("delete", True), ("tag", False)]
+)
+def test_a_copy_that_parted_ways_after_publishing_is_refused(site, path, tmp_path, ours, forgets):
+    add_without_keys(path, range(2))
+    site.publish(path)
+    copy = shutil.copytree(path, tmp_path / "copy.zarr")
+    edits = EDITS | {"append": lambda *_: add_without_keys(path, [2]), "tag": lambda writer, _: writer.tag("paper")}
+    edits[ours](es.Writer(path), [0, 1])
+    site.publish(path)
+    add_without_keys(copy, range(5, 9))
+    if forgets:
+        compact(copy, deleted=3)
+    with pytest.raises(es.FormatError, match="holds another store"):
+        site.publish(copy)
+
+
+@pytest.mark.filterwarnings("ignore:Migrated")
+@pytest.mark.parametrize("edit", ["update", "delete"])
+def test_format_1_is_published_as_it_is_and_its_later_states_are_known(site, path, tmp_path, edit):
+    shutil.unpack_archive(Path(__file__).parents[1] / "frozen/format-1.zip", path)
+    before = {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+    site.publish(path)
+    assert {file: file.read_bytes() for file in path.rglob("*") if file.is_file()} == before
+    assert content(site.open()) == content(es.open(path))
+    earlier = shutil.copytree(path, tmp_path / "earlier.zarr")
+    with es.Writer(path) as writer:
+        if edit == "update":
+            writer.update_field("owner", lambda episode: episode["owner"] + 1)
+        else:
+            writer.delete(es.open(path).episodes["id"])
+        writer.compact(keep_days=0)
+    site.publish(path)
+    assert content(site.open()) == content(es.open(path))
+    with pytest.raises(es.FormatError, match="holds another store"):
+        site.publish(earlier)
