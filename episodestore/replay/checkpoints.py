@@ -14,7 +14,7 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import changing
-from episodestore.storage.commit import CONTROL, read_commit, write_commit, write_spare
+from episodestore.storage.commit import CONTROL, VERSIONS, read_commit, write_commit, write_spare
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.locking import lock
 from episodestore.storage.runs import Run
@@ -22,7 +22,7 @@ from episodestore.storage.snapshot import Snapshot
 
 
 def link_store(source: Folder, target: Folder) -> None:
-    """Make an empty folder a durable copy of a store that nobody is writing to.
+    """Make an empty folder a durable copy of a store that nobody is writing to, with its history.
 
     A writer of either copies a shared file before it appends to it, so neither changes the other.
     """
@@ -31,7 +31,7 @@ def link_store(source: Folder, target: Folder) -> None:
     for layout in commit.arrays.values():
         unsynced.update(metadata.make_groups(target, layout.path))
         metadata.update_shape(target, layout)
-        for name in map(layout.shard_name, layout.shards):
+        for name in (layout.shard_name(shard) for part in layout.parts() for shard in part.shards):
             files.link(source.locate(name), target.locate(name))
             unsynced.add(target.locate(name))
     files.make_folder(target.locate(CONTROL))
@@ -44,9 +44,14 @@ def link_store(source: Folder, target: Folder) -> None:
 
 
 def keep_only_run(folder: Folder, run: Run) -> None:
-    """Delete the episodes of a copy that the run does not draw."""
+    """Leave a copy with only the episodes that the run draws, and no tag or earlier version that holds others."""
     with changing(folder, None) as change:
-        keep_only(change, run.draws(change.base.records), change.arrays.next_id)
+        arrays = change.arrays
+        arrays.tags = ()
+        arrays.forget_untagged()
+        if VERSIONS in arrays.arrays:  # So that there is a commit, even if no episode goes.
+            arrays.retire(VERSIONS, arrays.stop(VERSIONS) - 1)
+        keep_only(change, run.draws(change.base.records), arrays.next_id)
 
 
 def same_episodes(first: Folder, second: Folder, run: Run) -> bool:

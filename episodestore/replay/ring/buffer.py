@@ -220,7 +220,7 @@ class Ring:
         for path, writer in self._writers.items():
             if purge and path in self._added:
                 self._added[path].delete(self._added[path].ids)
-                writer.compact()
+                writer.compact(keep_days=0)
             writer.close()
         self._closed = True
 
