@@ -24,8 +24,13 @@ _DAY = 24 * 60 * 60
 def recent_entries(history: History, keep_days: float) -> list[Entry]:
     """Return the versions that were current at any time in the last days, oldest first."""
     entries = [entry for entry in history if entry.version in history.recent]
-    since = time.time() - keep_days * _DAY
-    made_since = (place for place, entry in enumerate(entries) if keep_days and entry.time >= since)
+    now = time.time()
+    times = np.array([entry.time for entry in entries])
+    # A version that seems older than one before it was made under a wrong clock, such as a robot's that has lost its
+    # battery. All that is known is that it came before the next with a plausible time, or else before now.
+    times[times < np.maximum.accumulate(times)] = np.inf
+    times = np.minimum.accumulate(times[::-1])[::-1]
+    made_since = iter(np.flatnonzero(times >= now - keep_days * _DAY).tolist() if keep_days else ())
     # The version before the first of those was current until that one was made.
     return entries[max(0, next(made_since, len(entries)) - 1) :]
 

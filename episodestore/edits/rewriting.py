@@ -114,8 +114,11 @@ class _Rewriter:
                 appender.skip(new_start - appender.stop)
                 for block in self._head.rows_unchecked(name, start, stop):
                     appender.append(block)
-            if not name.startswith(KEPT):
-                appender.skip(shared.size - appender.stop)
+        for name, field in payload_arrays(self._head.signature).items():
+            # Also those that stay: a field that is only kept can have more per-episode rows than they do.
+            missing = self._needs.shared[field.per_episode].size - self._arrays.stop(name)
+            if missing > 0:
+                self._arrays.appender(name).skip(missing)
 
     def copy_texts(self) -> None:
         head = self._head

@@ -42,7 +42,7 @@ def update_field(change: Change, name: str, fn: ValuesOf, ids: int | Iterable[in
     episodes = Selection(base)
     chosen = episodes.column("id") if ids is None else np.unique(integers(ids, "ids"))
     positions = set(episodes.positions_of(chosen).tolist())
-    change.begin_edit(f"update the field {name!r} in {episodes_named(chosen.tolist())}")
+    change.begin_edit(f"update the field {name!r} in {episodes_named(chosen.tolist())}", partial=ids is not None)
     if positions:
         for array in payload_arrays({name: field}):
             change.arrays.set_aside(array)

@@ -52,9 +52,9 @@ class Change:
         self._payload: dict[str, Field] = {}
         self._added_ids: list[int] = []
 
-    def begin_edit(self, summary: str, undoes: int = 0) -> None:
+    def begin_edit(self, summary: str, undoes: int = 0, *, partial: bool = False) -> None:
         """Make this change an edit, which `undo` can take back. The summary quotes no task, key, attr or label."""
-        self.arrays.edit = Edit(summary=summary, undoes=undoes)
+        self.arrays.edit = Edit(summary=summary, undoes=undoes, partial=partial)
 
     def agree(self, signature: Signature) -> None:
         """Give a store that has no signature this one, or raise unless it is the store's."""
@@ -175,14 +175,13 @@ class Change:
     def restart_table(self, signature: Signature) -> None:
         """Set the signature, whose arrays must be in place, and empty the table: the caller puts every episode again.
 
-        The ledger has a column for each array, so a new one begins where these have changed.
+        The ledger has a column for each array, so a new one begins where their number has changed.
         """
         self.flush()
         arrays = self.arrays
         first_row = arrays.stop(TABLE)
         arrays.retire(TABLE, first_row)
-        old_uids = [self.base.commit.arrays[array].uid for array in payload_arrays(self.base.signature)]
-        if [arrays.arrays[array].uid for array in payload_arrays(signature)] == old_uids:
+        if len(payload_arrays(signature)) == len(payload_arrays(self.base.signature)):
             arrays.retire(LEDGER, first_row)
         else:
             arrays.set_aside(LEDGER)

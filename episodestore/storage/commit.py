@@ -288,6 +288,11 @@ def read_or_spare(folder: Folder) -> tuple[Commit, bool]:
 
 def write_commit(folder: Folder, commit: Commit) -> None:
     """Make `commit` the store's state, durably. All that it points at must be durable already."""
+    try:
+        _check_whole(commit)
+    except ValueError as error:
+        problem = f"this change would leave a commit that cannot be read ({error}), so it was not made"
+        raise CorruptStoreError(f"{folder.path}: {problem}; run `episodestore verify`") from None
     data = commit.to_bytes()
     if len(data) > _MOST_BYTES:
         raise SignatureError(f"a signature may take {_MOST_BYTES:,} bytes, got {len(data):,}; give fewer `names`")

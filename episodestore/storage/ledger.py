@@ -53,9 +53,16 @@ class Ledger:
         return Line(record=record, checksums=checksums, earlier=self._earlier.get(record.id, []))
 
     def get(self, id_: int) -> Line | None:
+        position = self._position(id_)
+        return None if position is None else self.line(position)
+
+    def record(self, id_: int) -> Record | None:
+        position = self._position(id_)
+        return None if position is None else self.snapshot.record(position)
+
+    def _position(self, id_: int) -> int | None:
         position = int(self.ids.searchsorted(id_))
-        is_there = position < len(self.ids) and self.ids[position] == id_
-        return self.line(position) if is_there else None
+        return position if position < len(self.ids) and self.ids[position] == id_ else None
 
     def differing_ids(self, other: "Ledger") -> list[int]:
         """Return the ids that only one of the two has, or whose records are not the same."""

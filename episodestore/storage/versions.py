@@ -18,6 +18,8 @@ class Edit:
     summary: str
     #: The first version of the edit that this one takes back, or 0.
     undoes: int = 0
+    #: Whether it gives a field new values in chosen episodes only, so that the field still means what it did.
+    partial: bool = False
     #: The version that its first commit made, once there is one.
     first_version: int = 0
 
@@ -69,6 +71,8 @@ class Entry(NamedTuple):
     next_id: int
     #: The start and the stop of each array, in the order of `all_arrays`.
     rows: list[tuple[int, int]]
+    #: True if the edit is `Edit.partial`.
+    partial: bool | None = None
     #: In the tag of a view: its episodes, as runs of ids (first, stop).
     ids: list[tuple[int, int]] | None = None
     #: In the tag of a view of segments: the label's name, and the (id, start) of each segment.
@@ -91,6 +95,7 @@ def entry_for(commit: Commit, *, schema: int, time: float, summary: str, edit: E
         summary=summary,
         edit=(edit.first_version or commit.version) if edit else 0,
         undoes=edit.undoes if edit else 0,
+        partial=True if edit and edit.partial else None,
         schema=schema,
         first_id=commit.first_id,
         next_id=commit.next_id,

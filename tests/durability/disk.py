@@ -70,6 +70,12 @@ class Disk:
         with mock.patch.object(files, "os", self), mock.patch.object(files, "_flush", self.fsync):
             yield self
 
+    @contextlib.contextmanager
+    def unmounted(self):
+        """Let the block work on folders elsewhere."""
+        with mock.patch.object(files, "os", os), mock.patch.object(files, "_flush", lambda descriptor: None):
+            yield
+
     def image(self, power_cut=False, random=None):
         """Return {path: (file identity, bytes), or None for a folder}, as a kill or a power cut would leave it."""
         found, contents = {}, {}

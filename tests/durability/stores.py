@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import zarr
 
 import episodestore as es
 from episodestore.io import files
@@ -124,3 +126,21 @@ def output(code, *arguments):
         text = process.communicate(timeout=300)[0]
     assert process.returncode == 0
     return text
+
+
+def check_with_zarr(path):
+    """Assert that zarr-python finds each field's steps at its usual path, and no other array there."""
+    group = zarr.open_group(path, mode="r")
+    store = es.open(path)
+    arrays = commit_of(path)["arrays"]
+    assert len(dict(group.members(max_depth=None))) >= len(arrays)
+    paths = {name: arrays[f"steps/{name}"][0] for name, field in store.signature.items() if not field.per_episode}
+    members = group["steps"].members(max_depth=None) if paths else ()
+    assert {f"steps/{name}" for name, member in members if isinstance(member, zarr.Array)} == set(paths.values())
+    for name, where in paths.items():
+        is_plain = re.fullmatch("[a-z_/0-9]+", name) and name.upper() not in paths
+        assert where == f"steps/{name}" or not is_plain
+        if store.signature[name].codec != "video":
+            rows = group[where][:]
+            for found, start in zip(store, store.episodes["start"]):
+                assert rows[start : start + len(found)].tolist() == found[name].tolist()

@@ -1,20 +1,20 @@
-"""Any sequence of appends, edits, crashes and reopenings gives what a plain list of episodes gives."""
+"""Any sequence of appends, edits, undos, crashes and compactions gives what plain copies of every version give."""
 
 import contextlib
 import copy
+import importlib.util
+import itertools
 import pickle
 import random
 import shutil
+from typing import NamedTuple
 
-import numpy as np
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import episodestore as es
-from tests.durability import stores
+from tests.durability import model, stores
 from tests.durability.disk import Crash, Disk, Fault, restore
+from tests.durability.model import LABEL, given, read
 
 FIELDS = {
     "obs": es.Field((2,), "int32", observation=True),
@@ -22,230 +22,382 @@ FIELDS = {
     "plan": es.Field((3,), "int16", ragged=True, observation=True),
     "packed": es.Field((2,), "int64", codec="zstd", observation=False),
     "label": es.Field((), "int32", per_episode=True, observation=False),
+    "goals": es.Field((3,), "int16", ragged=True, per_episode=True, observation=False),
     "nothing": es.Field((0,), "int8", observation=False),
 }
+if importlib.util.find_spec("av"):
+    FIELDS["cam"] = es.Field((16, 16, 3), "uint8", codec="video", observation=True)
 NAMES = ["a", "A", "b/c", "b/zarr.json", "obs"]
-numbers = st.integers(0, 1000)
-#: How the next change fails, at which call, and for a crash what the disk keeps.
-faults = st.none() | st.tuples(
-    st.sampled_from([*Fault.KINDS, "crash", "crash", "crash"]),
-    st.integers(0, 30) | st.integers(0, 300),
-    st.sampled_from(["all", "synced", "some"]),
-)
+#: How often each action is drawn.
+ACTIONS = {
+    "append": 5,
+    "undo": 7,
+    "update_field": 3,
+    "compact": 2,
+    "delete": 2,
+    "trim": 2,
+    "split": 2,
+    **dict.fromkeys(["relabel", "annotate", "set_attrs", "add_field", "drop_field", "rename_field"], 1),
+    **dict.fromkeys(["restore", "tag", "discard", "reopen", "take_snapshot", "read_old_snapshots"], 1),
+}
 
 
-def value(field, mark):
-    if field.dtype.kind == "U":
-        return "ß" * (mark % 3) + str(mark)
-    return np.full((mark % 4,) if field.ragged else field.shape, mark).tolist()
+class Edit(NamedTuple):
+    before: int
+    after: int
+    #: Whether it is about chosen episodes alone, and not about a whole field or the whole store.
+    is_local: bool
 
 
-def read(store):
-    """Return the episodes as the model holds them: lists, with no padding."""
-    episodes = stores.contents(store)
-    for found in episodes:
-        fields = found["fields"]
-        for name in [name[5:] for name in fields if name.startswith("mask/")]:
-            fields[name] = [row[: sum(mask)] for row, mask in zip(fields[name], fields.pop(f"mask/{name}"))]
-    assert store.episodes["has_final"].tolist() == [bool(found["final"]) for found in episodes]
-    return episodes
+class Lab:
+    """A store on a disk that can fail, beside the `state` that it must have."""
 
-
-class Machine(RuleBasedStateMachine):
-    @initialize(kinds=st.sets(st.sampled_from(list(FIELDS)), max_size=3), shard_steps=st.sampled_from([2, 8, 64]))
-    def create(self, kinds, shard_steps):
-        self.stack = contextlib.ExitStack()
-        self.root = self.stack.enter_context(stores.quick_folder()) / "disk"
-        self.root.mkdir()
-        self.path, self.snapshots, self.marks = self.root / "store", [], iter(range(1, 30_000))
-        self.model = {"fields": {name: FIELDS[name] for name in sorted({"obs", *kinds})}, "episodes": [], "next": 0}
+    def __init__(self, root, seed, stack):
+        self.root = root
+        self.path = root / "store"
+        self.stack = stack
+        self.luck = random.Random(seed)
+        self.marks = itertools.count(1)
+        self.fault_rate = self.luck.choice([0, 0.5])
+        names = sorted({"obs", *self.luck.sample(list(FIELDS), 3)})
+        self.state = {"fields": {name: FIELDS[name] for name in names}, "attrs": {}, "episodes": {}}
+        self.next_id = 0
+        self.tags = {}
+        self.snapshots = []
+        #: Every edit, those that were not taken back, and the first version that no compaction may have forgotten.
+        self.edits = []
+        self.standing = []
+        self.oldest = 1
+        root.mkdir()
         self.mount()
-        self.writer = es.Writer(self.path, self.model["fields"], shard_steps=shard_steps)
-        for length in (3, 5):
-            self.append(length, True, "terminated", None, False, None)
+        es.Writer(self.path, self.state["fields"], shard_steps=self.luck.choice([2, 8, 64]))
+        self.writers = [es.Writer(self.path), es.Writer(self.path)]
+        self.version = es.open(self.path).version
+        self.versions = {self.version: self.state}
+
+    @property
+    def writer(self):
+        """One of two that live long, and so have missed what the other did."""
+        return self.luck.choice(self.writers)
 
     def mount(self):
         self.disk = Disk(self.root)
         self.stack.enter_context(self.disk.mounted())
 
-    def teardown(self):
-        if hasattr(self, "stack"):
-            with self.stack:
-                assert es.verify(self.path) == []
-                self.writer.close()
-
-    def change(self, act, fault):
-        """Run `act`, which takes the store from the model's old state to `self.new`, or fails between them."""
-        if fault:
-            self.disk.before = Fault(*fault[:2])
-        failed = True
-        with contextlib.suppress(*((Crash, KeyboardInterrupt, OSError) if fault else ())):
-            act()
-            failed = False
-        self.disk.before = lambda call: None
-        if failed and fault[0] == "crash":
-            self.restart(fault[2], fault[1])
-        store = es.open(self.path)
-        if not failed or (read(store), store.signature) == (self.new["episodes"], self.new["fields"]):
-            self.model = self.new
-
-    def restart(self, kept, seed):
-        self.writer.close()
+    def restart(self, kept):
+        for writer in self.writers:
+            writer.close()
         if kept != "all":
-            image = self.disk.image(True, random.Random(seed) if kept == "some" else None)
+            image = self.disk.image(True, self.luck if kept == "some" else None)
             shutil.rmtree(self.root)
             restore(image, self.root)
             self.mount()
-        self.writer = es.Writer(self.path)
+        self.writers = [es.Writer(self.path), es.Writer(self.path)]
 
-    def planned(self, number=None):
-        self.new = copy.deepcopy(self.model)
-        return self.new if number is None else self.new["episodes"][number % len(self.new["episodes"])]
+    def attempt(self, act):
+        """Run `act`, perhaps with a fault, and say whether it returned."""
+        kind = self.luck.choice([*Fault.KINDS, "crash", "crash", "crash"])
+        if self.luck.random() >= self.fault_rate:
+            act()
+            return True
+        self.disk.before = Fault(kind, self.luck.randint(0, self.luck.choice([30, 300])))
+        returned = False
+        with contextlib.suppress(Crash, KeyboardInterrupt, OSError):
+            act()
+            returned = True
+        self.disk.before = lambda call: None
+        if not returned and kind == "crash":
+            self.restart(self.luck.choice(["all", "synced", "some"]))
+        return returned
+
+    def change(self, act, new):
+        """Take the store to the state `new`, or fail and leave the old. Say whether that made a version."""
+        returned = self.attempt(act)
+        store = es.open(self.path)
+        assert store.version in (self.version, self.version + 1)
+        is_made = store.version > self.version
+        if returned or is_made:
+            self.state = new
+        assert read(store) == self.state == self.versions.setdefault(store.version, self.state)
+        self.version = store.version
+        self.next_id = max([self.next_id, *(id_ + 1 for id_ in self.state["episodes"])])
+        return is_made
+
+    def edit(self, act, new, is_local=True):
+        if self.change(act, new):
+            self.edits.append(Edit(self.version - 1, self.version, is_local))
+            self.standing.append(self.edits[-1])
+
+    def planned(self):
+        """Return a copy of the state, and the id of one of its episodes with that episode."""
+        new = copy.deepcopy(self.state)
+        id_ = self.luck.choice(list(new["episodes"]) or [None])
+        return new, id_, new["episodes"].get(id_)
 
     def draw(self, field, length):
-        return (
-            value(field, next(self.marks))
-            if field.per_episode
-            else [value(field, next(self.marks)) for _ in range(length)]
-        )
+        values = [model.value(field, next(self.marks)) for _ in range(length)]
+        return values[0] if field.per_episode else values
 
-    @rule(
-        length=st.integers(1, 9),
-        final=st.booleans(),
-        ending=st.sampled_from(["none", "terminated", "truncated"]),
-        key=st.sampled_from([None, "k1", "k2"]),
-        stepwise=st.booleans(),
-        fault=faults,
-    )
-    def append(self, length, final, ending, key, stepwise, fault):
-        new = self.planned()
-        fields = {name: self.draw(field, length) for name, field in new["fields"].items()}
-        last = {name: self.draw(field, 1)[0] for name, field in new["fields"].items() if field.observation and final}
-        values = {name: fields[name] for name, field in new["fields"].items() if field.per_episode}
-        steps = {name: column for name, column in fields.items() if name not in values}
+    def append(self):
+        new, _, _ = self.planned()
+        signature = new["fields"]
+        length = self.luck.randint(1, 9)
+        fields = {name: self.draw(field, length) for name, field in signature.items()}
+        has_final = self.luck.random() < 0.5
+        last = {name: self.draw(field, 1)[0] for name, field in signature.items() if field.observation and has_final}
+        values = {name: fields[name] for name, field in signature.items() if field.per_episode}
+        steps = {name: given(signature[name], column) for name, column in fields.items() if name not in values}
+        key = self.luck.choice([None, "k1", "k2", f"key {next(self.marks)}"])
         labels = {"task": f"task {length % 3}", "key": key, "attrs": {"length": length}}
-        end = {
-            "final": last,
-            "values": values,
-            "terminated": ending == "terminated",
-            "truncated": ending == "truncated",
-        }
-        stored = key is not None and key in [old["key"] for old in new["episodes"]]
-        assert key is None or (key in self.writer) == stored
-        if not stored:
-            new["episodes"].append({"id": new["next"], "fields": fields, "final": last, "ending": ending, **labels})
-            new["next"] += 1
+        ending = self.luck.choice(["none", "terminated", "truncated"])
+        end = {"final": {name: given(signature[name], one) for name, one in last.items()}, "values": values}
+        end |= {"terminated": ending == "terminated", "truncated": ending == "truncated"}
+        writer = self.writer
+        is_stored = key is not None and key in [old["key"] for old in new["episodes"].values()]
+        assert key is None or (key in writer) == is_stored
 
         def record():
-            with self.writer.episode(**labels) as recording:
+            with writer.episode(**labels) as recording:
                 for step in range(length):
                     recording.add({name: column[step] for name, column in steps.items()})
                 recording.end(**end)
 
         def add(if_stored="compare"):
-            self.writer.add_episode(steps, **labels, **end, if_stored=if_stored)
+            writer.add_episode(steps, **labels, **end, if_stored=if_stored)
 
-        if stored:
-            with pytest.raises(es.EpisodeStoreError, match="already, with other steps"):
-                add()
-            self.change(lambda: add("skip"), fault)
-        else:
-            self.change(record if stepwise else add, fault)
+        if is_stored:
+            if signature.keys() - {"nothing"} and FIELDS["obs"] in signature.values():
+                with pytest.raises(es.EpisodeStoreError, match="already, with other steps"):
+                    add()
+            assert not self.change(lambda: add("skip"), new)
+            return
+        new["episodes"][self.next_id] = {"fields": fields, "final": last, "ending": ending, **labels}
+        new["episodes"][self.next_id]["labels"] = [""] * length
+        self.change(self.luck.choice([record, add]), new)
 
-    @rule()
     def discard(self):
+        fields = self.state["fields"].items()
         with self.writer.episode() as recording:
-            recording.add(
-                {name: value(field, 9) for name, field in self.model["fields"].items() if not field.per_episode}
-            )
+            recording.add({name: given(one, model.value(one, 9)) for name, one in fields if not one.per_episode})
             recording.discard()
 
-    @precondition(lambda self: self.model["episodes"])
-    @rule(number=numbers, fault=faults)
-    def delete(self, number, fault):
-        gone = self.planned(number)
-        self.new["episodes"].remove(gone)
-        self.change(lambda: self.writer.delete(gone["id"]), fault)
+    def delete(self):
+        new, id_, _ = self.planned()
+        if new["episodes"].pop(id_, None):
+            self.edit(lambda: self.writer.delete(id_), new)
 
-    @precondition(lambda self: self.model["episodes"])
-    @rule(number=numbers, head=st.integers(0, 2), tail=st.integers(0, 2), fault=faults)
-    def trim(self, number, head, tail, fault):
-        found = self.planned(number)
-        steps = {name: field for name, field in self.new["fields"].items() if not field.per_episode}
-        stop = len(found["fields"][next(iter(steps))]) - tail
-        if head >= stop:
-            with pytest.raises(ValueError, match="cannot be trimmed"):
-                self.writer.trim(found["id"], head, -tail or None)
-            return
-        if tail:
+    def some_steps(self, found):
+        start = self.luck.randrange(len(found["labels"]))
+        return start, self.luck.randint(start + 1, len(found["labels"]))
+
+    def cut(self, found, start, stop):
+        found = copy.deepcopy(found)
+        steps = {name: field for name, field in self.state["fields"].items() if not field.per_episode}
+        if stop < len(found["labels"]):
             found["final"] = {name: found["fields"][name][stop] for name, field in steps.items() if field.observation}
             found["ending"] = found["ending"].replace("terminated", "none")
-        found["fields"] |= {name: found["fields"][name][head:stop] for name in steps}
-        self.change(lambda: self.writer.trim(found["id"], head, -tail or None), fault)
+        found["fields"] |= {name: found["fields"][name][start:stop] for name in steps}
+        return found | {"labels": found["labels"][start:stop]}
 
-    @precondition(lambda self: self.model["episodes"])
-    @rule(number=numbers, fault=faults)
-    def relabel(self, number, fault):
-        found = self.planned(number)
-        found.update(task=f"task {number % 5}", attrs={"seen": number}, ending="truncated")
-        labels = {"task": found["task"], "attrs": {"seen": number, "length": None}, "ending": "truncated"}
-        self.change(lambda: self.writer.relabel([found["id"]], **labels), fault)
+    def trim(self):
+        new, id_, found = self.planned()
+        if found:
+            start, stop = self.some_steps(found)
+            with pytest.raises(ValueError, match="cannot be trimmed"):
+                self.writer.trim(id_, stop, start)
+            new["episodes"][id_] = self.cut(found, start, stop)
+            self.edit(lambda: self.writer.trim(id_, start, stop - len(found["labels"]) or None), new)
 
-    @rule(name=st.sampled_from(NAMES), kind=st.sampled_from(list(FIELDS)), fault=faults)
-    def add_field(self, name, kind, fault):
-        new, field, given = self.planned(), FIELDS[kind], {}
-        if name in new["fields"]:
-            return
-        step_field = next(other for other, spec in new["fields"].items() if not spec.per_episode)
-        new["fields"][name] = field
-        for found in new["episodes"]:
-            given[found["id"]] = found["fields"][name] = self.draw(field, len(found["fields"][step_field]))
+    def split(self):
+        new, id_, found = self.planned()
+        at = self.some_steps(found)[0] if found else 0
+        if at:
+            keys = [old["key"] for old in new["episodes"].values()]
+            key = found["key"] and f"{found['key']}@{at}"
+            while key and key in keys:
+                key += "+"
+            new["episodes"][id_] = self.cut(found, 0, at) | {"ending": "none"}
+            new["episodes"][self.next_id] = self.cut(found, at, len(found["labels"])) | {"key": key}
+            self.edit(lambda: self.writer.split_episode(id_, at), new)
+
+    def relabel(self):
+        new, id_, found = self.planned()
+        if found:
+            task = f"task {next(self.marks)}"
+            attrs = {self.luck.choice("ab"): next(self.marks)}
+            found["attrs"].pop("length", None)
+            found.update(task=task, attrs=found["attrs"] | attrs, ending="truncated")
+            labels = {"task": task, "attrs": attrs | {"length": None}, "ending": "truncated"}
+            self.edit(lambda: self.writer.relabel([id_], **labels), new)
+
+    def annotate(self):
+        new, id_, found = self.planned()
+        if found:
+            start, stop = self.some_steps(found)
+            label = self.luck.choice(["x", "y", None])
+            found["labels"][start:stop] = [label or ""] * (stop - start)
+            self.edit(lambda: self.writer.annotate(id_, LABEL, start, stop, label), new)
+
+    def set_attrs(self):
+        new, _, _ = self.planned()
+        attrs = {self.luck.choice("ab"): next(self.marks)}
+        new["attrs"] |= attrs
+        self.edit(lambda: self.writer.set_attrs(attrs), new)
+
+    def fill(self, new, name, ids):
+        """Give these episodes new values of a field, and return the function that tells a writer of them."""
+        field = new["fields"][name]
+        values = {}
+        for id_ in ids:
+            found = new["episodes"][id_]
+            values[id_] = found["fields"][name] = self.draw(field, len(found["labels"]))
             if field.observation and found["final"]:
                 found["final"][name] = self.draw(field, 1)[0]
-                given[found["id"]] = [*found["fields"][name], found["final"][name]]
-        self.change(lambda: self.writer.add_field(name, field, lambda found: given[found.id]), fault)
+                values[id_] = [*values[id_], found["final"][name]]
+        return lambda found: given(field, values[found.id])
 
-    @rule(number=numbers, new_name=st.none() | st.sampled_from(NAMES), fault=faults)
-    def drop_or_rename_field(self, number, new_name, fault):
-        new = self.planned()
-        name = list(new["fields"])[number % len(new["fields"])]
-        if new_name in new["fields"]:
-            return
-        for names in (new["fields"], *(found[part] for found in new["episodes"] for part in ("fields", "final"))):
+    def add_field(self):
+        new, _, _ = self.planned()
+        name = self.luck.choice(NAMES)
+        if name not in new["fields"]:
+            field = new["fields"][name] = self.luck.choice(list(FIELDS.values()))
+            fn = self.fill(new, name, new["episodes"])
+            self.edit(lambda: self.writer.add_field(name, field, fn), new, is_local=False)
+
+    def update_field(self):
+        new, id_, found = self.planned()
+        if found:
+            name = self.luck.choice(list(new["fields"]))
+            ids = self.luck.choice([None, [id_], [id_]])
+            fn = self.fill(new, name, ids or new["episodes"])
+            self.edit(lambda: self.writer.update_field(name, fn, ids), new, is_local=bool(ids))
+
+    def drop_field(self, new_name=None):
+        new, _, _ = self.planned()
+        name = self.luck.choice(list(new["fields"]))
+        parts = [found[part] for found in new["episodes"].values() for part in ("fields", "final")]
+        for names in (new["fields"], *parts):
             if name in names:
                 moved = names.pop(name)
                 names.update({new_name: moved} if new_name else {})
-        if not all(field.per_episode for field in new["fields"].values()):
-            writer = self.writer
-            self.change(lambda: writer.rename_field(name, new_name) if new_name else writer.drop_field(name), fault)
+        if new_name:
+            self.edit(lambda: self.writer.rename_field(name, new_name), new, is_local=False)
+        elif not all(field.per_episode for field in new["fields"].values()):
+            self.edit(lambda: self.writer.drop_field(name), new, is_local=False)
 
-    @rule(fault=faults)
-    def compact(self, fault):
-        self.planned()
-        self.change(self.writer.compact, fault)
+    def rename_field(self):
+        new_name = self.luck.choice(NAMES)
+        if new_name not in self.state["fields"]:
+            self.drop_field(new_name)
 
-    @rule(kept=st.sampled_from(["all", "synced", "some"]), seed=numbers)
-    def reopen(self, kept, seed):
-        self.writer.close()
-        self.writer = es.Writer(self.path)  # This makes durable a change that failed too late to be absent.
-        self.restart(kept, seed)
+    def undo(self):
+        """Take back the newest edit, or any. A copy of the store shows the result, which the model then judges."""
+        if not self.standing or self.standing[-1].before < self.oldest:
+            return
+        edit = self.luck.choice([self.standing[-1], self.luck.choice(self.standing)])
+        if edit.before < self.oldest:
+            return
+        version = None if edit == self.standing[-1] else edit.after
+        before = self.versions[edit.before]
+        after = self.versions[edit.after]
+        with stores.quick_folder() as folder, self.disk.unmounted():
+            shutil.copytree(self.path, folder / "copy")
+            try:
+                es.Writer(folder / "copy").undo(version)
+            except ValueError as error:
+                assert "restore" in str(error) and self.may_depend_on(edit), str(error)
+                assert read(es.open(folder / "copy")) == self.state
+                return
+            new = read(es.open(folder / "copy"))
+        model.check_undone(before, after, self.state, new)
+        if self.change(lambda: self.writer.undo(version), new):
+            self.standing.remove(edit)
+            self.edits.append(Edit(self.version - 1, self.version, edit.is_local))
 
-    @rule(pickled=st.booleans())
-    def take_snapshot(self, pickled):
-        store = es.open(self.path)
-        self.snapshots = [*self.snapshots[-1:], (pickle.dumps(store) if pickled else store, self.model["episodes"])]
+    def may_depend_on(self, edit):
+        """Say whether something since has touched what the edit did, or the same episodes."""
+        before = self.versions[edit.before]
+        after = self.versions[edit.after]
+        if self.state == after and all(later.is_local for later in self.edits if later.after > edit.after):
+            return False
+        if not all(other.is_local for other in self.edits if other.after >= edit.after):
+            return self.version != edit.after
+        touched = model.changed_ids(before, after)
+        keys = {before["episodes"][id_]["key"] for id_ in touched - after["episodes"].keys()} - {None}
+        is_key_taken = any(found["key"] in keys for found in self.state["episodes"].values())
+        same_attrs = before["attrs"] == after["attrs"] or after["attrs"] == self.state["attrs"]
+        return bool(touched & model.changed_ids(after, self.state)) or is_key_taken or not same_attrs
 
-    @rule()
+    def restore(self):
+        version = self.luck.choice([old.version for old in es.history(self.path) if old.version in self.versions])
+        self.edit(lambda: self.writer.restore(version), self.versions[version], is_local=False)
+
+    def tag(self):
+        if self.tags and self.luck.random() < 0.3:
+            name, content = self.tags.popitem()
+            returned = self.attempt(lambda: self.writer.untag(name))
+            expected = False
+        else:
+            store = es.open(self.path)
+            view = store.filter([self.luck.random() < 0.7 for _ in store] or None)
+            name, content = f"tag {next(self.marks)}", read(view)
+            returned = self.attempt(lambda: self.writer.tag(name, view))
+            expected = True
+        is_tagged = any(name in version.tags for version in es.history(self.path))
+        assert is_tagged == expected or not returned
+        self.tags |= {name: content} if is_tagged else {}
+
+    def compact(self):
+        keep_days = self.luck.choice([0, 7, 7])
+        reports = []
+        assert not self.change(lambda: reports.append(self.writer.compact(keep_days)), self.state)
+        if not keep_days:
+            self.oldest = self.version
+        if reports and not keep_days:
+            history = es.history(self.path)
+            assert all(version.tags for version in history[:-1])
+            assert len(history) > 1 or reports[0].history_bytes == 0
+        self.check_history()
+
+    def reopen(self):
+        es.Writer(self.path)  # This makes durable a change that failed too late to be absent.
+        self.restart(self.luck.choice(["all", "synced", "some"]))
+        assert read(es.open(self.path)) == self.state
+
+    def take_snapshot(self):
+        version = self.luck.choice([self.version, self.luck.randint(max(self.oldest, 2), self.version)])
+        store = es.open(self.path, version=version)
+        kept = self.luck.choice([store, pickle.dumps(store)])
+        self.snapshots = [*self.snapshots[-1:], (kept, version, self.table_uid())]
+
+    def table_uid(self):
+        return stores.commit_of(self.path)["arrays"]["episodes/table"][1]
+
     def read_old_snapshots(self):
-        for store, episodes in self.snapshots:
-            with contextlib.suppress(es.StaleSnapshotError):
-                assert read(pickle.loads(store) if isinstance(store, bytes) else store) == episodes
+        for kept, version, table_uid in self.snapshots:
+            try:
+                assert read(pickle.loads(kept) if isinstance(kept, bytes) else kept) == self.versions[version]
+            except es.StaleSnapshotError:
+                assert table_uid != self.table_uid(), "only a compaction makes a snapshot stale"
 
-    @invariant()
-    def agrees(self):
-        store = es.open(self.path)
-        assert (read(store), store.signature) == (self.model["episodes"], self.model["fields"])
+    def check_history(self):
+        assert es.verify(self.path) == []
+        kept = {version.version for version in es.history(self.path)}
+        assert kept >= set(range(self.oldest, self.version + 1))
+        for version in kept & self.versions.keys():
+            assert read(es.open(self.path, version=version)) == self.versions[version]
+        for name, content in self.tags.items():
+            assert read(es.open(self.path, version=name)) == content
 
 
-TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=200 if stores.THOROUGH else 10, stateful_step_count=25)
+@pytest.mark.parametrize("seed", range(200 if stores.THOROUGH else 8))
+def test_the_store_and_every_kept_version_agree_with_the_model(path, seed):
+    with contextlib.ExitStack() as stack:
+        lab = Lab(path, seed, stack)
+        for action in ["append", "append", *lab.luck.choices(list(ACTIONS), list(ACTIONS.values()), k=40)]:
+            print(action, "at version", lab.version)
+            getattr(lab, action)()
+        lab.read_old_snapshots()
+        lab.reopen()
+        lab.check_history()
+        stores.check_with_zarr(lab.path)

@@ -69,6 +69,35 @@ def stored_fields(snapshot: Snapshot) -> dict[str, StoredField]:
     return fields
 
 
+Fields = dict[str, StoredField]
+
+
+def updated_twice(before: Fields, after: Fields, now: Fields) -> set[str]:
+    """Return the fields that got other values in the edit, and others again since. They go back episode by episode."""
+    shared = before.keys() & after.keys() & now.keys()
+    same = (name for name in shared if before[name].field == after[name].field == now[name].field)
+    return {name for name in same if len({fields[name].uids for fields in (before, after, now)}) == 3}
+
+
+def fields_taken_back(before: Fields, after: Fields, now: Fields) -> Fields:
+    before = before | {name: after[name] for name in updated_twice(before, after, now)}
+    names_after = {stored.uids: name for name, stored in after.items()}
+    for name, stored in before.items():
+        new_name = names_after.get(stored.uids, name)
+        if new_name not in now and new_name != name and now.get(name) != stored:
+            raise ConflictError(f"the field {new_name!r} was dropped or renamed since")
+    fields = taken_back(before, after, now, "the field {!r}")
+    # Where a field was renamed since, the old name is free, but its arrays are not.
+    owners: dict[int, str] = {}
+    for name, stored in fields.items():
+        if any(owners.setdefault(uid, name) != name for uid in stored.uids):
+            raise ConflictError(f"the field {name!r} has another name since")
+    gone = [stored.uids for name, stored in after.items() if name not in before and name not in now]
+    if any(uids[0] in owners and uids not in (stored.uids for stored in before.values()) for uids in gone):
+        raise ConflictError("the field that it added was renamed since")
+    return fields
+
+
 def record_taken_back(change: Change, before: Record, after: Record, now: Record) -> Record:
     """Return an episode's record, with the digest that it has now. New attrs are written if they are needed."""
     owner = f"episode {now.id}"

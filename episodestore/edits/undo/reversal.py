@@ -1,28 +1,24 @@
 """Writing the version in which an edit is taken back."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from episodestore.edits.copying import copy_rows
 from episodestore.edits.restore import bring_back, even_out
 from episodestore.edits.undo.choice import choose
 from episodestore.edits.undo.merging import (
     ConflictError,
     attrs_taken_back,
+    fields_taken_back,
     record_taken_back,
     steps_of,
     stored_fields,
-    taken_back,
+    updated_twice,
 )
-from episodestore.errors import UsageError
-from episodestore.fields.field import Field, is_sequential
-from episodestore.fields.signature import resolve
-from episodestore.storage import table
+from episodestore.edits.undo.payload import Lines, Payload, States
+from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.signature import Signature, resolve
 from episodestore.storage.change import Change
 from episodestore.storage.commit import payload_arrays
-from episodestore.storage.draft import digest_of
-from episodestore.storage.extent import extent
+from episodestore.storage.draft import Earlier, digest_of
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger, Line
 from episodestore.storage.table import Record
@@ -35,7 +31,8 @@ def undo(change: Change, version: int | None) -> Entry:
     history = History(change.base)
     target = choose(history, version)
     entry = target.entry
-    change.begin_edit(f"undo version {entry.version} ({entry.summary:.200})", undoes=entry.edit)
+    is_partial = bool(entry.partial) or _keeps_arrays(history, entry)
+    change.begin_edit(f"undo version {entry.version} ({entry.summary:.200})", undoes=entry.edit, partial=is_partial)
     reversal = _Reversal(change)
     try:
         for before, after in target.spans:
@@ -51,11 +48,10 @@ def undo(change: Change, version: int | None) -> Entry:
     return entry
 
 
-class _Outcome(NamedTuple):
-    """What becomes of an episode that the edit touched. `record` is None if it goes."""
-
-    record: Record | None
-    before: Line | None
+def _keeps_arrays(history: History, entry: Entry) -> bool:
+    """Say whether an edit left every field with the arrays that it had."""
+    first, last = history.schema(history.entry(entry.edit - 1)), history.schema(entry)
+    return all(first.uids[array] == last.uids.get(array) for array in payload_arrays(first.signature))
 
 
 class _Reversal:
@@ -65,39 +61,49 @@ class _Reversal:
         self._change = change
         self._now = Ledger(change.base)
         self._fields = stored_fields(change.base)
+        self._updated_twice: set[str] = set()
         self._about = change.base.about()
-        self._outcomes: dict[int, _Outcome] = {}
-        #: The versions around the span that changed fields, which are all that can have the arrays to bring back.
-        self._before = self._now
-        self._after = self._now
+        #: What becomes of each episode that the edit touched: None if it goes.
+        self._outcomes: dict[int, Record | None] = {}
+        #: Around the span that changed fields or episodes. An edit's other spans can only have added episodes.
+        self._states = States(before=self._now, after=self._now, now=self._now)
 
     def take_back(self, before: Ledger, after: Ledger) -> None:
-        self._about = attrs_taken_back(before.snapshot.about(), after.snapshot.about(), self._about, "the store")
-        was, became = stored_fields(before.snapshot), stored_fields(after.snapshot)
+        was = stored_fields(before.snapshot)
+        became = stored_fields(after.snapshot)
         changed_fields = bool(was) and was != became  # A store never goes back to having no fields.
         if changed_fields:
-            self._fields = taken_back(was, became, self._fields, "the field {!r}")
-            self._before = before
-            self._after = after
+            self._updated_twice = updated_twice(was, became, self._fields)
+            self._fields = fields_taken_back(was, became, self._fields)
         ids = before.differing_ids(after)
         only_added = not np.isin(before.ids, ids).any()
+        if changed_fields or not only_added:
+            self._states = States(before=before, after=after, now=self._now)
         for id_ in ids:
             self._take_back_episode(id_, before.get(id_), after.get(id_), may_be_gone=only_added or changed_fields)
+        about = attrs_taken_back(before.snapshot.about(), after.snapshot.about(), self._about, "the store")
+        # An import can bring attrs, such as the rate, which are then those of the episodes recorded since as well.
+        self._about = self._about | about if ids and only_added and self._has_newer_than(after) else about
+
+    def _has_newer_than(self, after: Ledger) -> bool:
+        newer = self._now.ids[self._now.ids >= after.snapshot.commit.next_id]
+        return any(id_ not in self._outcomes for id_ in newer.tolist())
 
     def _take_back_episode(self, id_: int, before: Line | None, after: Line | None, *, may_be_gone: bool) -> None:
         now = self._record_now(id_)
         if now is None:
             if after is None and before is not None:
-                self._outcomes[id_] = _Outcome(record=before.record, before=before)
+                self._outcomes[id_] = before.record
             elif not may_be_gone:
                 raise ConflictError(f"episode {id_} was deleted since")
+            else:
+                self._outcomes[id_] = None
         elif before is not None and after is not None:
-            record = record_taken_back(self._change, before.record, after.record, now)
-            self._outcomes[id_] = _Outcome(record=record, before=before)
+            self._outcomes[id_] = record_taken_back(self._change, before.record, after.record, now)
         elif after is not None:
             if not self._is_as_added(now, after.record):
                 raise ConflictError(f"episode {id_}, which it added, was edited since")
-            self._outcomes[id_] = _Outcome(record=None, before=None)
+            self._outcomes[id_] = None
 
     def _is_as_added(self, now: Record, added: Record) -> bool:
         """Fields that were added or dropped since do not count."""
@@ -109,96 +115,93 @@ class _Reversal:
         return one.attrs == other.attrs or base.attrs_text(one.attrs) == base.attrs_text(other.attrs)
 
     def _record_now(self, id_: int) -> Record | None:
-        if id_ in self._outcomes:
-            return self._outcomes[id_].record
-        line = self._now.get(id_)
-        return None if line is None else line.record
+        return self._outcomes[id_] if id_ in self._outcomes else self._now.record(id_)
 
     def write(self) -> None:
         change = self._change
         change.set_about(self._about)
         if not change.base.signature:
             return
-        signature = resolve({name: stored.field for name, stored in self._fields.items()})
-        payload = payload_arrays(signature)
-        uids = dict(zip(payload, (uid for stored in self._fields.values() for uid in stored.uids)))
+        signature = self._signature()
+        uids = dict(zip(payload_arrays(signature), (uid for stored in self._fields.values() for uid in stored.uids)))
         self._check_keys()
-        if list(uids.items()) == list(self._now.uids.items()):
+        self._check_nothing_newer_is_dropped(uids)
+        keeps_arrays = list(uids.items()) == list(self._now.uids.items())
+        payload = Payload(change, self._states, self._outcomes, self._updated_twice)
+        episodes = self._episodes(signature, everyone=not keeps_arrays)
+        sources = payload.sources(signature, uids, episodes)
+        if keeps_arrays and any(source.uid != uids[array] for array, found in sources.items() for source in found):
+            keeps_arrays = False
+            episodes = self._episodes(signature, everyone=True)
+            sources = payload.sources(signature, uids, episodes)
+        bring_back(change.arrays, signature, uids)
+        records = [lines.record for lines in episodes]
+        columns = [payload.place(array, found, records) for array, found in sources.items()]
+        even_out(change.arrays, signature)
+        if keeps_arrays:
             change.arrays.declare(signature)
             change.shorten_table()
             self._delete()
-            ids = set(self._outcomes)
         else:
-            self._check_nothing_newer_is_dropped(uids)
-            bring_back(change.arrays, signature, uids)
             change.restart_table(signature)
-            ids = set(self._outcomes).union(self._now.ids.tolist())
-        records = [record for record in map(self._record_now, ids) if record is not None]
-        for record in sorted(records, key=lambda record: record.start):
-            self._put(record, payload, uids)
-        even_out(change.arrays, signature)
+        for lines, checksums in zip(episodes, zip(*columns)):
+            self._put(lines, dict(zip(uids, checksums)))
+
+    def _signature(self) -> Signature:
+        fields = {name: stored.field for name, stored in self._fields.items()}
+        if all(field.per_episode for field in fields.values()):
+            raise ConflictError("every other field of the steps was dropped since")
+        try:
+            return resolve(fields)
+        except SignatureError as error:
+            raise ConflictError(f"its fields do not go with those added since ({error})") from None
+
+    def _episodes(self, signature: Signature, *, everyone: bool) -> list[Lines]:
+        """Return the episodes that stay, of those that the edit touched or of all, in order of id."""
+        ids = set(self._outcomes).union(self._now.ids.tolist() if everyone else ())
+        has_observations = any(field.observation for field in signature.values())
+        episodes = []
+        for record in filter(None, map(self._record_now, sorted(ids))):
+            record = record if has_observations else record._replace(final=0)
+            episodes.append(Lines(record, self._states.before.get(record.id), self._now.get(record.id)))
+        return episodes
 
     def _delete(self) -> None:
-        for id_, outcome in self._outcomes.items():
-            line = self._now.get(id_)
-            if outcome.record is None and line is not None:
+        for id_, record in self._outcomes.items():
+            line = self._now.get(id_) if record is None else None
+            if line is not None:
                 self._change.put(line.record._replace(deleted=1), list(line.checksums.values()))
 
     def _check_keys(self) -> None:
         """Refuse to bring back an episode whose key another has taken."""
         base = self._change.base
-        for id_, outcome in self._outcomes.items():
-            if outcome.record is not None and outcome.record.key >= 0 and self._now.get(id_) is None:
-                holder = self._change.holder(base.key(outcome.record.key))
+        for id_, record in self._outcomes.items():
+            if record is not None and record.key >= 0 and self._now.record(id_) is None:
+                holder = self._change.holder(base.key(record.key))
                 if holder is not None and self._record_now(holder) is not None:
                     raise ConflictError(f"episode {holder} has taken the key of episode {id_} since")
 
     def _check_nothing_newer_is_dropped(self, uids: dict[str, int]) -> None:
         dropped = [array for array, uid in self._now.uids.items() if array not in uids and uid not in uids.values()]
-        newer = np.setdiff1d(self._now.ids, self._after.ids)
-        if dropped and len(newer):
-            raise ConflictError(f"episode {newer[0]} was added since, with its own {_field_name(dropped[0])!r}")
+        newer = np.setdiff1d(self._now.ids, self._states.after.ids) if dropped else ()
+        if len(newer):
+            name = dropped[0].partition("/")[2]
+            raise ConflictError(f"episode {newer[0]} was added since, with its own {name!r}")
 
-    def _put(self, record: Record, payload: dict[str, Field], uids: dict[str, int]) -> None:
-        outcome = self._outcomes.get(record.id)
-        before = outcome.before if outcome else self._before.get(record.id)
-        known = [line for line in (before, self._now.get(record.id)) if line is not None]
-        checksums = [self._checksum(record, known, array, field, uids[array]) for array, field in payload.items()]
-        # A copy's digest is its source's, so it is worked out only for content that no version has had.
-        same = (line for line in known if _has_content(line, record, dict(zip(uids.values(), checksums))))
-        unchanged = next(same, None) if list(uids) in (list(self._before.uids), list(self._now.uids)) else None
-        digest = unchanged.record.digest if unchanged else digest_of(payload, checksums)
-        self._change.put(record._replace(digest=digest), checksums, known[0].earlier)
-
-    def _checksum(self, record: Record, known: list[Line], array: str, field: Field, uid: int) -> int:
-        """Return the CRC of an episode's rows in the array with this uid. If it is newer than that, copy them in."""
-        start, stop = extent(field, record)
-        having = [line for line in known if uid in line.checksums]
-        for line in having:
-            if extent(field, line.record) == (start, stop):
-                return line.checksums[uid]
-        if having:
-            return self._checksum_after_trim(record, having[0], field, uid)
-        is_recorded_since = self._after.get(record.id) is None and self._now.get(record.id) is not None
-        can_copy = array in self._now.uids and start >= self._change.arrays.stop(array)
-        if not is_recorded_since or not can_copy or table.is_part(record.origin):
-            raise ConflictError(f"episode {record.id} would lack {_field_name(array)!r}")
-        return copy_rows(self._change, array, record, known[-1].checksums[self._now.uids[array]])
-
-    def _checksum_after_trim(self, record: Record, whole: Line, field: Field, uid: int) -> int:
-        source = self._before.snapshot
-        array = source.commit.names_by_uid().get(uid)
-        start, stop = extent(field, record)
-        first, last = extent(field, whole.record)
-        if array is None or is_sequential(field) or not first <= start <= stop <= last:
-            raise ConflictError(f"episode {record.id} was trimmed since")
-        source.check_array(array, whole.record, whole.checksums[uid])
-        return source.checksum(array, record)
-
-
-def _has_content(line: Line, record: Record, checksums: dict[int, int]) -> bool:
-    return line.checksums == checksums and steps_of(line.record) == steps_of(record)
-
-
-def _field_name(array: str) -> str:
-    return array.partition("/")[2]
+    def _put(self, lines: Lines, checksums: dict[str, int]) -> None:
+        """A copy's digest is its source's, so it is worked out only for content that no version has had."""
+        record = lines.record
+        known = [
+            (ledger, line) for ledger, line in ((self._states.before, lines.before), (self._now, lines.now)) if line
+        ]
+        for ledger, line in known:
+            if dict(zip(ledger.uids, line.checksums.values())) == checksums and steps_of(line.record) == steps_of(
+                record
+            ):
+                digest = line.record.digest
+                break
+        else:
+            digest = digest_of(checksums, list(checksums.values()))
+        _, oldest = known[0]
+        as_it_came = [Earlier(length=oldest.record.length, digest=oldest.record.digest)] if record.key >= 0 else []
+        self._change.put(record._replace(digest=digest), list(checksums.values()), oldest.earlier or as_it_came)
