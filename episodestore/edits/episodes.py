@@ -47,6 +47,8 @@ def updated_attrs(attrs: Attrs, updates: Mapping[str, object] | None, place: str
 
 def set_store_attrs(change: Change, updates: Mapping[str, object]) -> Attrs:
     """Update the store's own attrs, and return them."""
+    if updates is None:
+        raise UsageError("set_attrs takes a dict, got None; to remove an attr, give None as its value")
     about = updated_attrs(change.base.about(), updates, "the store")
     change.begin_edit("set the store's attrs")
     change.set_about(about)
@@ -96,6 +98,8 @@ def _with_attrs(change: Change, record: Record, text: str | None) -> Record:
 def trim_range(id_: int, length: int, start: int | None, stop: int | None) -> range:
     """Return the steps that a trim keeps, or raise."""
     edges = integers([0 if start is None else start, length if stop is None else stop], "start and stop")
+    if edges.ndim > 1:
+        raise UsageError(f"start and stop are each one number, got {start!r:.60} and {stop!r:.60}")
     first, last = np.where(edges < 0, edges + length, edges).tolist()
     if not 0 <= first < last <= length:
         inside = min(first, last) >= 0 and max(first, last) <= length

@@ -70,7 +70,12 @@ def _checked_steps(annotation: Annotation, length: int) -> tuple[int, int]:
         0 if annotation.start is None else annotation.start,
         length if annotation.stop is None else annotation.stop,
     ]
-    start, stop = (edge + length if edge < 0 else edge for edge in integers(given, "start and stop").tolist())
+    edges = integers(given, "start and stop")
+    if edges.ndim > 1:
+        raise UsageError(
+            f"start and stop are each one number, got {annotation.start!r:.60} and {annotation.stop!r:.60}"
+        )
+    start, stop = (edge + length if edge < 0 else edge for edge in edges.tolist())
     if not 0 <= start < stop <= length:
         raise UsageError(
             f"episode {annotation.id} has {length} steps, so {annotation.start}:{annotation.stop} cannot be labelled; "

@@ -66,31 +66,27 @@ def check_undone(before, after, then, now, where=()):
 
     Where both changed the same steps in different ways, as an update and then a trim do, no value may be a stranger.
     """
-    if then == after:
-        assert now == before or _only_fields_differ(where, now, before), where
-    elif before == after or before == then:
-        assert now == then or _only_fields_differ(where, now, then), where
-    elif all(isinstance(state, dict) for state in (before, after, then, now)):
+    states = (before, after, then, now)
+    if all(isinstance(state, dict) for state in states):
         for name in {*before, *after, *then, *now}:
-            states = (state.get(name, ABSENT) for state in (before, after, then, now))
-            check_undone(*states, where=(*where, name))
+            check_undone(*(state.get(name, ABSENT) for state in states), where=(*where, name))
+    elif then == after:
+        assert _agree(now, before), (where, states)
+    elif before in (after, then):
+        assert _agree(now, then), (where, states)
     elif isinstance(now, list) and isinstance(before, list) and where[2] == "fields":
-        assert all(step in before for step in now), where
+        assert all(step in before for step in now), (where, states)
     else:
-        assert now is ABSENT or where[2] in ("fields", "final"), where
+        assert now is ABSENT or _agree(now, then) or where[2:3] in (("fields",), ("final",)), (where, states)
 
 
-def _only_fields_differ(where, now, expected):
-    """An episode that only one side of the edit has follows the other's fields by their names."""
-    if where[:1] != ("episodes",) or len(where) > 2 or ABSENT in (now, expected):
-        return False
-    if len(where) == 1:
-        return now.keys() == expected.keys() and all(_nameless(now[n]) == _nameless(expected[n]) for n in now)
-    return _nameless(now) == _nameless(expected)
-
-
-def _nameless(episode):
-    return episode | {part: sorted(map(str, episode[part].values())) for part in ("fields", "final")}
+def _agree(found, expected):
+    """An episode that is on one side of the edit only has the store's fields, which may be fewer or renamed."""
+    if not all(isinstance(one, dict) and "ending" in one for one in (found, expected)):
+        return found == expected
+    parts = ("fields", "final")
+    has_its_values = all(values in expected[part].values() for part in parts for values in found[part].values())
+    return has_its_values and found | {part: expected[part] for part in parts} == expected
 
 
 def changed_ids(one, other):

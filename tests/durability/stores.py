@@ -71,6 +71,20 @@ def tree(path):
     return {str(file.relative_to(path)): file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
 
 
+def payload_files(path):
+    """Return each file of steps or values by what it is and holds, since an edit can move it to another folder."""
+    folders = ("steps", "values", "lengths", "history/kept")
+    shards = [file for folder in folders for file in Path(path, folder).rglob("c.*")]
+    ledgers = {layout[0] for name, layout in commit_of(path)["arrays"].items() if _is_old_ledger(path, name)}
+    files_ = [file for file in shards if str(file.parent.relative_to(path)) not in ledgers]
+    return {(file.stat().st_ino, file.read_bytes()) for file in files_}
+
+
+def _is_old_ledger(path, name):
+    field = commit_of(path).get("kept", {}).get(name, {})
+    return field.get("dtype") == "int64" and field["shape"] > [13]
+
+
 def commit_of(path):
     return json.loads(Path(path, "_store/commit.json").read_bytes())
 

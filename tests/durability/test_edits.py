@@ -9,7 +9,8 @@ from episodestore.io.folder import Folder
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import changing
 from episodestore.storage.draft import whole_episode
-from tests.durability.stores import SIGNATURE, build, commit_of, contents, episode, tree
+from tests.durability import stores
+from tests.durability.stores import SIGNATURE, build, contents, episode, tree
 
 RICH = SIGNATURE | {
     "plan": es.Field((3, 2), "float32", ragged=True),
@@ -20,19 +21,13 @@ VIDEO = es.Field((16, 16, 3), "uint8", codec="video", observation=True)
 
 
 def check_with_zarr(path):
-    group, store, arrays = zarr.open_group(path, mode="r"), es.open(path), commit_of(path)["arrays"]
-    assert len(dict(group.members(max_depth=None))) > len(arrays)
-    for name, field in store.signature.items():
-        if not field.per_episode:
-            rows = group[arrays[f"steps/{name}"][0]][:]
-            for found, start in zip(store, store.episodes["start"]):
-                assert rows[start : start + len(found)].tolist() == found[name].tolist()
+    stores.check_with_zarr(path)
     assert es.verify(path) == []
 
 
 def test_no_edit_but_compaction_moves_payload_and_zarr_reads_the_store_after_each(path):
     writer = es.Writer(build(path, (3, 5, 4), RICH, shard_steps=64))
-    payload = {name: data for name, data in tree(path).items() if "/c." in name and not name.startswith("episodes")}
+    payload = stores.payload_files(path)
     for edit in (
         lambda: writer.delete(0),
         lambda: writer.trim(1, 1, -1),
@@ -42,10 +37,10 @@ def test_no_edit_but_compaction_moves_payload_and_zarr_reads_the_store_after_eac
         lambda: writer.drop_field("twice"),
     ):
         edit()
-        assert tree(path).items() >= payload.items()
+        assert stores.payload_files(path) >= payload
         check_with_zarr(path)
     before = contents(path)
-    writer.compact()
+    writer.compact(keep_days=0)
     check_with_zarr(path)
     assert contents(path) == before and zarr.open_group(path, mode="r")["steps/words/said"].shape == (9,)
 
@@ -64,7 +59,7 @@ def test_a_snapshot_keeps_its_rows_through_edits_and_is_stale_after_compaction(p
     writer.trim(1, 2)
     writer.rename_field("note", "text")
     assert contents(unread) == before
-    writer.compact()
+    writer.compact(keep_days=0)
     assert contents(unread) == before
     with pytest.raises(es.StaleSnapshotError, match="refresh"):
         contents(never_read)
@@ -142,7 +137,7 @@ def test_a_video_trimmed_between_keyframes_keeps_its_pixels_through_every_edit(p
     check(path)
     writer.add_field("other", VIDEO, lambda found: frames[: len(found) + 1])
     writer.delete(0)
-    writer.compact()
+    writer.compact(keep_days=0)
     check(path)
     for codecs in ({}, {"cam": "png"}, {"other": "raw"}):
         es.merge(path, merged := path.with_name(f"merged{list(codecs)}"), codecs=codecs)
@@ -151,7 +146,7 @@ def test_a_video_trimmed_between_keyframes_keeps_its_pixels_through_every_edit(p
     shown = shown[1:]
     writer.drop_field("other")
     writer.rename_field("cam", "eye")
-    writer.compact()
+    writer.compact(keep_days=0)
     check(path, "eye")
 
 
@@ -195,6 +190,41 @@ def test_a_writer_follows_the_fields_that_another_has_changed(path):
         lambda writer: writer.rename_field("note", ["x"]),
         lambda writer: writer.drop_field("absent"),
         lambda writer: writer.add_field("x", es.Field((), "int8"), np.zeros(7)),
+        lambda writer: writer.update_field("absent", len),
+        lambda writer: writer.update_field("note", None),
+        lambda writer: writer.update_field("note", lambda found: found["note"], ids=[7]),
+        lambda writer: writer.update_field("note", lambda found: found["note"][:3]),
+        lambda writer: writer.update_field("obs", lambda found: found["obs"]),
+        lambda writer: writer.update_field("obs", lambda found: found.with_final("obs") + 0.5),
+        lambda writer: writer.split_episode(0, []),
+        lambda writer: writer.split_episode(0, [0]),
+        lambda writer: writer.split_episode(0, [1, 1]),
+        lambda writer: writer.split_episode(0, [3]),
+        lambda writer: writer.split_episode(0, 1.5),
+        lambda writer: writer.split_episode([0, 1], 1),
+        lambda writer: writer.annotate(0, "obs", 0, 1, "x"),
+        lambda writer: writer.annotate(0, "part", 2, 2, "x"),
+        lambda writer: writer.annotate(0, "part", 0, 4, "x"),
+        lambda writer: writer.annotate(0, "part", [0], [1], "x"),
+        lambda writer: writer.annotate(0, "part", 0, 1, 5),
+        lambda writer: writer.annotate(0, ["part"], 0, 1, "x"),
+        lambda writer: writer.trim(0, [0], [1]),
+        lambda writer: writer.set_attrs(["fps"]),
+        lambda writer: writer.set_attrs(None),
+        lambda writer: writer.tag("12"),
+        lambda writer: writer.tag(""),
+        lambda writer: writer.tag("paper", 2),
+        lambda writer: writer.untag("absent"),
+        lambda writer: writer.undo(),
+        lambda writer: writer.undo(1),
+        lambda writer: writer.undo(True),
+        lambda writer: writer.restore(0),
+        lambda writer: writer.restore(-1),
+        lambda writer: writer.restore(None),
+        lambda writer: writer.restore(2.0),
+        lambda writer: writer.compact(-1),
+        lambda writer: writer.compact(float("nan")),
+        lambda writer: writer.compact("7"),
         lambda writer: writer.episode(values={"x": (n for n in range(3))}),
         lambda writer: es.Writer(writer.path, shard_steps=True),
     ],
@@ -243,6 +273,7 @@ def test_awkward_values_come_back_exactly_after_recording_compaction_and_merging
     with es.Writer(path) as writer:
         with writer.episode() as recording:
             recording.add(step)
-        writer.compact()
+        writer.delete(writer.add_episode({name: [value] for name, value in step.items()}))
+        writer.compact(keep_days=0)
     es.merge(path, path.with_name("merged"))
     np.testing.assert_equal({name: es.open(path.with_name("merged"))[0][name][0] for name in step}, step)

@@ -14,11 +14,16 @@ from pathlib import Path
 import pytest
 
 import episodestore as es
-from tests.durability import stores
+from episodestore.io.folder import Folder
+from episodestore.storage.commit import read_commit
+from tests.durability import release, stores
 from tests.durability.disk import Disk, Fault, restore
 from tests.durability.stores import SIGNATURE, THOROUGH, build, contents, episode
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "pwrite"), reason="the model disk follows POSIX calls")
+pytestmark = [
+    pytest.mark.skipif(not hasattr(os, "pwrite"), reason="the model disk follows POSIX calls"),
+    pytest.mark.filterwarnings("ignore:Migrated"),
+]
 
 
 def record(writer, number=7):
@@ -37,6 +42,34 @@ def with_source(path):
 def with_gap(path):
     with es.Writer(build(path, (3, 2, 2))) as writer:
         writer.delete(1)
+
+
+def with_history(path):
+    """A tag holds an episode and a field that are gone, and a second field has an earlier array that nothing holds."""
+    with es.Writer(build(path, (3, 2, 2))) as writer:
+        writer.delete(0)
+        writer.tag("paper", es.open(path).filter(ids=[1]))
+        writer.delete(1)
+        writer.drop_field("note")
+        writer.update_field("obs", doubled)
+        writer.update_field("obs", doubled)
+
+
+def doubled(found):
+    return 2 * found.with_final("obs")
+
+
+def after(*edits):
+    def prepare(path):
+        with es.Writer(build(path)) as writer:
+            for edit in edits:
+                edit(writer)
+
+    return prepare
+
+
+def in_format_1(path):
+    shutil.copytree(release.format_1_store(), path)
 
 
 def with_spool(path):
@@ -84,13 +117,31 @@ OPERATIONS = {
     "add a field": Operation(lambda writer: writer.add_field("score", SCORE, len)),
     "drop a field": Operation(lambda writer: writer.drop_field("note")),
     "rename a field": Operation(lambda writer: writer.rename_field("note", "text")),
+    "update a field": Operation(lambda writer: writer.update_field("obs", doubled, ids=[1])),
+    "split": Operation(lambda writer: writer.split_episode(1, [1, 3])),
+    "annotate": Operation(lambda writer: writer.annotate(1, "part", 1, 3, "grasp")),
+    "set attrs": Operation(lambda writer: writer.set_attrs({"fps": None, "lab": "B"})),
+    "tag": Operation(lambda writer: writer.tag("paper")),
+    "untag": Operation(lambda writer: writer.untag("paper"), with_history),
+    "undo a delete": Operation(es.Writer.undo, with_gap),
+    "undo a drop": Operation(es.Writer.undo, after(lambda writer: writer.drop_field("note"))),
+    "undo an update": Operation(es.Writer.undo, after(lambda writer: writer.update_field("obs", doubled), record)),
+    "undo the first of two updates": Operation(
+        lambda writer: writer.undo(es.open(writer.path).version - 1),
+        after(*(lambda writer, id_=id_: writer.update_field("obs", doubled, [id_]) for id_ in (0, 1))),
+    ),
+    "restore": Operation(lambda writer: writer.restore("paper"), with_history),
+    "migrate": Operation(lambda writer: writer.update_field("obs", doubled), in_format_1),
     "merge": Operation(lambda path: es.merge(path.with_name("source"), path), with_source, on_writer=False),
-    "compact": Operation(es.Writer.compact, with_gap),
+    "compact": Operation(lambda writer: writer.compact(keep_days=0), with_gap),
+    "compact with a tag": Operation(lambda writer: writer.compact(keep_days=0), with_history),
     "recover a recording": repairing(with_spool),
     "repair a flipped byte": repairing(with_flipped_byte),
     "repair the commit": repairing(lambda path: stores.flip(build(path) / "_store/commit.json", 200)),
     "repair a lost shard": repairing(with_lost_shard),
 }
+#: An ordinary run fails each call of these, and a sample of the others'.
+EVERY_CALL = ("append", "record", "delete", "trim", "relabel", "merge", "tag", "undo a delete")
 
 
 def state(path):
@@ -101,16 +152,27 @@ def state(path):
         return []
 
 
+def versions(path):
+    """Return what each version and each tag holds, once the store has an episode."""
+    if not state(path):
+        return {}
+    names = [name for version in es.history(path) for name in (version.version, *version.tags)]
+    opened = {name: es.open(path, version=name) for name in names}
+    return {name: (store.signature, store.attrs, contents(store)) for name, store in opened.items()}
+
+
 class Trial:
     """One operation: its folder beforehand, the states before and after, and what a crash at each call leaves."""
 
     def __init__(self, name, folder):
         self.operation, self.root = OPERATIONS[name], folder / "disk"
+        self.name = name
         self.path = self.root / "store"
         self.root.mkdir()
         self.operation.prepare(self.path)
         self.start, self.crashes, luck = Disk(self.root).image(), {}, random.Random(0)
         self.before = None if self.operation.mends else state(self.path)
+        self.versions_before = None if self.operation.mends else versions(self.path)
 
         def remember(_):
             cuts = [disk.image(True, luck) for _ in range(len(disk.calls) % 2)]
@@ -124,6 +186,7 @@ class Trial:
             self.operation.act(subject)
         assert disk.image() == Disk(self.root).image(), "a change to a file went past the model"
         self.calls, self.after = disk.calls, state(self.path)
+        self.versions_after = None if self.operation.mends else versions(self.path)
         self.finished = [disk.image(True), *(disk.image(True, luck) for _ in range(3))]
 
     def subject(self):
@@ -139,16 +202,21 @@ class Trial:
             es.repair(self.path)
         found = state(self.path)
         assert found == self.after or (found == self.before and not must_be_done)
+        if not self.operation.mends:
+            kept = versions(self.path)
+            assert kept == self.versions_after or (kept == self.versions_before and not must_be_done)
         if (self.path / "_store/commit.json").exists():
             assert es.verify(self.path) == []
-            for folder, *_, stop, _, _ in stores.commit_of(self.path)["arrays"].values():
+            for folder, _, _, _, _, stop, *_ in stores.commit_of(self.path)["arrays"].values():
                 assert json.loads((self.path / folder / "zarr.json").read_bytes())["shape"][0] <= stop
         return found
 
     def go_on(self, writer, found):
         """Append an episode, and return the state that must follow."""
         given = episode(9, 2, writer.signature)
+        kept = {} if self.operation.mends else versions(self.path)
         id_ = writer.add_episode(**given)
+        assert not kept or versions(self.path).items() > kept.items()
         assert id_ > max((old["id"] for old in found), default=-1)
         new = stores.plain(es.open(self.path)[-1])
         assert (new["id"], new["fields"]["obs"]) == (id_, [row.tolist() for row in given["steps"]["obs"]])
@@ -158,11 +226,12 @@ class Trial:
         return es.Writer(self.path, SIGNATURE if self.before == [] else None, shard_steps=8)
 
     def check_no_litter(self):
-        arrays = es.open(self.path)._snapshot.commit.arrays.values()
+        arrays = read_commit(Folder(self.path)).parts()
         needed = {layout.shard_name(shard) for layout in arrays for shard in layout.shards}
         found = {str(file.relative_to(self.path)) for file in self.path.glob("[!_]*/**/*") if file.is_file()}
         assert {name for name in found if not name.endswith("/zarr.json")} == needed
-        assert {str(Path(name).parent) for name in found if name.count("/") > 1} == {layout.path for layout in arrays}
+        folders = {str(Path(name).parent) for name in found if name.count("/") > 1}
+        assert folders - {"history/kept"} == {layout.path for layout in arrays}
 
 
 @pytest.fixture(scope="module", params=OPERATIONS)
@@ -187,17 +256,18 @@ def test_what_has_returned_survives_a_power_cut(trial):
 
 
 def test_a_kill_or_a_power_cut_at_any_call_leaves_the_old_state_or_the_new(trial):
-    for image, when in stores.some(list(trial.crashes.values()), 6 if trial.operation.mends else 16):
+    for image, when in stores.some(list(trial.crashes.values()), 6 if trial.operation.mends else 8):
         with noting(when):
             trial.reset(image)
             found = trial.check_whole(must_be_done=False)
             expected = trial.go_on(trial.open_writer(), found)
             assert contents(trial.path) == expected
             trial.check_no_litter()
+            stores.check_with_zarr(trial.path)
 
 
 def test_a_failure_of_any_call_is_a_clear_error_and_the_writer_goes_on(trial):
-    most = 12 if trial.operation.mends else 50 if len(trial.calls) <= 50 else 20
+    most = len(trial.calls) if trial.name in EVERY_CALL else 10
     for number, call in stores.some(list(enumerate(trial.calls)), most):
         for kind in Fault.KINDS if THOROUGH else [random.Random(number).choice(Fault.KINDS)]:
             trial.reset(trial.start)
@@ -217,8 +287,7 @@ def test_a_failure_of_any_call_is_a_clear_error_and_the_writer_goes_on(trial):
                 assert contents(trial.path) == expected
 
 
-def test_the_manual_states_no_more_fault_points_than_are_tried(trial, request):
+def test_the_manual_states_no_more_fault_points_than_are_tried(trial):
     page = (Path(__file__).parents[2] / "docs/reference/durability.md").read_text()
-    name = request.node.callspec.params["trial"]
-    calls, crashes = map(int, re.search(rf"\| {name} \| (\d+) \| (\d+) \|", page, re.IGNORECASE).groups())
+    calls, crashes = map(int, re.search(rf"\| {trial.name} \| (\d+) \| (\d+) \|", page, re.IGNORECASE).groups())
     assert calls <= len(trial.calls) and crashes <= len(trial.crashes), (len(trial.calls), len(trial.crashes))

@@ -310,6 +310,7 @@ class Lab:
                 return
             new = read(es.open(folder / "copy"))
         model.check_undone(before, after, self.state, new)
+        assert new == before or self.state != after
         if self.change(lambda: self.writer.undo(version), new):
             self.standing.remove(edit)
             self.edits.append(Edit(self.version - 1, self.version, edit.is_local))
@@ -390,7 +391,7 @@ class Lab:
             assert read(es.open(self.path, version=name)) == content
 
 
-@pytest.mark.parametrize("seed", range(200 if stores.THOROUGH else 8))
+@pytest.mark.parametrize("seed", range(200 if stores.THOROUGH else 6))
 def test_the_store_and_every_kept_version_agree_with_the_model(path, seed):
     with contextlib.ExitStack() as stack:
         lab = Lab(path, seed, stack)

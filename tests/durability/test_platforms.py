@@ -10,7 +10,8 @@ import pytest
 
 import episodestore as es
 from episodestore.io import files, locks, maps
-from tests.durability.stores import build, contents, episode, flip_value
+from episodestore.storage import paths
+from tests.durability.stores import build, commit_of, contents, episode, flip_value
 
 fcntl = pytest.importorskip("fcntl")
 
@@ -27,10 +28,13 @@ def life(path):
     with es.Writer(build(path, (7, 7, 7))) as writer:
         with writer.episode() as recording:
             recording.add({"obs": [1, 2], "note": "recorded"})
+        writer.update_field("note", lambda found: ["new"] * len(found))
+        writer.drop_field("obs")
+        writer.undo()
         writer.delete(0)
-        writer.compact()
+        writer.compact(keep_days=0)
         writer.add_episode(**episode(4))
-    flip_value(path / es.open(path)._snapshot.commit.arrays["steps/obs"].shard_name(2), 4)
+    flip_value(path / commit_of(path)["arrays"]["steps/obs"][0] / "c.2.0", 4)
     assert es.repair(path).lost == [4] and es.verify(path) == []
     return contents(path)
 
@@ -63,7 +67,7 @@ LACKS = {
     "no pwrite": lambda patch: patch.delattr(os, "pwrite"),
     "no libc maps": lambda patch: patch.setattr(maps, "_libc", None),
     "no hard links": lambda patch: patch.setattr(os, "link", refusing(errno.EPERM)),
-    "no removing files in use": lambda patch: patch.setattr(es.store.paths, "_sweep_folder", refusing(errno.EACCES)),
+    "no removing files in use": lambda patch: patch.setattr(paths, "_sweep_folder", refusing(errno.EACCES)),
     "no folder sync": no_folder_sync,
     "no full sync": as_macos,
     "windows locks": as_windows,

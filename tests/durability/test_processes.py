@@ -95,7 +95,7 @@ sys.exit(any([os.wait()[1] for _ in range(4)]))
         while process.poll() is None:
             with contextlib.suppress(es.FormatError):  # Until the store is made.
                 if len(list(numbers(es.open(path)))) > 10 and not compacted:
-                    compacted = es.Writer(path).compact() is None
+                    compacted = es.Writer(path).compact(keep_days=0).versions_forgotten > 0
                 assert es.verify(path) == []
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.05)
@@ -124,7 +124,7 @@ def test_verify_does_not_take_a_compaction_for_damage(path, monkeypatch):
 
     def compact_first(survey, last):
         monkeypatch.undo()
-        writer.compact()
+        assert writer.compact(keep_days=0).freed_bytes
         read_tasks(survey, last)
 
     monkeypatch.setattr(DamageScan, "_read_tasks", compact_first)
@@ -226,8 +226,9 @@ def small_disk(tmp_path):
 def test_a_full_disk_is_a_clear_error_that_gives_the_space_back(small_disk):
     path, rows = small_disk / "store", np.arange(1, 400_001).reshape(-1, 100)
     writer = es.Writer(path)
+    writer.delete(writer.add_episode({"obs": rows[:1]}))
     writer.add_episode({"obs": rows[:1200]})
-    for too_much in (lambda: writer.add_episode({"obs": rows}), writer.compact):
+    for too_much in (lambda: writer.add_episode({"obs": rows}), lambda: writer.compact(keep_days=0)):
         with pytest.raises(es.EpisodeStoreError, match=r"No space.*intact") as caught:
             too_much()
         assert caught.value.errno == errno.ENOSPC
@@ -265,7 +266,7 @@ writer = es.Writer(path, stores.SIGNATURE, shard_steps=8)
 for number in range(10_000):
     print(writer.add_episode(**stores.episode(number)), flush=True)
     if number % 4 == 3:
-        writer.compact()
+        writer.compact(keep_days=0)
 """
     with python(code, path) as process:
         reported = [process.stdout.readline() for _ in range(8)]
