@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import zlib
@@ -202,8 +203,10 @@ def _parse(data: bytes, content: Json) -> Commit:
     signature = signature_from_json(content["signature"])
     fields = all_arrays(signature)
     fields |= {name: TEXT for name in HISTORY if name in content["arrays"]}
-    fields |= {name: Field(**options) for name, options in content.get("kept", {}).items() if name.startswith(KEPT)}
     arrays = {name: Layout.from_json(field, content["arrays"][name], name in TEXTS) for name, field in fields.items()}
+    for name, options in content.get("kept", {}).items():
+        if name.startswith(KEPT):
+            arrays[name] = _kept_layout(json.dumps([options, content["arrays"][name]]))
     counters = {name: content[name] for name in ("format", *_COUNTERS)}
     counters["version"] = content.get("version", content["sequence"])
     counters["store_id"] = content.get("store_id", 0)
@@ -217,6 +220,13 @@ def _parse(data: bytes, content: Json) -> Commit:
     tags = tuple(Tag(*tag) for tag in content.get("tags", ()))
     labels = tuple(map(str, content.get("labels", ())))
     return Commit(signature=signature, arrays=arrays, labels=labels, tags=tags, **counters)
+
+
+@functools.lru_cache(maxsize=4096)
+def _kept_layout(text: str) -> Layout:
+    """Each `update_field` leaves such an array, which seldom changes. Parsing all anew would slow every commit."""
+    options, entry = json.loads(text)
+    return Layout.from_json(Field(**options), entry, checked=False)
 
 
 def _check_whole(commit: Commit) -> None:

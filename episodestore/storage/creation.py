@@ -19,7 +19,8 @@ from episodestore.storage.commit import (
 )
 from episodestore.storage.locking import lock
 from episodestore.storage.snapshot import Snapshot
-from episodestore.storage.transaction import Transaction, move_home, tidy
+from episodestore.storage.tidying import tidy
+from episodestore.storage.transaction import Transaction, move_home
 
 
 def is_vacant(folder: Folder) -> bool:

@@ -10,38 +10,34 @@ from collections.abc import Iterator
 
 from episodestore.arrays import metadata
 from episodestore.arrays.appender import Appender
-from episodestore.arrays.layout import Layout, plan, with_blocks
+from episodestore.arrays.layout import Layout
 from episodestore.codecs.text import CheckedText
 from episodestore.errors import EpisodeStoreError
-from episodestore.fields.field import Field, is_mapped
+from episodestore.fields.field import Field
 from episodestore.fields.signature import Signature
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import migration, paths
 from episodestore.storage.commit import (
-    ABOUT,
     CONTROL,
-    COPY,
     FORMAT,
     HISTORY,
     KEPT,
     SCHEMAS,
-    TAGGED,
     TEXT,
-    TEXTS,
     VERSIONS,
     Commit,
-    Tag,
     all_arrays,
     is_history,
     is_settled,
     read_commit,
     write_commit,
-    write_spare,
 )
 from episodestore.storage.history import History, entry_before_history
 from episodestore.storage.locking import lock
+from episodestore.storage.planning import layout_for
 from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.tidying import gives_up_shards, only_for_tags, tidy
 from episodestore.storage.versions import Edit, Schema, entry_for, rows_of
 
 _STORE_ID_BITS = 52
@@ -77,6 +73,8 @@ class Transaction:
     def appender(self, name: str) -> Appender:
         """Return the one appender that this transaction has for an array."""
         if name not in self._appenders:
+            if self._format != FORMAT:
+                migration.check_no_old_writer(self.folder)  # A refusal is better before the work than after it.
             layout = self.arrays[name]
             committed = self._committed_names.get(layout.uid)
             if committed and layout.shards and layout.stop % layout.shard_rows:
@@ -121,10 +119,8 @@ class Transaction:
 
     def create(self, name: str, field: Field, start: int = 0, most_rows: int | None = None) -> None:
         """Put an empty array, whose first row will be `start`, in the place of any of this name."""
-        most_rows = most_rows or _most_shard_rows(name, field, self.base.commit.shard_steps)
-        layout = plan(field, paths.choose(self.folder, name, self._taken()), most_rows, name in TEXTS)
-        if not name.startswith("episodes/") and name not in TEXTS:
-            layout = with_blocks(layout)
+        path = paths.choose(self.folder, name, self._taken())
+        layout = layout_for(name, field, path, self.base.commit.shard_steps, most_rows)
         self._make(layout)
         self.arrays[name] = dataclasses.replace(layout, start=start, stop=start - start % layout.shard_rows)
         self._appenders.pop(name, None)
@@ -205,7 +201,7 @@ class Transaction:
         write_commit(self.folder, new)
         if is_version and self.edit and not self.edit.first_version:
             self.edit.first_version = new.version
-        tidy(self.folder, new, sweep=not _first_shards(old) <= _first_shards(new))
+        tidy(self.folder, new, sweep=gives_up_shards(old, new), since=old)
         if old.format != new.format:
             migration.announce(self.folder)
         return new
@@ -249,7 +245,7 @@ class Transaction:
         if self._forgets:
             self.retire(VERSIONS, self.stop(VERSIONS) - 1)
             self.tags = tuple(tag for tag in self.tags if tag.name is not None)
-            self.arrays = _only_for_tags(self.arrays, self.tags, History(self.base))
+            self.arrays = only_for_tags(self.arrays, self.tags, History(self.base))
         for name in self.arrays.keys() - self.base.commit.arrays.keys():
             if name.startswith(KEPT) and self.arrays[name].uid in self._committed_names:
                 self.move_home(name)
@@ -263,46 +259,6 @@ class Transaction:
                     for path, size in self._sizes.items():
                         files.shrink(path, size)
                 paths.sweep(self.folder, current)
-
-
-def _only_for_tags(arrays: dict[str, Layout], tags: tuple[Tag, ...], history: History) -> dict[str, Layout]:
-    """Return the arrays without the shards that neither the current version nor a tag needs."""
-    needed: dict[int, list[range]] = {}
-    for tag in tags:
-        for layout in history.commit(history.tagged(tag)).arrays.values():
-            needed.setdefault(layout.uid, []).append(layout.shards)
-    return {
-        name: layout.holding(needed.get(layout.uid, ())) if layout.held else layout
-        for name, layout in arrays.items()
-        if layout.uid in needed or not name.startswith(KEPT)
-    }
-
-
-def _most_shard_rows(name: str, field: Field, shard_steps: int) -> int:
-    if not name.startswith(("episodes/", "history/")) and not field.per_episode:
-        return shard_steps
-    # These grow by episodes, so large shards would be mostly index and padding.
-    most = max(shard_steps // 32, min(shard_steps, 16))
-    if name in (ABOUT, SCHEMAS, TAGGED):
-        return min(most, 64)
-    return min(most, 1 << 16 if is_mapped(field) else 2048)
-
-
-def _first_shards(commit: Commit) -> set[tuple[str, int]]:
-    return {(layout.path, layout.shards.start) for layout in commit.parts()}
-
-
-def tidy(folder: Folder, commit: Commit, *, sweep: bool) -> None:
-    """Bring the rest of the folder in line with the current, durable commit. What fails now is done next time."""
-    with contextlib.suppress(OSError):
-        for layout in commit.arrays.values():
-            metadata.update_shape(folder, layout)
-        write_spare(folder, commit)
-        if sweep:
-            files.sync(folder.locate(COPY))  # An older spare would point at the files that are about to go.
-    if sweep:
-        with contextlib.suppress(OSError):
-            paths.sweep(folder, commit)
 
 
 @contextlib.contextmanager

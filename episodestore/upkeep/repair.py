@@ -26,7 +26,8 @@ from episodestore.storage.commit import (
 )
 from episodestore.storage.draft import Draft
 from episodestore.storage.locking import lock
-from episodestore.storage.transaction import Transaction, move_home, tidy
+from episodestore.storage.tidying import tidy
+from episodestore.storage.transaction import Transaction, move_home
 from episodestore.upkeep.damage import Damage, DamageScan, Found
 from episodestore.upkeep.recordings import Recovered, unfinished
 from episodestore.upkeep.verify import scan_unlocked

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-import episodestore as es
-
 LABEL = "part"
 #: Flat frames this far apart are told apart after lossy coding.
 SHADE = 16

@@ -172,15 +172,16 @@ def _covers(field: Field, whole: Record, record: Record) -> bool:
         return True
     start, stop = extent(field, record)
     first, last = extent(field, whole)
-    if is_sequential(field) and (start, record.start) != (first, whole.start):
+    if is_sequential(field) and (start != first or record.start < whole.start):
         return False
     return first <= start <= stop <= last
 
 
 def _values(ledger: Ledger, name: str, id_: int) -> list[int] | None:
-    """Return the checksums of an episode's values of a field, if that version has both."""
+    """Return what tells an episode's values of a field from others, if that version has both."""
     line = ledger.get(id_)
     field = ledger.snapshot.signature.get(name)
     if line is None or field is None:
         return None
-    return [line.checksums[ledger.uids[array]] for array in payload_arrays({name: field})]
+    checksums = [line.checksums[ledger.uids[array]] for array in payload_arrays({name: field})]
+    return [*checksums, line.record.start] if is_sequential(field) else checksums  # A trim can leave a video's rows.
