@@ -27,14 +27,16 @@ from ray.data.block import Block, BlockAccessor, BlockMetadata
 
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, UsageError
-from episodestore.fields.field import Field, row_bytes
+from episodestore.fields.field import row_bytes
+from episodestore.fields.signature import Signature
 from episodestore.formats.importing.cluster import connect
 from episodestore.io import threads
 from episodestore.sampling.choices import chosen_fields
 from episodestore.sampling.plan import blank_of
 from episodestore.sampling.samples.base import Samples
+from episodestore.storage.step_labels import signature_with_labels
 from episodestore.store.episode import Episode, record_of
-from episodestore.store.store import Store
+from episodestore.store.store import Store, episodes_or_segments
 
 __all__ = ["connect", "read_episodes", "read_samples"]
 
@@ -79,8 +81,8 @@ def read_episodes(store: Store, /, *, fields: Iterable[str] | None = None, **opt
     | `sample/key`, `sample/attrs` | The key or `""`, and the attrs as JSON text. |
 
     Args:
-        store: A store or a view.
-        fields: The fields to read; by default all.
+        store: A store or a view. One of segments gives a row for each, with `sample/first_step`.
+        fields: The fields and labels to read; by default all fields, and no labels.
         **options: `ray.data.read_datasource`'s, such as `override_num_blocks`.
 
     Raises:
@@ -91,11 +93,11 @@ def read_episodes(store: Store, /, *, fields: Iterable[str] | None = None, **opt
         raise UsageError(f"read_episodes takes a store, got {store!r:.60}; call es.open(path)")
     if not len(store):
         raise NoSamplesError(f"there are no episodes to read; {store.path}, or this view of it, is empty")
-    names = chosen_fields(store.signature, fields)
-    chosen = [store.signature[name] for name in names]
+    signature = signature_with_labels(episodes_or_segments(store).snapshot)
+    chosen = {name: signature[name] for name in chosen_fields(signature, fields)}
     lengths = store.episodes["length"]
     source = _Source(
-        functools.partial(_episode_columns, store, names),
+        functools.partial(_episode_columns, store, chosen),
         rows=len(store),
         mean_bytes=_episode_bytes(chosen, int(lengths.mean())),
         most_bytes=_episode_bytes(chosen, int(lengths.max())),
@@ -103,13 +105,13 @@ def read_episodes(store: Store, /, *, fields: Iterable[str] | None = None, **opt
     return _dataset(source, options)
 
 
-def _episode_bytes(fields: list[Field], length: int) -> int:
+def _episode_bytes(fields: Signature, length: int) -> int:
     rows = length + 1  # With the final observation.
-    return sum(row_bytes(field) if field.per_episode else row_bytes(field) * rows for field in fields)
+    return sum(row_bytes(field) if field.per_episode else row_bytes(field) * rows for field in fields.values())
 
 
-def _episode_columns(store: Store, names: list[str], positions: Array) -> dict[str, object]:
-    rows = [_episode_row(store, store[position], names) for position in positions]
+def _episode_columns(store: Store, fields: Signature, positions: Array) -> dict[str, object]:
+    rows = [_episode_row(store, store[position], fields) for position in positions]
     columns: dict[str, object] = {key: [row[key] for row in rows] for key in rows[0]}
     for name, column in store.episodes.items():
         if name != "start":
@@ -118,11 +120,10 @@ def _episode_columns(store: Store, names: list[str], positions: Array) -> dict[s
     return columns
 
 
-def _episode_row(store: Store, episode: Episode, names: list[str]) -> dict[str, object]:
+def _episode_row(store: Store, episode: Episode, fields: Signature) -> dict[str, object]:
     row: dict[str, object] = {"sample/key": episode.key or "", "sample/attrs": json.dumps(episode.attrs)}
     has_final = bool(record_of(episode).final)
-    for name in names:
-        field = store.signature[name]
+    for name, field in fields.items():
         prefixes = ["", "mask/"] if field.ragged else [""]
         for prefix in prefixes:
             values = episode[prefix + name]
@@ -130,7 +131,7 @@ def _episode_row(store: Store, episode: Episode, names: list[str]) -> dict[str, 
             if not field.observation:
                 continue
             if has_final:
-                final = store.take(prefix + name, episode.id, [len(episode)])
+                final = store.take(prefix + name, episode.id, [episode.first_step + len(episode)])
             else:
                 final = np.full_like(values[:1], blank_of(values))
             row[f"{prefix}sample/final/{name}"] = final[0]

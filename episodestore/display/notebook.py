@@ -15,12 +15,13 @@ from episodestore.display.previews import preview
 from episodestore.errors import EpisodeStoreError
 from episodestore.fields.field import Field, describe
 from episodestore.fields.roles import is_picture
-from episodestore.storage import table
+from episodestore.storage import step_labels, table
 from episodestore.storage.commit import TASKS
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
-from episodestore.wording import counted
+from episodestore.wording import counted, listing
 
 _MOST_FIELDS = 40
 _MOST_TASKS = 8
@@ -32,6 +33,9 @@ def store_html(episodes: Selection) -> str:
     snapshot = episodes.snapshot
     what = "Store" if episodes.chosen is None else "View of"
     facts = _sizes(episodes) + _pairs(snapshot.about())
+    labels = step_labels.names_in(episodes)
+    if labels:
+        facts.append(f"labels {listing(labels)}")
     rows = [
         [markup.text(name), markup.text(describe(field)), field.codec, markup.text(_remarks(field))]
         for name, field in itertools.islice(snapshot.signature.items(), _MOST_FIELDS)
@@ -40,22 +44,27 @@ def store_html(episodes: Selection) -> str:
     return markup.block(f"{what} {snapshot.folder.path}", facts, fields, _tasks(episodes))
 
 
-def episode_html(snapshot: Snapshot, record: Record) -> str:
-    """Show each field as frames, curves or text."""
+def episode_html(snapshot: Snapshot, record: Record, task: str, first_step: int | None) -> str:
+    """Show each field as frames, curves or text, and then the labels. Only a segment has a `first_step`."""
+    labels = step_labels.names_on(snapshot, record, first_step or 0)
+    fields = {name: field for name, field in snapshot.signature.items() if name not in labels}
     rows = []
-    for name, field in itertools.islice(snapshot.signature.items(), _MOST_FIELDS):
+    for name, field in itertools.islice(fields.items(), _MOST_FIELDS):
         try:
             shown = preview(snapshot, record, name)
         except EpisodeStoreError as error:  # Such as a codec that is not installed: the other fields still show.
             shown = html.escape(str(error))
         rows.append([markup.text(name), markup.text(describe(field)), shown])
-    title = f"Episode {record.id}"
-    task = snapshot.text(TASKS, record.task)
+    for name in labels[:_MOST_FIELDS]:
+        segments = step_labels.segments_of(snapshot, record, name, first_step or 0)
+        shown = " → ".join(f"{start}:{stop} {label}" for start, stop, label in segments)
+        rows.append([markup.text(name), "labels", markup.text(shown)])
+    title = f"Episode {record.id}" if first_step is None else f"Episode {record.id} from step {first_step:,}"
     if task:
         title += f": {task[: markup.LONGEST]}"
     ending = ending_in_words(table.ENDINGS[record.ending])
     facts = [counted(record.length, "step"), ending, *_pairs(snapshot.attrs(record.attrs))]
-    return markup.block(title, facts, markup.table(["field", "type", ""], rows, total=len(snapshot.signature)))
+    return markup.block(title, facts, markup.table(["field", "type", ""], rows, total=len(fields) + len(labels)))
 
 
 def ending_in_words(ending: str) -> str:
@@ -63,9 +72,13 @@ def ending_in_words(ending: str) -> str:
     return "no ending" if ending == "none" else ending
 
 
+def _noun(episodes: Selection) -> str:
+    return "segment" if isinstance(episodes, SegmentSelection) else "episode"
+
+
 def _sizes(episodes: Selection) -> list[str]:
     lengths = episodes.column("length")
-    facts = [counted(len(episodes), "episode"), counted(int(lengths.sum()), "step")]
+    facts = [counted(len(episodes), _noun(episodes)), counted(int(lengths.sum()), "step")]
     if len(episodes):
         facts.append(f"lengths {lengths.min():,} to {lengths.max():,}")
     for ending in (table.TERMINATED, table.TRUNCATED):
@@ -80,11 +93,14 @@ def _tasks(episodes: Selection) -> str:
     counts = np.bincount(episodes.column("task"))
     used = int(np.count_nonzero(counts))
     commonest = np.argsort(-counts, kind="stable")[: min(_MOST_TASKS, used)]
-    tasks = {episodes.snapshot.text(TASKS, row): counts[row] for row in commonest.tolist()}
+    if isinstance(episodes, SegmentSelection):
+        tasks = {episodes.tasks[row]: counts[row] for row in commonest.tolist()}
+    else:
+        tasks = {episodes.snapshot.text(TASKS, row) or "": counts[row] for row in commonest.tolist()}
     if not any(tasks):
         return ""
     rows = [[markup.text(task or "(no task)"), f"{count:,}"] for task, count in tasks.items()]
-    return markup.table(["task", "episodes"], rows, total=used)
+    return markup.table(["task", f"{_noun(episodes)}s"], rows, total=used)
 
 
 def _remarks(field: Field) -> str:

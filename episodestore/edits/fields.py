@@ -14,6 +14,10 @@ from episodestore.storage.commit import payload_arrays
 from episodestore.storage.draft import Earlier, digest_of
 from episodestore.storage.labels import label
 from episodestore.storage.ledger import Ledger
+from episodestore.storage.segments import clashing
+from episodestore.storage.selection import Selection
+from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.step_labels import names_in
 from episodestore.wording import listing
 
 
@@ -51,6 +55,25 @@ def with_kind(signature: Signature, name: str, kind: Kind) -> Signature:
     return signature | {name: dataclasses.replace(lookup(signature, name), kind=kind)}
 
 
+def check_labels_stay(base: Snapshot, signature: Signature, renamed: str | None = None) -> None:
+    """Raise if, under the new signature, labels would be hidden or would no longer override the field `renamed`."""
+    at_risk = clashing(signature, base.commit.labels) + [name for name in base.commit.labels if name == renamed]
+    used = [name for name in names_in(Selection(base)) if name in at_risk] if at_risk else []
+    if not used:
+        return
+    name = used[0]
+    removal = f"remove the labels with annotate(id, {name!r}, None, None, None)"
+    if name == renamed:
+        raise SignatureError(
+            f"{name!r} has labels, which would not follow it; {removal}, or copy the text with its labels: "
+            f"add_field(new_name, field, lambda episode: episode.with_final({name!r}))"
+        )
+    raise SignatureError(
+        f"{base.folder.path} has labels named {name!r}, which this field would hide: they can override only a text "
+        f"for each step. Give the field another name, or first {removal}"
+    )
+
+
 def drop_field(change: Change, name: str) -> None:
     signature = without_field(change.base.signature, name)
     change.begin_edit(f"drop the field {name!r}")
@@ -59,6 +82,7 @@ def drop_field(change: Change, name: str) -> None:
 
 def rename_field(change: Change, name: str, new_name: str) -> None:
     signature = with_name(change.base.signature, name, new_name)
+    check_labels_stay(change.base, signature, renamed=name)
     field = signature[new_name]
     change.begin_edit(f"rename the field {name!r} to {new_name!r}")
     for before, after in zip(payload_arrays({name: field}), payload_arrays({new_name: field})):

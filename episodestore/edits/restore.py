@@ -21,6 +21,7 @@ def restore(change: Change, at: int | str) -> int:
     base = change.base
     episodes = History(base).selection(at)
     past = episodes.snapshot
+    positions = episodes.snapshot_positions.tolist()
     if _is_evicted(past, base):
         raise EvictedRowsError
     change.begin_edit(f"restore version {past.commit.version}")
@@ -35,7 +36,7 @@ def restore(change: Change, at: int | str) -> int:
     even_out(change.arrays, ledger.snapshot.signature)
     change.restart_table(ledger.snapshot.signature)
     change.arrays.first_id = min(change.arrays.first_id, past.commit.first_id)
-    for line in map(ledger.line, episodes.snapshot_positions.tolist()):
+    for line in map(ledger.line, positions):
         change.put(line.record, list(line.checksums.values()), line.earlier)
     return past.commit.version
 

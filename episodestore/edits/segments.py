@@ -4,13 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from episodestore.arguments import integers
-from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.field import Field, describe, is_text
-from episodestore.fields.signature import Signature, resolve
+from episodestore.errors import UsageError
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS
 from episodestore.storage.labels import label
-from episodestore.storage.segments import attrs_text, overlaid
+from episodestore.storage.segments import attrs_text, check_label_name, overlaid
 from episodestore.storage.selection import Selection
 from episodestore.wording import episodes_named, listing
 
@@ -23,18 +21,6 @@ class Annotation(NamedTuple):
     start: int | None
     stop: int | None
     label: str | None
-
-
-def check_label_name(signature: Signature, name: str) -> None:
-    """Raise unless steps can be labelled under this name: a new one that could be a field's, or a text field's."""
-    field = signature.get(label(name, "a label's name"))
-    if field is None:
-        resolve(signature | {name: Field((), "str")})
-    elif not is_text(field) or field.shape or field.per_episode:
-        raise SignatureError(
-            f"{name!r} is a field of {describe(field)}, and labels can override only a text for each step; "
-            "choose another name, or use update_field"
-        )
 
 
 def annotate(change: Change, annotations: Iterable[Annotation]) -> None:

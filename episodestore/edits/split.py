@@ -1,7 +1,7 @@
 """Cutting one episode into several. The first part is a trim; the others are copied, as episodes share no rows."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from episodestore.arguments import integers
 from episodestore.edits.copying import copy_of
 from episodestore.edits.episodes import trimmed
 from episodestore.errors import UsageError
+from episodestore.fields.signature import Signature
 from episodestore.storage import table
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, payload_arrays
-from episodestore.storage.draft import digest_of
+from episodestore.storage.draft import Draft, digest_of
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, within
 from episodestore.storage.selection import Selection
 from episodestore.wording import listing
@@ -62,3 +64,27 @@ def split_episode(change: Change, id_: int, at: int | Iterable[int]) -> list[int
             draft.key = next(key for key in keys if not change.digests(key))
         ids.append(change.add(draft))
     return ids
+
+
+def copies_of_segments(segments: SegmentSelection, signature: Signature, recode: Collection[str]) -> Iterator[Draft]:
+    """Yield each segment as the draft of an episode, whose task is its label."""
+    source = segments.snapshot
+    arrays = payload_arrays(source.signature)
+    checked = None
+    for position, episode in enumerate(segments.whole.snapshot_positions.tolist()):
+        whole = source.record(episode)
+        if episode != checked:
+            source.check(whole, source.checksums(episode))  # New checksums over damaged rows would hide the damage.
+            checked = episode
+        segment = segments.record(position)
+        first = segment.start - whole.start
+        steps = range(first, first + segment.length)
+        record = trimmed(source, whole, steps)._replace(ending=segment.ending)
+        checksums = [source.checksum(array, record) for array in arrays]
+        draft = copy_of(source, record._replace(digest=digest_of(arrays, checksums)), checksums, signature, recode)
+        draft.task = segments.tasks[segment.task]
+        labels = within(source.segments(whole.attrs), steps)
+        draft.attrs = attrs_text(source.attrs(whole.attrs), labels, f"episode {whole.id}")
+        if whole.key >= 0:
+            draft.key = f"{source.key(whole.key)}@{segments.name}:{first}"
+        yield draft

@@ -5,6 +5,7 @@ import os
 from episodestore.errors import UsageError
 from episodestore.storage.commit import TAGGED, Tag
 from episodestore.storage.history import History
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.transaction import Transaction
 from episodestore.storage.versions import Entry
@@ -50,7 +51,8 @@ def _entry_of(history: History, episodes: Selection) -> Entry:
     entry = history.entry(source.commit.version)
     if episodes.chosen is None:
         return entry
-    return entry._replace(ids=runs_of(episodes.column("id").tolist()))
+    segments = (episodes.name, episodes.starts()) if isinstance(episodes, SegmentSelection) else None
+    return entry._replace(ids=runs_of(set(episodes.column("id").tolist())), segments=segments)
 
 
 def untag(arrays: Transaction, name: str) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arguments import integers
 from episodestore.edits.copying import copy_rows
-from episodestore.edits.fields import renew_records, with_field
+from episodestore.edits.fields import check_labels_stay, renew_records, with_field
 from episodestore.edits.restore import even_out
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.field import Field
@@ -32,6 +32,7 @@ ValuesOf = Callable[[Episode], object]
 
 def add_field(change: Change, name: str, field: Field, fn: ValuesOf) -> None:
     signature = with_field(change.base.signature, name, field)
+    check_labels_stay(change.base, signature)
     change.begin_edit(f"add the field {name!r}")
     _write_field(change, signature, name, fn, range(len(change.base.records)))
 

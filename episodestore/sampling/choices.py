@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from episodestore.errors import UsageError
 from episodestore.fields.signature import Signature, lookup
+from episodestore.storage.step_labels import without_labels
 from episodestore.wording import listing
 
 PADS = ("edge", "zero", "drop")
@@ -31,10 +32,10 @@ def choices_by_key(
 
 
 def chosen_fields(signature: Signature, fields: Iterable[str] | None, what: str = "fields") -> list[str]:
-    """Return the named fields, checked, or all of them for None."""
+    """Return the named fields, checked, or for None all that are stored."""
     if isinstance(fields, str):
         raise UsageError(f"{what} is a list of names; write [{fields!r}]")
-    names = list(dict.fromkeys(signature if fields is None else fields))
+    names = list(dict.fromkeys(without_labels(signature) if fields is None else fields))
     for name in names:
         lookup(signature, name)
     return [str(name) for name in names]

@@ -10,6 +10,7 @@ from episodestore.aliases import Array
 from episodestore.fields.field import is_mapped
 from episodestore.fields.signature import Signature
 from episodestore.io import threads
+from episodestore.sampling.labelled_rows import LabelledRows
 from episodestore.storage.snapshot import Snapshot
 
 Batch = dict[str, Array]
@@ -21,6 +22,8 @@ Finish = Callable[[], Batch]
 
 #: With fewer rows than this, waking threads takes longer than the gathering.
 _THREADED_ROWS = 16_384
+#: The sources that have `gather_runs`.
+_WITH_RUNS = (Snapshot, LabelledRows)
 
 
 class RowSource(Protocol):
@@ -81,7 +84,7 @@ class Plan:
         batch.update(self.known)
         return batch
 
-    def start(self, source: Snapshot) -> Finish:
+    def start(self, source: Snapshot | LabelledRows) -> Finish:
         """Begin to read. Until the result is called, other threads gather the mapped fields of a large batch."""
         if sum([read.rows.size for read in self.reads.values()]) < _THREADED_ROWS:
             return lambda: self.read(source)
@@ -101,7 +104,7 @@ class Plan:
         read = self.reads[key]
         if not is_mapped(source.signature[read.field]):
             self._decode_together(source, read.field, gathered)
-        elif read.broken is not None and isinstance(source, Snapshot):
+        elif read.broken is not None and isinstance(source, _WITH_RUNS):
             gathered[key] = source.gather_runs(read.field, read.rows, read.broken)
         else:
             gathered[key] = source.gather(read.field, read.rows)
@@ -118,6 +121,9 @@ class Plan:
 
 class SampleSpec(Protocol):
     """What one kind of sample is, apart from where its rows are kept."""
+
+    #: The names of the fields and labels that batches hold.
+    fields: list[str]
 
     @property
     def settings(self) -> Mapping[str, object]:

@@ -6,6 +6,7 @@ from episodestore.aliases import Array
 from episodestore.sampling.entries import Entries
 from episodestore.sampling.plan import Batch, Finish
 from episodestore.sampling.weights import Draw, Weights
+from episodestore.storage.selection import Selection
 
 
 class SampleReader(Protocol):
@@ -23,6 +24,10 @@ class SampleReader(Protocol):
     @property
     def tasks(self) -> list[str]:
         """The tasks that `sample/task` points into."""
+
+    @property
+    def selections(self) -> list[Selection]:
+        """The episodes of each store that it reads."""
 
     @property
     def entries(self) -> Entries:

@@ -1,5 +1,6 @@
 """The public `Sampler`: epochs of batches, and the state that resumes them."""
 
+import copy
 import functools
 import itertools
 import os
@@ -13,8 +14,9 @@ from episodestore.sampling.cursor import IN_A_WORKER, Cursor
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.order import ORDERS, Order
 from episodestore.sampling.plan import Batch
+from episodestore.sampling.provenance import Provenance, how_to_open, provenance_of
 from episodestore.sampling.reader import SampleReader
-from episodestore.sampling.samples.base import Samples, reader_of
+from episodestore.sampling.samples.base import Samples, StoreSamples, reader_of
 from episodestore.sampling.transforms import apply
 from episodestore.sampling.weights import Weights, weights_label
 
@@ -126,27 +128,47 @@ class Sampler:
     def state_dict(self) -> dict[str, Json]:
         """Return the position after the last batch that you received, as plain values. It serves every rank.
 
-        The random numbers that a transform draws are not part of it.
+        It names its data: `"version"` is the store's, or for a `Mixture` a list of each source's. Tag that version to
+        keep it. The random numbers that a transform draws are not part of it.
         """
         epoch, batch = self._cursor.position
-        return {"epoch": epoch, "batch": batch} | self._settings()
+        stores = copy.deepcopy(self._provenance)
+        versions = [store["version"] for store in stores]
+        version = versions[0] if isinstance(self.samples, StoreSamples) else versions
+        return {"epoch": epoch, "batch": batch, "version": version, "stores": stores} | self._settings()
 
     def load_state_dict(self, state: Mapping[str, Json]) -> None:
         """Resume from the result of `state_dict`.
 
+        Any version or copy with the same episodes and values will do. Labels count only if the samples read them.
+
         Raises:
-            UsageError: If the episodes, the samples or the settings have changed since.
+            UsageError: If the episodes, the samples or the settings have changed since. The message has the `es.open`
+                call that gives the data on which the state was saved.
         """
         settings = self._settings()
         if not isinstance(state, Mapping) or not {"epoch", "batch", *settings} <= state.keys():
             raise UsageError(f"this is not a Sampler's state_dict: {state!r:.80}")
+        self._check_data(state)
         for name, value in settings.items():
             if state[name] != value:
                 change = f"{name} was {state[name]!r} and is {value!r}"
-                if name == "data":
-                    change = "the episodes or samples have changed"
                 raise UsageError(f"cannot resume: {change}; restore that, or start an epoch with set_epoch")
         self.set_epoch(state["epoch"], state["batch"])
+
+    def _check_data(self, state: Mapping[str, Json]) -> None:
+        saved = state.get("stores", [])  # Those of 1.0.0 name none.
+        same_codecs = all(was["lossy"] == now["lossy"] for was, now in zip(saved, self._provenance))
+        if state["data"] == self._fingerprint and same_codecs:
+            return
+        message = "cannot resume: the episodes or samples have changed; restore that, or start an epoch with set_epoch"
+        if saved:
+            message += ". The state was saved on samples of:" + how_to_open(saved, reader_of(self.samples).selections)
+        raise UsageError(message)
+
+    @functools.cached_property
+    def _provenance(self) -> list[Provenance]:
+        return [provenance_of(selection) for selection in reader_of(self.samples).selections]
 
     def _settings(self) -> dict[str, Json]:
         """Return all that must be the same for a position to mean the same batch."""

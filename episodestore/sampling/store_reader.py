@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 
 import numpy as np
 
@@ -10,11 +11,16 @@ from episodestore.arrays import buffers
 from episodestore.fields.field import is_mapped, row_bytes
 from episodestore.sampling.entries import Entries, planned_entries
 from episodestore.sampling.index import Index, Located
+from episodestore.sampling.labelled_rows import LabelledRows
 from episodestore.sampling.plan import Anchors, Batch, Finish, Plan, SampleSpec
+from episodestore.sampling.provenance import IDENTIFYING_COLUMNS
 from episodestore.sampling.valid_steps import LeftOut
 from episodestore.sampling.weights import Draw, Weights, drawing
-from episodestore.storage import table
-from episodestore.store.store import Store, selection_of
+from episodestore.storage.segment_selection import SegmentSelection
+from episodestore.storage.selection import Selection
+from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.step_labels import may_be_labelled
+from episodestore.store.store import Store, episodes_or_segments
 from episodestore.wording import counted
 
 # Rough memory beyond the values: a sample's anchor and `sample/` keys, and a row's number and masks.
@@ -25,8 +31,6 @@ _COST_OF_ANCHOR = 64
 _COST_OF_ROW = 8
 _COST_OF_ENCODED_ROW = 1024
 _COST_OF_DECODED_BYTE = 8
-#: What says which episodes these are, wherever their rows lie.
-_IDENTIFYING_COLUMNS = [table.ID, table.LENGTH, table.FINAL, table.ENDING, table.TASK, table.DIGEST]
 
 
 class StoreReader:
@@ -45,8 +49,12 @@ class StoreReader:
         self.left_out = left_out
         self._kind = kind
         self._store = store
-        self._snapshot = selection_of(store).snapshot
-        self._columns = _columns_by_run(store, index)
+        self._selection = episodes_or_segments(store)
+        self._snapshot = self._selection.snapshot
+        self._rows: Snapshot | LabelledRows = self._snapshot
+        if any(may_be_labelled(self._snapshot, name) for name in spec.fields):
+            self._rows = LabelledRows(self._selection, set(spec.fields))
+        self._columns = _columns_by_run(self._selection, index)
         buffers.keep_heap()
 
     def read(self, indices: Array) -> Batch:
@@ -54,8 +62,8 @@ class StoreReader:
 
     def start(self, indices: Array) -> Finish:
         anchors = self.locate(indices)
-        plan = self.spec.plan(anchors, self._snapshot)
-        finish = plan.start(self._snapshot)
+        plan = self.spec.plan(anchors, self._rows)
+        finish = plan.start(self._rows)
         known = plan.known
         known["sample/index"] = indices
         known["sample/episode_id"] = anchors["id"]
@@ -74,35 +82,40 @@ class StoreReader:
         if key not in plan.reads and key not in plan.known:
             return self.read(indices)
         plan.reads = {name: read for name, read in plan.reads.items() if name == key}
-        return plan.start(self._snapshot)()
+        return plan.start(self._rows)()
 
     def prefetch(self, indices: Array) -> None:
         rows_by_field: dict[str, list[Array]] = {}
         for read in self._plan(indices).reads.values():
             rows_by_field.setdefault(read.field, []).append(read.rows.reshape(-1))
         for name, rows in rows_by_field.items():
-            self._snapshot.field(name).prefetch(np.concatenate(rows))
+            if name in self._snapshot.signature:  # Labels are in memory.
+                self._snapshot.field(name).prefetch(np.concatenate(rows))
 
     @property
     def tasks(self) -> list[str]:
         return self._store.tasks
 
+    @property
+    def selections(self) -> list[Selection]:
+        return [self._selection]
+
     @functools.cached_property
     def entries(self) -> Entries:
-        return planned_entries(self._plan_of_one, self._snapshot.signature)
+        return planned_entries(self._plan_of_one, self._rows.signature)
 
     @functools.cached_property
     def bytes_per_sample(self) -> int:
         size = _BYTES_OF_ANCHOR
         for read in self._plan_of_one.reads.values():
-            size += read.rows.size * (_BYTES_OF_ROW + row_bytes(self._snapshot.signature[read.field]))
+            size += read.rows.size * (_BYTES_OF_ROW + row_bytes(self._rows.signature[read.field]))
         return size
 
     @functools.cached_property
     def cost(self) -> int:
         cost = _COST_OF_ANCHOR
         for read in self._plan_of_one.reads.values():
-            field = self._snapshot.signature[read.field]
+            field = self._rows.signature[read.field]
             if is_mapped(field):
                 cost += read.rows.size * (_COST_OF_ROW + row_bytes(field))
             else:
@@ -118,34 +131,43 @@ class StoreReader:
 
     def fingerprint(self) -> str:
         digest = hashlib.blake2b(repr((self._kind, self.spec.settings)).encode(), digest_size=12)
-        digest.update(selection_of(self._store).records[:, _IDENTIFYING_COLUMNS].tobytes())
+        selection = self._selection
+        digest.update(selection.records[:, IDENTIFYING_COLUMNS].tobytes())
         digest.update(self.index.counts.tobytes())
+        if isinstance(selection, SegmentSelection):
+            digest.update(selection.first_steps.tobytes())
+            digest.update(selection.whole.column("ending").tobytes())
+            digest.update(json.dumps([selection.tasks[task] for task in np.unique(selection.column("task"))]).encode())
+        if isinstance(self._rows, LabelledRows):
+            digest.update(self._rows.content())
         return digest.hexdigest()
 
     def explain(self) -> str:
         store = self._store
         if not len(store):
-            return f"no samples: {selection_of(store).place} is empty"
-        lines = [f"{self.size:,} of {store.num_steps:,} steps are valid, in {counted(len(store), 'episode')}"]
+            return f"no samples: {self._selection.place} is empty"
+        noun = "segment" if isinstance(self._selection, SegmentSelection) else "episode"
+        lines = [f"{self.size:,} of {store.num_steps:,} steps are valid, in {counted(len(store), noun)}"]
         for left_out in self.left_out:
             lines += left_out.lines()
         return "\n".join(lines)
 
     def _plan(self, indices: Array) -> Plan:
-        return self.spec.plan(self.locate(indices), self._snapshot)
+        return self.spec.plan(self.locate(indices), self._rows)
 
     @functools.cached_property
     def _plan_of_one(self) -> Plan:
         return self._plan(np.zeros(1, np.int64))
 
 
-def _columns_by_run(store: Store, index: Index) -> dict[str, Array]:
+def _columns_by_run(selection: Selection, index: Index) -> dict[str, Array]:
     """Return the columns that anchors have, with a value for each run of the index."""
-    columns = store.episodes
+    columns = Store(selection.whole).episodes
+    columns["task"] = selection.column("task")
     columns["final"] = columns.pop("has_final")
-    columns["slot"] = selection_of(store).column("slot")
+    columns["slot"] = selection.column("slot")
     episodes = index.episodes
-    has_one_run_each = len(episodes) == len(store) and (episodes[1:] > episodes[:-1]).all()
+    has_one_run_each = len(episodes) == len(selection) and (episodes[1:] > episodes[:-1]).all()
     if has_one_run_each:
         return columns
     return {name: column[episodes] for name, column in columns.items()}

@@ -17,6 +17,7 @@ from episodestore.sampling.entries import Entry, entry_of
 from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.offsets import rows_at
 from episodestore.sampling.plan import Anchors, Plan, Read, RowSource
+from episodestore.storage.step_labels import without_labels
 from episodestore.wording import listing
 
 #: Keys that are worked out, and so cannot be fields.
@@ -70,8 +71,8 @@ class TransitionSpec:
         if n_step is None:
             n_step = self.horizon or 1
         self.n_step = whole_number(n_step, "n_step", 1)
-        self.reward = _reward_field(signature, reward)
-        self.actions = _action_fields(signature, action)
+        self.reward = _reward_field(without_labels(signature), reward)
+        self.actions = _action_fields(without_labels(signature), action)
         self.fields = self._fields_to_read(fields)
 
         self._check_observations()

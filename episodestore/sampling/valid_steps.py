@@ -10,6 +10,7 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import describe
 from episodestore.fields.signature import lookup
 from episodestore.sampling.index import Index
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.wording import listing
 
@@ -43,13 +44,16 @@ class Unmarked(LeftOut):
 
 
 class ValidSteps:
-    """A range of steps in each episode. It starts as all steps, is narrowed, and then becomes an `Index`."""
+    """A range of steps in each episode. It starts as all steps, is narrowed, and then becomes an `Index`.
+
+    For a segment it starts as the segment's steps. Steps always count from the start of the whole episode.
+    """
 
     def __init__(self, selection: Selection) -> None:
         self.left_out: list[LeftOut] = []
         self._selection = selection
-        self._first = np.zeros(len(selection), np.int64)
-        self._stop = selection.column("length")
+        self._first = selection.first_steps
+        self._stop = self._first + selection.column("length")
 
     def narrow(self, reason: str, *, first: int = 0, stop: Array | None = None) -> None:
         """Leave out the steps before `first`, and those from each episode's `stop` on."""
@@ -76,7 +80,7 @@ class ValidSteps:
         if field.dtype != bool or field.shape not in ((), (1,)) or field.per_episode or field.ragged:
             raise UsageError(f"anchors must name a field with one bool a step, but {name!r} is {describe(field)}")
         reader = self._selection.snapshot.field(name)
-        starts = self._selection.column("start")
+        starts = self._selection.whole.column("start")
         before = self._counts()
         runs = [np.empty((3, 0), np.int64)]  # A column for each run: its episode, its first step and its count.
         for episode in np.flatnonzero(before).tolist():
@@ -98,5 +102,8 @@ class ValidSteps:
     def _note(self, kind: type[LeftOut], reason: str, before: Array, after: Array) -> None:
         steps = int((before - after).sum())
         if steps:
-            emptied = self._selection.column("id")[(before > 0) & (after == 0)]
+            ids = self._selection.column("id")
+            emptied = ids[(before > 0) & (after == 0)]
+            if isinstance(self._selection, SegmentSelection):  # Another segment of the episode may have samples.
+                emptied = np.setdiff1d(emptied, ids[after > 0])
             self.left_out.append(kind(reason=reason, steps=steps, episodes=emptied.tolist()))

@@ -49,6 +49,7 @@ class WindowSpec:
         if not isinstance(offsets, Mapping) or not offsets:
             raise UsageError(f"offsets must be a dict such as {{'action': range(16)}}, got {offsets!r:.60}")
         self.windows = {key: _window(signature, key, given) for key, given in flatten(offsets).items()}
+        self.fields = [window.field for window in self.windows.values()]
         flat_pad = flatten(pad) if isinstance(pad, Mapping) else pad
         self.pads = choices_by_key(flat_pad, list(self.windows), PADS, what="pad", keys_are="the entries are")
         self.skip_first = whole_number(skip_first, "skip_first")

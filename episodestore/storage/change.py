@@ -20,7 +20,7 @@ from episodestore.storage.draft import Draft, Earlier, digest_of
 from episodestore.storage.extent import extent
 from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.ledger import Ledger
-from episodestore.storage.segments import label_names
+from episodestore.storage.segments import check_label_name, label_names
 from episodestore.storage.table import Record
 from episodestore.storage.transaction import Transaction, transaction
 from episodestore.storage.versions import Edit
@@ -51,6 +51,7 @@ class Change:
         self._agreed: Signature | None = None
         self._payload: dict[str, Field] = {}
         self._added_ids: list[int] = []
+        self._checked_labels: set[str] = set()
 
     def begin_edit(self, summary: str, undoes: int = 0, *, partial: bool = False) -> None:
         """Make this change an edit, which `undo` can take back. The summary quotes no task, key, attr or label."""
@@ -97,9 +98,12 @@ class Change:
 
     def text(self, array: str, text: str | None) -> int:
         """Append to a text array and return the row, which is -1 for None."""
-        if array == ATTRS:
-            new_names = [name for name in label_names(text) if name not in self.arrays.labels]
-            self.arrays.labels += tuple(new_names)
+        for name in label_names(text) if array == ATTRS else ():
+            if name not in self._checked_labels:
+                check_label_name(self.arrays.signature, name)
+                self._checked_labels.add(name)
+            if name not in self.arrays.labels:
+                self.arrays.labels += (name,)
         return self.arrays.text(array, text)
 
     def set_about(self, attrs: Attrs) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from episodestore.errors import NotFoundError, UsageError
 from episodestore.storage.commit import COMMIT, SCHEMAS, TAGGED, VERSIONS, Commit, Tag, all_arrays, payload_arrays
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.versions import Entry, Schema, entry_for
@@ -132,6 +133,9 @@ class History:
         """Return the episodes of a version, or of a tag, which may be a view."""
         entry = self.entry(at)
         everything = Selection(self.snapshot(entry))
+        if entry.segments is not None:
+            name, starts = entry.segments
+            return SegmentSelection.of(everything, name).starting_at(starts)
         if entry.ids is None:
             return everything
         edges = np.array(entry.ids, np.int64).reshape(-1)

@@ -5,12 +5,13 @@ through every copy, and through its history, at no cost to a recorder.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from episodestore.aliases import Attrs
 from episodestore.errors import SignatureError
-from episodestore.fields.field import Field, is_text
+from episodestore.fields.field import Field, describe, is_text
+from episodestore.fields.signature import Signature, resolve
 from episodestore.storage.labels import SEGMENTS_KEY, attrs_to_json, check_text
 
 
@@ -29,6 +30,29 @@ Segments = dict[str, list[Segment]]
 def holds_step_text(field: Field) -> bool:
     """Say whether a field has one text for each step, which labels can override."""
     return is_text(field) and not field.shape and not field.per_episode
+
+
+def check_label_name(signature: Signature, name: str) -> None:
+    """Raise unless steps can be labelled under this name: a new one that could be a field's, or a text field's."""
+    field = signature.get(name)
+    if field is None:
+        resolve(signature | {name: Field((), "str")})
+    elif not holds_step_text(field):
+        raise SignatureError(
+            f"{name!r} is a field of {describe(field)}, and labels can override only a text for each step; "
+            "choose another name, or use update_field"
+        )
+
+
+def clashing(signature: Signature, names: Iterable[str]) -> list[str]:
+    """Return those of the names that labels could not have beside these fields."""
+    found = []
+    for name in names:
+        try:
+            check_label_name(signature, name)
+        except SignatureError:
+            found.append(name)
+    return found
 
 
 def parse_attrs(text: str | None) -> tuple[Attrs, Segments]:

@@ -45,6 +45,21 @@ class Selection:
         path = self.snapshot.folder.path
         return path if self.chosen is None else f"this view of {path}"
 
+    @property
+    def tasks(self) -> list[str]:
+        """What the column `task` is a position in. Do not change it."""
+        return self.snapshot.tasks
+
+    @property
+    def whole(self) -> "Selection":
+        """For each position, the episode that it is all of or, among segments, a part of."""
+        return self
+
+    @property
+    def first_steps(self) -> Array:
+        """For each position, the step of its `whole` episode at which it starts."""
+        return np.zeros(len(self), np.int64)
+
     @functools.cached_property
     def records(self) -> Array:
         """The episodes' rows of the table."""

@@ -8,14 +8,16 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import NotFoundError, SignatureError
 from episodestore.fields.field import Field, describe
-from episodestore.storage.segments import Segment, holds_step_text
+from episodestore.fields.signature import Signature, resolve
+from episodestore.storage.commit import ATTRS
+from episodestore.storage.segments import Segment, holds_step_text, parse_attrs, within
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
-from episodestore.wording import listing
+from episodestore.wording import listing, runs_of
 
 #: What a name that only labels have is read as.
-LABEL_FIELD = Field((), "str", observation=False)
+LABEL_FIELD = resolve({"label": Field((), "str")})["label"]
 
 
 def may_be_labelled(snapshot: Snapshot, name: object) -> bool:
@@ -34,6 +36,17 @@ def field_or_label(snapshot: Snapshot, name: str) -> Field:
     labels = names_in(Selection(snapshot))
     also = f", and the labels are {listing(labels)}" if labels else ""
     raise NotFoundError(f"there is no field {name!r}; the fields are {listing(snapshot.signature)}{also}")
+
+
+def signature_with_labels(snapshot: Snapshot) -> Signature:
+    """Return all that can be read by name: the fields, and then the labels that are none."""
+    names = [name for name in snapshot.commit.labels if name not in snapshot.signature]
+    return snapshot.signature | dict.fromkeys(names, LABEL_FIELD)
+
+
+def without_labels(signature: Signature) -> Signature:
+    """Return the stored fields, which are all that is read unless labels are asked for by name."""
+    return {name: field for name, field in signature.items() if field is not LABEL_FIELD}
 
 
 def check_step_text(snapshot: Snapshot, name: str) -> None:
@@ -57,34 +70,55 @@ def names_in(episodes: Selection) -> list[str]:
     if not snapshot.commit.labels:
         return []
     unseen = set(snapshot.commit.labels)
-    for row in np.unique(episodes.column("attrs"))[::-1].tolist():  # Labelling puts an episode's attrs last.
-        unseen -= snapshot.segments(row).keys()
+    first_steps = episodes.first_steps
+    # Labelling puts an episode's attrs last.
+    for position in episodes.column("attrs").argsort()[::-1].tolist():
+        unseen -= set(names_on(snapshot, episodes.record(position), int(first_steps[position])))
         if not unseen:
             break
     return [name for name in snapshot.commit.labels if name not in unseen]
 
 
-def labels_of(snapshot: Snapshot, record: Record, name: str) -> list[Segment]:
+def names_on(snapshot: Snapshot, record: Record, first_step: int = 0) -> list[str]:
+    """Return the names of an episode's labels. Here and below, `first_step` is that of a segment's record."""
+    segments = within(snapshot.segments(record.attrs), range(first_step, first_step + record.length))
+    return [name for name, found in segments.items() if found]
+
+
+def labels_of(snapshot: Snapshot, record: Record, name: str, first_step: int = 0) -> list[Segment]:
     """Return the segments that were put on an episode under a name."""
-    return snapshot.segments(record.attrs).get(name, []) if may_be_labelled(snapshot, name) else []
+    if not may_be_labelled(snapshot, name):
+        return []
+    return within(snapshot.segments(record.attrs), range(first_step, first_step + record.length)).get(name, [])
 
 
-def step_texts(snapshot: Snapshot, record: Record, name: str, count: int) -> Array:
+def labels_by_episode(episodes: Selection, name: str) -> list[list[Segment]]:
+    """Return the `labels_of` each of many whole episodes, in few reads."""
+    rows = episodes.column("attrs").tolist()
+    by_row: dict[int, list[Segment]] = {-1: []}
+    for start, stop in runs_of(set(rows) - {-1}):
+        for row, text in enumerate(episodes.snapshot.texts(ATTRS, start, stop), start):
+            by_row[row] = parse_attrs(text)[1].get(name, [])
+    return [by_row[row] for row in rows]
+
+
+def step_texts(snapshot: Snapshot, record: Record, name: str, count: int, first_step: int = 0) -> Array:
     """Return an episode's first `count` texts: its labels, and between them the field's values or else ""."""
     if name in snapshot.signature:
         texts = snapshot.field(name).read(record.start, record.start + count).copy()
     else:
         texts = np.full(count, "", object)
-    for segment in labels_of(snapshot, record, name):
+    # A segment's final value is the next step of its episode, which may have a label.
+    for segment in labels_of(snapshot, record._replace(length=count), name, first_step):
         texts[segment.start : segment.stop] = segment.label
     return texts
 
 
-def segments_of(snapshot: Snapshot, record: Record, name: str) -> list[Segment]:
+def segments_of(snapshot: Snapshot, record: Record, name: str, first_step: int = 0) -> list[Segment]:
     """Return an episode's runs of steps that have the same text, other than ""."""
     if name not in snapshot.signature:
-        return labels_of(snapshot, record, name)
-    return runs_of_text(step_texts(snapshot, record, name, record.length))
+        return labels_of(snapshot, record, name, first_step)
+    return runs_of_text(step_texts(snapshot, record, name, record.length, first_step))
 
 
 def runs_of_text(texts: Iterable[str]) -> list[Segment]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,14 @@ from episodestore.storage.commit import KEYS, TASKS
 from episodestore.storage.extent import extent
 from episodestore.storage.segments import Segment
 from episodestore.storage.snapshot import Snapshot
-from episodestore.storage.step_labels import check_step_text, field_or_label, may_be_labelled, segments_of, step_texts
+from episodestore.storage.step_labels import (
+    check_step_text,
+    field_or_label,
+    may_be_labelled,
+    names_on,
+    segments_of,
+    step_texts,
+)
 from episodestore.storage.table import Record
 
 
@@ -26,16 +33,26 @@ def resolve_key(snapshot: Snapshot, key: str) -> tuple[str, Field, bool]:
     return name, field_or_label(snapshot, name if is_mask else key), is_mask
 
 
+class Part(NamedTuple):
+    """What a segment has beyond its record."""
+
+    first_step: int
+    label: str
+
+
 class Episode:
     """An episode of a store, whose fields are read when they are asked for.
 
     `len` is its number of steps, T. `episode[field]` gives a field's values, and iterating gives the fields' names.
     Labels are read in the same way, but are no fields: `labels` has their names.
+
+    In `Store.segments` it is one segment of the episode `id`, and its steps count from `first_step`.
     """
 
-    def __init__(self, snapshot: Snapshot, record: Array) -> None:
+    def __init__(self, snapshot: Snapshot, record: Array, part: Part | None = None) -> None:
         self._snapshot = snapshot
         self._record = record
+        self._part = part
 
     @functools.cached_property
     def _named(self) -> Record:
@@ -48,8 +65,15 @@ class Episode:
 
     @property
     def task(self) -> str:
-        """The task, which is "" if none was given."""
+        """The task, which is "" if none was given. A segment's is its label."""
+        if self._part:
+            return self._part.label
         return self._snapshot.text(TASKS, self._named.task) or ""
+
+    @property
+    def first_step(self) -> int:
+        """The step of its episode at which a segment starts. It is 0 for a whole episode."""
+        return self._part.first_step if self._part else 0
 
     @property
     def key(self) -> str | None:
@@ -79,7 +103,9 @@ class Episode:
         row = np.array([self._named.start + len(self)])
         final = {}
         for name, field in self._snapshot.signature.items():
-            if field.observation:
+            if field.observation and self._part and may_be_labelled(self._snapshot, name):
+                final[name] = self.with_final(name)[-1]
+            elif field.observation:
                 value = self._snapshot.gather(name, row)[0]
                 final[name] = value[self._snapshot.row_mask(name, row)[0]] if field.ragged else value
         return final or None
@@ -87,7 +113,7 @@ class Episode:
     @property
     def labels(self) -> list[str]:
         """The names under which some of its steps are labelled, such as "subtask"."""
-        return list(self._snapshot.segments(self._named.attrs))
+        return names_on(self._snapshot, self._named, self.first_step)
 
     def segments(self, name: str) -> list[Segment]:
         """Return the (start, stop, label) of each run of steps that have the same text, other than "".
@@ -100,7 +126,7 @@ class Episode:
             NotFoundError: The store has no such labels or field.
         """
         check_step_text(self._snapshot, name)
-        return segments_of(self._snapshot, self._named, name)
+        return segments_of(self._snapshot, self._named, name, self.first_step)
 
     def with_final(self, field: str) -> Array:
         """Return a field's steps and then its final value, if it has one: the rows that `update_field` wants back."""
@@ -138,15 +164,16 @@ class Episode:
         if is_mask:
             return self._snapshot.row_mask(name, np.arange(start, start + count))
         if name in self._snapshot.commit.labels and may_be_labelled(self._snapshot, name):
-            return step_texts(self._snapshot, self._named, name, count)
+            return step_texts(self._snapshot, self._named, name, count, self.first_step)
         return self._snapshot.field(name).read(start, start + count)
 
     def _repr_html_(self) -> str:
-        return episode_html(self._snapshot, self._named)
+        return episode_html(self._snapshot, self._named, self.task, self.first_step if self._part else None)
 
     def __repr__(self) -> str:
         ending = ("no ending", "terminated", "truncated")[self._named.ending]
-        return f"<Episode {self.id}: {len(self):,} steps, {ending}, task {self.task!r}>"
+        start = f" from step {self.first_step:,}" if self._part else ""
+        return f"<Episode {self.id}{start}: {len(self):,} steps, {ending}, task {self.task!r}>"
 
 
 def record_of(episode: Episode) -> Record:
@@ -157,3 +184,7 @@ def record_of(episode: Episode) -> Record:
 def snapshot_of(episode: Episode) -> Snapshot:
     """Return the snapshot whose rows the episode's record points at."""
     return episode._snapshot  # noqa: SLF001 (it unwraps this module's facade)
+
+
+def is_segment(episode: Episode) -> bool:
+    return episode._part is not None  # noqa: SLF001 (it unwraps this module's facade)

@@ -1,7 +1,6 @@
 """The reader's side: a store, or a view of some of its episodes."""
 
 import functools
-import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -13,13 +12,15 @@ from numpy.typing import ArrayLike
 from episodestore.aliases import Array, Attrs, Json
 from episodestore.arguments import integers, seed_of
 from episodestore.display.notebook import store_html
-from episodestore.errors import NotFoundError, OutOfRangeError, UsageError
+from episodestore.errors import OutOfRangeError, UsageError
 from episodestore.fields.signature import Signature
 from episodestore.stats.moments import Stats
 from episodestore.storage import held_back, step_labels, table
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
-from episodestore.store.episode import Episode, resolve_key, snapshot_of
+from episodestore.store import conditions
+from episodestore.store.episode import Episode, Part, is_segment, resolve_key, snapshot_of
 from episodestore.store.field_stats import field_stats
 from episodestore.store.split import split_positions
 from episodestore.wording import listing
@@ -62,9 +63,10 @@ class Store:
     def tasks(self) -> list[str]:
         """Every task that the store ever had, each in its place for good. Views inherit the list.
 
-        `compact` puts "(removed task N)" in the place of one that no version uses any more.
+        `compact` puts "(removed task N)" in the place of one that no version uses any more. In a view of segments,
+        these are the labels.
         """
-        return list(self._snapshot.tasks)
+        return list(self._selection.tasks)
 
     @property
     def labels(self) -> list[str]:
@@ -81,7 +83,7 @@ class Store:
         """The episode table as arrays.
 
         They are `id`, `length`, `task` (a position in `tasks`), `terminated`, `truncated`, `has_final` and `start`
-        (the first row in the Zarr arrays).
+        (the first row in the Zarr arrays). A view of segments has a row for each, and `first_step` too.
         """
         return dict(self._table)
 
@@ -92,6 +94,8 @@ class Store:
         columns["terminated"] = column("ending") == table.TERMINATED
         columns["truncated"] = column("ending") == table.TRUNCATED
         columns["has_final"] = column("final") == 1
+        if isinstance(self._selection, SegmentSelection):
+            columns["first_step"] = self._selection.first_steps
         for values in columns.values():
             values.flags.writeable = False
         return columns
@@ -106,6 +110,8 @@ class Store:
         return len(self._selection)
 
     def __iter__(self) -> Iterator[Episode]:
+        if isinstance(self._selection, SegmentSelection):
+            return map(self._segment, range(len(self)))
         return (Episode(self._snapshot, record) for record in self._selection.records)
 
     @overload
@@ -125,11 +131,20 @@ class Store:
             ) from None
         if not -len(self) <= position < len(self):
             raise OutOfRangeError(f"there is no position {position} among {len(self):,} episodes; by_id takes ids")
+        if isinstance(self._selection, SegmentSelection):
+            return self._segment(position)
         return Episode(self._snapshot, self._selection.records[position])
+
+    def _segment(self, position: int) -> Episode:
+        segments = self._selection
+        label = segments.tasks[segments.column("task")[position]]
+        part = Part(first_step=int(segments.first_steps[position]), label=label)
+        return Episode(self._snapshot, segments.records[position], part)
 
     def __repr__(self) -> str:
         what = "Store" if self._selection.chosen is None else "Store view of"
-        size = f"{len(self):,} episodes, {self.num_steps:,} steps"
+        items = f"{self._selection.name!r} segments" if isinstance(self._selection, SegmentSelection) else "episodes"
+        size = f"{len(self):,} {items}, {self.num_steps:,} steps"
         return f"<{what} {self.path}: {size}, fields {listing(self.signature)}>"
 
     def _repr_html_(self) -> str:
@@ -143,18 +158,21 @@ class Store:
         return self[int(self._selection.positions_of(wanted))]
 
     def refresh(self) -> "Store":
-        """Return the store's current state. A view keeps to those of its episodes that are still there."""
+        """Return the store's current state. A view keeps to those of its episodes or segments that are still there."""
         held_back.commit(self._snapshot.folder)
         latest = Selection(Snapshot.latest(self._snapshot.folder))
         if self._selection.chosen is None:
             return Store(latest)
+        if isinstance(self._selection, SegmentSelection):
+            return Store(self._selection.still_in(latest))
         is_ours = np.isin(latest.column("id"), self._selection.column("id"))
         return Store(latest.subset(np.flatnonzero(is_ours)))
 
     def take(self, field: str, episode_ids: ArrayLike, steps: ArrayLike = 0) -> Array:
         """Return a new array of the field at these steps of these episodes; the two are broadcast together.
 
-        Step T is the final observation. Any other step outside the episode raises IndexError.
+        Step T is the final observation. Any other step outside the episode raises IndexError. In a view of segments
+        too, the steps are those of whole episodes, as a batch gives them.
         """
         name, found, is_mask = resolve_key(self._snapshot, field)
         ids = integers(episode_ids, "episode_ids")
@@ -165,10 +183,11 @@ class Store:
             raise UsageError(
                 f"episode_ids and steps must broadcast, got shapes {ids.shape} and {steps.shape}"
             ) from None
-        positions = self._selection.positions_of(ids)
-        stops = self._selection.column("length")[positions]
+        episodes = self._selection.whole
+        positions = episodes.positions_of(ids)
+        stops = episodes.column("length")[positions]
         if found.observation:
-            stops = stops + self._selection.column("final")[positions]
+            stops = stops + episodes.column("final")[positions]
         outside = (steps < 0) | (steps >= stops)
         if outside.any():
             raise OutOfRangeError(
@@ -176,12 +195,12 @@ class Store:
                 f"{steps[outside][0]}; only an observation field with a final value has a step T"
             )
         if name in self._snapshot.signature:
-            rows = self._selection.rows(name, positions, steps)
+            rows = episodes.rows(name, positions, steps)
             values = self._snapshot.row_mask(name, rows) if is_mask else self._snapshot.gather(name, rows)
         else:
             values = np.full(steps.shape, "", object)
         if name in self._snapshot.commit.labels:
-            step_labels.overlay(self._selection, name, positions, steps, values)
+            step_labels.overlay(episodes, name, positions, steps, values)
         return values
 
     def filter(
@@ -198,43 +217,45 @@ class Store:
         """
         keep = np.ones(len(self), bool)
         if where is not None and not callable(where):
-            keep &= self._checked_mask(where)
+            keep &= conditions.checked_mask(self._selection, where)
         if ids is not None:
-            keep &= self._has_id(ids)
+            keep &= conditions.has_id(self._selection, ids)
         if task is not None:
-            keep &= self._has_task(task)
+            keep &= conditions.has_task(self._selection, task)
         view = with_attrs(self._view(np.flatnonzero(keep)), attrs)
         if not callable(where):
             return view
-        positions = np.flatnonzero([_meets(where, episode) for episode in view])
-        return Store(selection_of(view).subset(positions))
+        positions = np.flatnonzero([conditions.meets(where, episode) for episode in view])
+        return Store(episodes_or_segments(view).subset(positions))
 
-    def _checked_mask(self, where: ArrayLike) -> Array:
-        mask = np.asarray(where)
-        if mask.shape != (len(self),) or (mask.size and mask.dtype != bool):
-            got = f"{mask.dtype.name}{list(mask.shape)}"
-            raise UsageError(f"a mask must be bool[{len(self)}], got {got}; for ids or a task use ids= or task=")
-        return mask.astype(bool)
+    def segments(self, name: str) -> "Store":
+        """Return a view of the labelled segments, each with its label as its task. Nothing is copied.
 
-    def _has_id(self, ids: Iterable[int]) -> Array:
-        wanted = integers(ids, "ids").reshape(-1)
-        unknown = wanted[(wanted < 0) | (wanted >= self._snapshot.commit.next_id)]
-        if len(unknown):
-            raise NotFoundError(f"{self.path} never had an episode with id {unknown[0]}")
-        return np.isin(self._selection.column("id"), wanted)
+        `len` counts the segments. Each is an `Episode` with only its own steps, under its episode's id. If it ends
+        before its episode does, it has no ending, and the next step's observation as its final one. `filter`, `split`
+        and `stats` take the segments as they would episodes, and `Writer.tag` takes the view.
 
-    def _has_task(self, task: str | Iterable[str]) -> Array:
-        wanted = set(task) if isinstance(task, Iterable) and not isinstance(task, str) else {task}
-        if not all(isinstance(text, str) for text in wanted):
-            raise UsageError(f"task= takes a task's text or several, got {task!r:.60}; see store.tasks")
-        is_wanted = np.array([text in wanted for text in self._snapshot.tasks], bool)
-        return is_wanted.take(self._selection.column("task"))
+        Samples have their anchors in the segments, and read on into the episodes. `sample/task` is the label, while
+        `sample/episode_id`, `sample/step`, `sample/length`, padding, endings, `skip_first` and `skip_last` are the
+        episode's. `tasks` has the labels of the whole store in order of appearance, so all views of a version agree.
+
+        What needs whole episodes, such as an export, refuses the view: `merge` makes each segment an episode.
+
+        Args:
+            name: A name that `Writer.annotate` was given, or a field with a text for each step, whose runs are then
+                the segments. Steps whose text is "" are in none.
+
+        Raises:
+            NotFoundError: The store has no such labels or field.
+        """
+        return Store(SegmentSelection.of(self._selection, name))
 
     def split(self, fraction: float, *, seed: int = 0, by: str | None = None) -> tuple["Store", "Store"]:
         """Return views of about `fraction` of the episodes and of the rest. Of two or more, each gets one.
 
         Episodes are ranked by a hash of the seed and the id that they were first written under, so adding, deleting
-        and merging barely move it. `by="task"` splits each task.
+        and merging barely move it. `by="task"` splits each task. The segments of an episode, and the parts of one that
+        was split, stay on one side; with `by="task"` they count under the rarest of their tasks.
         """
         if not isinstance(fraction, float | np.floating) or not 0 < fraction < 1 or by not in (None, "task"):
             raise UsageError(f"split takes a fraction between 0 and 1, and by=None or 'task'; got {fraction!r}, {by!r}")
@@ -249,10 +270,20 @@ class Store:
         return Store(self._selection.subset(positions))
 
 
+def episodes_or_segments(store: Store) -> Selection:
+    """Return what is behind a store or a view, for a caller that also takes a `SegmentSelection`."""
+    return store._selection  # noqa: SLF001 (it unwraps this module's facade)
+
+
 def selection_of(source: Store | Episode) -> Selection:
-    """Return the episodes behind a store or a view, or one episode alone."""
+    """Return the whole episodes behind a store or a view, or one episode alone. Refuse segments."""
     if isinstance(source, Store):
-        return source._selection  # noqa: SLF001 (it unwraps this module's facade)
+        selection = episodes_or_segments(source)
+        if isinstance(selection, SegmentSelection):
+            raise selection.not_whole()
+        return selection
+    if is_segment(source):
+        raise UsageError(f"this needs a whole episode, and got a segment of episode {source.id}; use store.by_id")
     everything = Selection(snapshot_of(source))
     position = everything.records[:, table.ID].searchsorted(source.id)
     return everything.subset(np.array([position]))
@@ -260,7 +291,7 @@ def selection_of(source: Store | Episode) -> Selection:
 
 def with_attrs(store: Store, attrs: Attrs) -> Store:
     """Return the view that has these attrs. Warn of a name that no episode has, since it is likely a slip."""
-    selection = selection_of(store)
+    selection = episodes_or_segments(store)
     matching = selection.with_attrs(attrs)
     if len(selection) and not len(matching):
         known = Selection(selection.snapshot).attr_names()
@@ -272,13 +303,3 @@ def with_attrs(store: Store, attrs: Attrs) -> Store:
                 stacklevel=3,
             )
     return Store(matching)
-
-
-def _meets(where: Callable[[Episode], object], episode: Episode) -> bool:
-    answer = where(episode)
-    shape = tuple(getattr(answer, "shape", ()))
-    if math.prod(shape) != 1:
-        raise UsageError(
-            f"a filter must give one bool, got the shape {shape} for episode {episode.id}; add .any() or .all()"
-        )
-    return bool(answer)

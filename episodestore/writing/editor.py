@@ -19,7 +19,7 @@ from episodestore.storage.change import Change
 from episodestore.storage.history import History
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.episode import Episode
-from episodestore.store.store import Store, selection_of
+from episodestore.store.store import Store, episodes_or_segments
 from episodestore.store.versions import Version, version_of
 from episodestore.writing.committer import Committer
 from episodestore.writing.open_episodes import OpenEpisodes
@@ -137,7 +137,7 @@ class Editor:
             raise UsageError(f"a tag takes a store or a view, such as es.open(path, version=3); got {view!r:.60}")
         held_back.commit(self._committer.folder)
         with self._changing() as change:
-            return tags.tag(change.arrays, name, None if view is None else selection_of(view))
+            return tags.tag(change.arrays, name, None if view is None else episodes_or_segments(view))
 
     def untag(self, name: str) -> int:
         """Remove a tag, and return its version's number. That still opens until the next `compact` or eviction."""

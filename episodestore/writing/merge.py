@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from episodestore.aliases import Attrs, PathLike
 from episodestore.edits.copying import copies
+from episodestore.edits.split import copies_of_segments
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import differences
 from episodestore.fields.field import Field, is_lossy
@@ -21,11 +22,12 @@ from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit, array_of
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.draft import Draft
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, parse_attrs
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import Transaction
 from episodestore.store.episode import Episode
-from episodestore.store.store import Store, selection_of
+from episodestore.store.store import Store, episodes_or_segments
 from episodestore.writing.committer import Committer, settle_key
 
 Source = Store | PathLike
@@ -44,6 +46,9 @@ def merge(
     there already is skipped; one with the same key but other content is kept, with a suffix on its key. Episodes with
     no key are always copied. The target gains the store attrs that it lacks; where a source's differs from the
     target's, that source's episodes get it as their own.
+
+    From `Store.segments`, each segment becomes an episode, with its label as its task. Like a part of a split episode,
+    it has the next step's observation as its final one, and stays on one side of `Store.split` with the others.
 
     Args:
         sources: Paths, stores or views. Their fields must agree in name, shape, dtype, kind and order of `names`.
@@ -141,7 +146,7 @@ class _Merge:
     def _check_rates(self, target: Folder, rate: float | None) -> None:
         for store in self.stores:
             about = store.attrs
-            episodes = selection_of(store)
+            episodes = episodes_or_segments(store)
             for row in set(episodes.column("attrs").tolist()):
                 theirs = rate_of(about, episodes.snapshot.attrs(row))
                 check_rate(rate, theirs, store=target.path, source=store.path)
@@ -150,10 +155,16 @@ class _Merge:
     def new_drafts(self, change: Change, signature: Signature, about: Attrs) -> Iterator[Draft]:
         """Yield the episodes that the target lacks, each with a key that is free."""
         for store in self.stores:
-            episodes = selection_of(store)
+            episodes = episodes_or_segments(store)
             own_attrs = _differing(store.attrs, about)
-            drafts = copies(episodes, signature, self._recoded_arrays(store.signature, signature))
-            for origin, draft in zip(table.merged_origins(episodes.records).tolist(), drafts):
+            recoded = self._recoded_arrays(store.signature, signature)
+            if isinstance(episodes, SegmentSelection):
+                drafts = copies_of_segments(episodes, signature, recoded)
+                origins = [table.part_origin(id_) for id_ in table.first_ids(episodes.records).tolist()]
+            else:
+                drafts = copies(episodes, signature, recoded)
+                origins = table.merged_origins(episodes.records).tolist()
+            for origin, draft in zip(origins, drafts):
                 draft.origin = origin
                 draft.if_stored = "suffix"
                 if own_attrs:

@@ -17,10 +17,11 @@ from episodestore.edits.undo.payload import Lines, Payload, States
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.signature import Signature, resolve
 from episodestore.storage.change import Change
-from episodestore.storage.commit import payload_arrays
+from episodestore.storage.commit import ATTRS, payload_arrays
 from episodestore.storage.draft import Earlier, digest_of
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger, Line
+from episodestore.storage.segments import clashing
 from episodestore.storage.table import Record
 from episodestore.storage.versions import Entry
 from episodestore.wording import shell_word
@@ -125,6 +126,7 @@ class _Reversal:
         signature = self._signature()
         uids = dict(zip(payload_arrays(signature), (uid for stored in self._fields.values() for uid in stored.uids)))
         self._check_keys()
+        self._check_labels(signature)
         self._check_nothing_newer_is_dropped(uids)
         keeps_arrays = list(uids.items()) == list(self._now.uids.items())
         payload = Payload(change, self._states, self._outcomes, self._updated_twice)
@@ -180,6 +182,17 @@ class _Reversal:
                 holder = self._change.holder(base.key(record.key))
                 if holder is not None and self._record_now(holder) is not None:
                     raise ConflictError(f"episode {holder} has taken the key of episode {id_} since")
+
+    def _check_labels(self, signature: Signature) -> None:
+        """Refuse to bring back labels under a field that would hide them, or such a field over labels."""
+        base = self._change.base
+        hidden = set(clashing(signature, base.commit.labels))
+        for id_ in set(self._outcomes).union(self._now.ids.tolist()) if hidden else ():
+            record = self._record_now(id_)
+            # Attrs that this change wrote were checked then.
+            if record is not None and record.attrs < base.commit.arrays[ATTRS].stop:
+                for name in hidden.intersection(base.segments(record.attrs)):
+                    raise ConflictError(f"a field would hide the labels {name!r} of episode {id_}")
 
     def _check_nothing_newer_is_dropped(self, uids: dict[str, int]) -> None:
         dropped = [array for array, uid in self._now.uids.items() if array not in uids and uid not in uids.values()]

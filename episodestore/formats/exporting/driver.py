@@ -14,7 +14,7 @@ from episodestore.formats.pace import check_fps
 from episodestore.formats.report import Report
 from episodestore.io import files
 from episodestore.io.scratch import scratch, sweep
-from episodestore.store.store import Store
+from episodestore.store.store import Store, selection_of
 from episodestore.wording import listing
 
 #: The formats that look at `Target.state`.
@@ -60,6 +60,7 @@ def export_dataset(
     globs = (state,) if isinstance(state, str) else tuple(state or ())
     _check_format(format, globs)
     check_fps(fps)
+    selection_of(store)  # It refuses a view of segments.
     if not len(store):
         raise NoSamplesError("there are no episodes to export; the store or the selection is empty")
     _check_free(dest)

@@ -6,7 +6,8 @@ from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.sequence_spec import SequenceSpec
 from episodestore.sampling.transforms import Transform
 from episodestore.sampling.valid_steps import ValidSteps
-from episodestore.store.store import Store, selection_of
+from episodestore.storage.step_labels import signature_with_labels
+from episodestore.store.store import Store, episodes_or_segments
 
 
 class Sequences(StoreSamples):
@@ -19,10 +20,10 @@ class Sequences(StoreSamples):
     step of an episode with no final observation.
 
     Args:
-        store: A store or a view.
+        store: A store or a view. Segments are cut from their own start, and a block reads on past their end.
         length: The steps in a block.
         stride: The steps from one block's start to the next; by default `length`.
-        fields: The fields to read; by default all.
+        fields: The fields and labels to read; by default all fields, and no labels.
         initial: Fields, such as memories, that come once, from the block's first step.
         transform: A function from batch to batch.
     """
@@ -38,6 +39,8 @@ class Sequences(StoreSamples):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, transform)
-        spec = SequenceSpec(store.signature, length, stride=stride, fields=fields, initial=initial)
-        valid = ValidSteps(selection_of(store))
+        selection = episodes_or_segments(store)
+        signature = signature_with_labels(selection.snapshot)
+        spec = SequenceSpec(signature, length, stride=stride, fields=fields, initial=initial)
+        valid = ValidSteps(selection)
         self._open(spec, valid.index_of_blocks(spec.stride), valid)

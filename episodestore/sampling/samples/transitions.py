@@ -11,7 +11,8 @@ from episodestore.sampling.transforms import Transform
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.valid_steps import ValidSteps
 from episodestore.storage.selection import Selection
-from episodestore.store.store import Store, selection_of
+from episodestore.storage.step_labels import signature_with_labels
+from episodestore.store.store import Store, episodes_or_segments
 from episodestore.wording import listing
 
 
@@ -41,7 +42,7 @@ class Transitions(StoreSamples):
         frame_stack: Gives observations as `[B, F, ...]`, oldest first, repeating the episode's first frame.
         action_horizon: Gives actions as `[B, H, ...]`, with a mask.
         pad: What an action chunk holds past the episode's end: `"edge"`, `"zero"` or `"drop"`, as in `Windows`.
-        fields: The only fields to read, so include the action. By default the observations and the action.
+        fields: The only fields and labels to read, so include the action. By default the observations and the action.
         action: The action's field, or None if there is none. Fields named `<action>/<name>` all count, and by
             default `action.<name>` too.
         reward: The reward's field, or None if there is none. A store with no `reward` may have `next.reward`, as
@@ -64,8 +65,9 @@ class Transitions(StoreSamples):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, transform)
+        selection = episodes_or_segments(store)
         spec = TransitionSpec(
-            store.signature,
+            signature_with_labels(selection.snapshot),
             n_step=n_step,
             gamma=gamma,
             frame_stack=frame_stack,
@@ -75,16 +77,17 @@ class Transitions(StoreSamples):
             action=action,
             reward=reward,
         )
-        episodes = store.episodes
+        episodes = Store(selection.whole).episodes
         length = episodes["length"]
         stops = spec.stops(length, episodes["has_final"], episodes["terminated"])
-        valid = ValidSteps(selection_of(store))
+        valid = ValidSteps(selection)
         valid.narrow("the last step has no next observation and does not terminate", stop=stops)
         if spec.horizon is not None and pad == "drop":
             valid.narrow("the action chunk would need padding, and pad is 'drop'", stop=length - spec.horizon + 1)
         self._open(spec, valid.index(), valid)
         if spec.reward is not None:
-            _warn_of_lost_rewards(selection_of(store), spec.reward, np.flatnonzero(stops < length))
+            ends = selection.first_steps + selection.column("length")
+            _warn_of_lost_rewards(selection.whole, spec.reward, np.flatnonzero(stops < ends))
 
 
 def _warn_of_lost_rewards(selection: Selection, reward: str, cut: Array) -> None:

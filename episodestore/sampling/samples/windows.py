@@ -6,7 +6,9 @@ from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.transforms import Transform
 from episodestore.sampling.valid_steps import ValidSteps
 from episodestore.sampling.window_spec import WindowSpec
-from episodestore.store.store import Store, selection_of
+from episodestore.storage.selection import Selection
+from episodestore.storage.step_labels import signature_with_labels
+from episodestore.store.store import Store, episodes_or_segments
 
 
 class Windows(StoreSamples):
@@ -21,7 +23,7 @@ class Windows(StoreSamples):
     Args:
         store: A store or a view.
         offsets: Maps each field to steps relative to the anchor. A sequence gives `[B, len, ...]`, and an int
-            `[B, ...]`. `{"goal": (field, offsets)}` reads a field under another name.
+            `[B, ...]`. `{"goal": (field, offsets)}` reads a field under another name. Labels read as a text field.
         pad: What lies outside the episode; one for all entries, or a dict by entry. `"edge"` repeats the nearest
             real step, `"zero"` gives zeros or `""`, and `"drop"` leaves out the anchors that would need padding.
         skip_first: Steps at each episode's start that are no anchors. They can still be read.
@@ -43,22 +45,22 @@ class Windows(StoreSamples):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, transform)
-        spec = WindowSpec(
-            store.signature, offsets, pad=pad, skip_first=skip_first, skip_last=skip_last, anchors=anchors
-        )
-        valid = _valid_steps(store, spec)
+        selection = episodes_or_segments(store)
+        signature = signature_with_labels(selection.snapshot)
+        spec = WindowSpec(signature, offsets, pad=pad, skip_first=skip_first, skip_last=skip_last, anchors=anchors)
+        valid = _valid_steps(selection, spec)
         index = valid.index() if anchors is None else valid.index_of_marked(anchors)
         self._open(spec, index, valid)
 
 
-def _valid_steps(store: Store, spec: WindowSpec) -> ValidSteps:
-    length = store.episodes["length"]
-    valid = ValidSteps(selection_of(store))
+def _valid_steps(selection: Selection, spec: WindowSpec) -> ValidSteps:
+    length = selection.whole.column("length")
+    valid = ValidSteps(selection)
     valid.narrow(f"skip_first={spec.skip_first}", first=spec.skip_first)
     valid.narrow(f"skip_last={spec.skip_last}", stop=length - spec.skip_last)
     for key, window in spec.windows.items():
         if spec.pads[key] == "drop":
-            rows = length + store.episodes["has_final"] if window.is_observation else length
+            rows = length + selection.whole.column("final") if window.is_observation else length
             reason = f"{key!r} would need padding, and pad is 'drop'"
             valid.narrow(reason, first=-window.offsets.min(), stop=rows - window.offsets.max())
     return valid

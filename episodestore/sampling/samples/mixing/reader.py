@@ -16,6 +16,7 @@ from episodestore.sampling.samples.mixing.alignment import Alignment, Offer, che
 from episodestore.sampling.samples.mixing.layout import UnitedLayout
 from episodestore.sampling.samples.mixing.source import Source
 from episodestore.sampling.weights import Draw, Weights
+from episodestore.storage.selection import Selection
 from episodestore.wording import listing
 
 
@@ -60,6 +61,10 @@ class MixtureReader:
     @property
     def tasks(self) -> list[str]:
         return list(self._tasks.tasks)
+
+    @property
+    def selections(self) -> list[Selection]:
+        return [selection for samples in self._sets for selection in reader_of(samples).selections]
 
     @functools.cached_property
     def bytes_per_sample(self) -> int:
