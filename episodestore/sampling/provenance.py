@@ -67,16 +67,24 @@ def how_to_open(saved: Sequence[Provenance], given: Sequence[Selection]) -> str:
 
 def _call_for(saved: Provenance, given: Sequence[Selection]) -> str:
     """Look for the version in the stores at hand, the saved path first: a folder may have been moved or copied."""
-    folders = {episodes.snapshot.folder.path: episodes.snapshot.folder for episodes in given}
+    folders = {one.snapshot.folder.path: one.snapshot.folder for one in given if not _is_lookalike(one, saved)}
     for path in sorted(folders, key=lambda path: path != saved["path"]):
         with contextlib.suppress(EpisodeStoreError, OSError):
             history = History(Snapshot.latest(folders[path]))
-            if _hash_of(history.selection(saved["version"])) == saved["store"]:
+            found = provenance_of(history.selection(saved["version"]))
+            if found["store"] == saved["store"] and found["lossy"] == saved["lossy"]:
                 return _call(saved, path, _tag_of(saved, history))
     call = _call(saved, saved["path"], tag=None)
     if saved["path"] in folders:
         return f"{call}, but that store no longer has this version: open a copy that does. A tag keeps a version"
     return call
+
+
+def _is_lookalike(episodes: Selection, saved: Provenance) -> bool:
+    """Say whether these seem to be the saved ones in another folder. They were refused, so their labels may differ."""
+    snapshot = episodes.snapshot
+    is_elsewhere = snapshot.folder.path != saved["path"]
+    return is_elsewhere and snapshot.commit.version == saved["version"] and _hash_of(episodes) == saved["view"]
 
 
 def _tag_of(saved: Provenance, history: History) -> str | None:

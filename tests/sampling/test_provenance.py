@@ -86,6 +86,16 @@ def test_the_call_follows_a_moved_folder_and_names_the_tag_of_a_view(path):
     assert_resumes(sampler_of(*opened_by(message)), state)
 
 
+def test_a_copy_with_other_labels_is_not_offered(path):
+    labelled(path)
+    copy = shutil.copytree(path, path.with_name("copy"))
+    for folder in (path, copy):
+        with es.Writer(folder) as writer:
+            writer.annotate(2, "subtask", 0, 1, folder.name)
+    state = saved(sampler_of(es.open(path)))
+    assert_resumes(sampler_of(*opened_by(refusal(sampler_of(es.open(copy)), state))), state)
+
+
 def test_a_version_that_is_gone_is_said_to_be(path):
     state = saved(sampler_of(labelled(path)))
     with es.Writer(path) as writer:

@@ -57,7 +57,7 @@ def test_no_field_may_hide_labels(path):
     version = labelled(path).version
     with es.Writer(path) as writer:
         for name in ("subtask", "subtask/score"):
-            with pytest.raises(es.SignatureError, match="would hide.*annotate"):
+            with pytest.raises(es.SignatureError, match=r"would hide.*annotate"):
                 writer.add_field(name, es.Field((), "int64"), lambda episode: episode["action"])
         with pytest.raises(es.SignatureError, match="would hide"):
             writer.add_field("subtask", es.Field((), "str", per_episode=True), lambda episode: "one")

@@ -59,7 +59,7 @@ def test_what_needs_whole_episodes_refuses(path):
             lambda: export_dataset(view, path.with_name("out.hdf5"), format="d4rl"),
             lambda: writer.restore("parts"),
         ):
-            with pytest.raises(ValueError, match="needs whole episodes.*es.merge"):
+            with pytest.raises(ValueError, match=r"needs whole episodes.*es.merge"):
                 call()
 
 
