@@ -53,6 +53,10 @@ class MissingExtraError(EpisodeStoreError, ImportError):
     """An optional dependency is not installed."""
 
 
+class MigrationWarning(UserWarning):
+    """A write has moved a store to the current format."""
+
+
 def corrupt_store(path: str, problem: str, remedy: str) -> CorruptStoreError:
     error = CorruptStoreError(f"{path}: {problem}; {remedy}")
     error.problem = problem

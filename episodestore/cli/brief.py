@@ -1,5 +1,6 @@
 """Sizes, times, numbers and attributes in a few characters each."""
 
+import datetime
 import json
 
 import numpy as np
@@ -17,6 +18,12 @@ def duration(seconds: float) -> str:
     if seconds < 7200:
         return f"{seconds / 60:.1f} min"
     return f"{seconds / 3600:,.1f} h"
+
+
+def local_time(iso_time: str | None) -> str:
+    if iso_time is None:
+        return "-"
+    return f"{datetime.datetime.fromisoformat(iso_time).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def number(value: float) -> str:

@@ -6,15 +6,17 @@ import itertools
 import click
 
 from episodestore.cli import render
-from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.options import at_option, json_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
 from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.inspect.doctor.findings import CHECKS
 from episodestore.inspect.doctor.report import DoctorReport, ReportedFinding, examine
-from episodestore.inspect.shell import LOCAL
+from episodestore.inspect.shell import LOCAL, why_no_commands
+from episodestore.inspect.versions import is_past
 from episodestore.io.folder import is_url
 from episodestore.opening import open as open_store
+from episodestore.store.store import selection_of
 from episodestore.wording import counted
 
 _MOST = 6
@@ -24,25 +26,29 @@ _STYLE_OF_LEVEL = {"error": "error", "warning": "warning", "note": "chart"}
 @click.command()
 @store_argument
 @click.option("--all", "everything", is_flag=True, help=f"List every finding, not only {_MOST} of each kind.")
+@at_option
 @selection_options
 @json_option
-def doctor(path: str, everything: bool, criteria: Criteria, as_json: bool) -> None:
+def doctor(path: str, at: str | None, everything: bool, criteria: Criteria, as_json: bool) -> None:
     """Find data that is intact but will hurt training.
 
-    Each finding comes with the command that mends it; nothing is changed. An error breaks training, a warning is most
-    likely a fault, and a note may well be meant. The exit status is 1 if there is an error. For damaged files, use
-    verify.
+    Each finding comes with the command that mends it; nothing is changed, and `undo` takes a command back. An error
+    breaks training, a warning is most likely a fault, and a note may well be meant. The exit status is 1 if there is an
+    error. An earlier version gets no commands, since they would act on the current one. For damaged files, use verify.
 
     \b
     Examples:
       episodestore doctor demos.zarr
       episodestore doctor demos.zarr --ids 200- --all
     """
-    report = examine(select(open_store(path), criteria), path)
+    store = select(open_store(path, version=at), criteria)
+    report = examine(store, path)
     if as_json:
         emit_json(report)
     else:
         _print_report(path, report, most=None if everything else _MOST)
+        if report.findings and is_past(selection_of(store).snapshot):
+            render.line(Styled(why_no_commands(store.version), "warning"))
     if any(finding.level == "error" for finding in report.findings):
         raise click.exceptions.Exit(1)
 
@@ -55,6 +61,8 @@ def _print_report(path: str, report: DoctorReport, most: int | None) -> None:
         render.line(f"A bucket is read-only. Mend the local store, with its path for {LOCAL}, and publish again:")
         render.line("    ", Styled(report.commands[-1], "good"))
         render.line()
+    elif report.commands:
+        render.line(Styled("Each command prints the `episodestore undo` that takes it back.", "dim"))
     levels = collections.Counter(finding.level for finding in report.findings)
     counts = ", ".join(counted(count, level) for level, count in levels.items())
     verdict = Styled(counts, "bold") if counts else Styled("Nothing found", "good")
@@ -68,7 +76,8 @@ def _print_check(name: str, findings: list[ReportedFinding], most: int | None, p
     for finding in shown:
         render.line("  ", *_place(finding), finding.message)
     render.more(len(findings) - len(shown), "--all lists them")
-    if check.advice:
+    leads_to_no_command = check.advice.endswith(":") and not any(finding.command for finding in findings)
+    if check.advice and not leads_to_no_command:
         render.line(Styled(f"  {check.advice}", "dim"))
     for finding in shown:
         command = finding.command

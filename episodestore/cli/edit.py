@@ -5,7 +5,7 @@ import dataclasses
 import click
 
 from episodestore.aliases import Attrs
-from episodestore.cli.editing import edit_arguments, editing, report
+from episodestore.cli.editing import EditJob, edit_arguments
 from episodestore.cli.options import Command, parse_attrs
 from episodestore.cli.selecting import Criteria, Range, parse_ranges, select, selection_options
 from episodestore.edits import episodes as edits
@@ -35,23 +35,23 @@ def _selected(store: Store, criteria: Criteria, listed: list[Range]) -> Store:
 
 @click.command()
 @_edits_episodes
-def delete(path: str, listed: list[Range], criteria: Criteria, dry_run: bool, as_json: bool) -> None:
-    """Remove episodes. The others keep their ids, and `compact` frees the space.
+def delete(job: EditJob, listed: list[Range], criteria: Criteria) -> None:
+    """Remove episodes. The others keep their ids.
 
-    Say which, by IDS or by the options; `--ids 0-` is all. There is no undo.
+    Say which, by IDS or by the options; `--ids 0-` is all. Their steps stay on disk, so that `undo` can bring them
+    back, until `compact` forgets the versions that have them.
 
     \b
     Examples:
       episodestore delete demos.zarr --ids 3,5
       episodestore delete demos.zarr --where success=false --dry-run
     """
-    with editing(path, dry_run) as (store, change):
+    with job.changing() as (store, change):
         view = _selected(store, criteria, listed)
         ids = selection_of(view).column("id").tolist()
-        if change:
-            edits.delete(change, ids)
+        edits.delete(change, ids)
     what = f"{counted(len(ids), 'episode')} of {len(store):,}, with {counted(view.num_steps, 'step')}"
-    report("delete", what, dry_run, as_json, ids=ids, steps=view.num_steps)
+    job.report("delete", what, ids=ids, steps=view.num_steps)
 
 
 @click.command()
@@ -59,13 +59,11 @@ def delete(path: str, listed: list[Range], criteria: Criteria, dry_run: bool, as
 @click.option("--start", type=int, help="The first step to keep; negative numbers count from the end.")
 @click.option("--stop", type=int, help="The step after the last to keep; -5 drops the last five.")
 def trim(
-    path: str,
+    job: EditJob,
     listed: list[Range],
     criteria: Criteria,
     start: int | None,
     stop: int | None,
-    dry_run: bool,
-    as_json: bool,
 ) -> None:
     """Cut steps from the start or the end of episodes.
 
@@ -79,7 +77,7 @@ def trim(
     """
     if start is None and stop is None:
         raise UsageError("trim needs --start, --stop or both")
-    with editing(path, dry_run) as (store, change):
+    with job.changing() as (store, change):
         ids = []
         steps = 0
         for episode in _selected(store, criteria, listed):
@@ -87,10 +85,9 @@ def trim(
             if len(kept) < len(episode):
                 ids.append(episode.id)
                 steps += len(episode) - len(kept)
-        if change:
-            edits.trim(change, ids, start, stop)
+        edits.trim(change, ids, start, stop)
     what = f"{counted(steps, 'step')} from {counted(len(ids), 'episode')}"
-    report("trim", what, dry_run, as_json, ids=ids, steps=steps)
+    job.report("trim", what, ids=ids, steps=steps)
 
 
 @click.command()
@@ -101,14 +98,12 @@ def trim(
 )
 @click.option("--set-ending", "ending", type=click.Choice(ENDINGS), help="The new ending.")
 def relabel(
-    path: str,
+    job: EditJob,
     listed: list[Range],
     criteria: Criteria,
     task: str | None,
     attrs: Attrs,
     ending: str | None,
-    dry_run: bool,
-    as_json: bool,
 ) -> None:
     """Change episodes' task, attributes or ending.
 
@@ -123,18 +118,17 @@ def relabel(
     if task is None and ending is None and not attrs:
         raise UsageError("relabel needs --set-task, --set or --set-ending; --task, --where and --ended only select")
     edits.check_labels(task, attrs or None, ending)
-    with editing(path, dry_run) as (store, change):
+    with job.changing() as (store, change):
         view = _selected(store, criteria, listed)
         ids = selection_of(view).column("id").tolist()
-        if change:
-            edits.relabel(change, ids, task, attrs or None, ending)
-    report("relabel", counted(len(ids), "episode"), dry_run, as_json, ids=ids)
+        edits.relabel(change, ids, task, attrs or None, ending)
+    job.report("relabel", counted(len(ids), "episode"), ids=ids)
 
 
 @click.command("set-attrs")
 @edit_arguments
 @click.argument("attrs", metavar="NAME=VALUE...", nargs=-1, required=True, callback=parse_attrs)
-def set_attrs(path: str, attrs: Attrs, dry_run: bool, as_json: bool) -> None:
+def set_attrs(job: EditJob, attrs: Attrs) -> None:
     """Change the store's own attributes.
 
     A value is read as JSON if it can be, and else as text. null removes an attribute. For episodes', use relabel.
@@ -143,8 +137,6 @@ def set_attrs(path: str, attrs: Attrs, dry_run: bool, as_json: bool) -> None:
     Example:
       episodestore set-attrs demos.zarr fps=30 robot=so101
     """
-    with editing(path, dry_run) as (store, change):
-        updated = edits.updated_attrs(store.attrs, attrs, "the store")
-        if change:
-            change.set_about(updated)
-    report("set", f"the store's {listing(attrs)}", dry_run, as_json, attrs=updated)
+    with job.changing() as (_, change):
+        updated = edits.set_store_attrs(change, attrs)
+    job.report("set", f"the store's {listing(attrs)}", attrs=updated)

@@ -1,36 +1,33 @@
 """The `field` commands."""
 
-import contextlib
-from collections.abc import Callable
-
 import click
 import numpy as np
 
-from episodestore.aliases import Array
-from episodestore.cli.editing import edit_arguments, editing, report
-from episodestore.cli.options import complete_fields, json_or_text
+from episodestore.cli import update
+from episodestore.cli.editing import EditJob, edit_arguments
+from episodestore.cli.options import complete_fields
+from episodestore.cli.values import as_values, constant, load, rows_by_episode
 from episodestore.edits import fields as edits
-from episodestore.edits import values as value_edits
-from episodestore.errors import SignatureError, UsageError
+from episodestore.edits.values import add_field
+from episodestore.errors import UsageError
 from episodestore.fields.field import KINDS, Field, Kind
 from episodestore.fields.signature import with_codec
-from episodestore.store.episode import Episode
-from episodestore.store.store import Store, selection_of
-
-#: How Python's JSON parser spells the numbers that are not finite.
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 @click.group()
 def field() -> None:
-    """Add, drop or rename a field, or set its kind. The other fields' files are not touched.
+    """Add, update, drop or rename a field, or set its kind. The other fields' files are not touched.
 
     \b
     Examples:
       episodestore field add demos.zarr weight --value 1.0
+      episodestore field update demos.zarr action --to-radians
       episodestore field rename demos.zarr obs/cam obs/wrist
       episodestore field drop demos.zarr obs/depth --dry-run
     """
+
+
+field.add_command(update.update)
 
 
 @field.command()
@@ -43,7 +40,7 @@ def field() -> None:
 @click.option("--per-episode", is_flag=True, help="One value for each episode, not for each step.")
 @click.option("--observation/--no-observation", default=None, help="Whether it has a final value [by its name].")
 def add(
-    path: str,
+    job: EditJob,
     name: str,
     value: str | None,
     file: str | None,
@@ -51,8 +48,6 @@ def add(
     codec: str | None,
     per_episode: bool,
     observation: bool | None,
-    dry_run: bool,
-    as_json: bool,
 ) -> None:
     """Add a field that holds a constant, or the rows of a .npy file.
 
@@ -66,117 +61,59 @@ def add(
     """
     if (value is None) == (file is None):
         raise UsageError("give either --value or --file")
-    rows = _load(file) if file else _constant(value or "", dtype)[np.newaxis]
+    rows = load(file) if file else constant(value or "", is_text=dtype == "str")[np.newaxis]
     default_dtype = "float32" if not file and rows.dtype.kind == "f" else rows.dtype
     new = Field(rows.shape[1:], dtype or default_dtype, per_episode=per_episode, observation=observation)
     if codec:
         new = with_codec(name, new, codec)
-    with editing(path, dry_run) as (store, change):
+    with job.changing() as (store, change):
         new = edits.with_field(store.signature, name, new)[name]
-        values = _values_by_episode(store, name, new, rows, file)
-        if change:
-            value_edits.add_field(change, name, new, values)
-        else:
-            for episode in store:
-                value_edits.computed(name, new, values, episode)
-    report("add", f"{name!r} as {new!r}", dry_run, as_json, field=name)
-
-
-def _values_by_episode(
-    store: Store, name: str, new: Field, rows: Array, file: str | None
-) -> Callable[[Episode], object]:
-    """Return a function that gives each episode its part of a file's rows, or with no file, repeats the one row."""
-    column = selection_of(store).column
-    if new.per_episode:
-        unit = "episode"
-        counts = np.ones(len(store), np.int64)
-    elif new.observation:
-        unit = "step and final observation"
-        counts = column("length") + column("final")
-    else:
-        unit = "step"
-        counts = column("length")
-    edges = np.cumsum([0, *counts])
-    if not file:
-        rows = np.broadcast_to(rows, (edges[-1], *new.shape))
-    if len(rows) != edges[-1]:
-        raise SignatureError(
-            f"{file} has {len(rows):,} rows, but {name!r} needs {edges[-1]:,}, one for each {unit}; "
-            "see --per-episode and --no-observation"
-        )
-
-    def values(episode: Episode) -> object:
-        position = column("id").searchsorted(episode.id)
-        own = rows[edges[position] : edges[position + 1]]
-        return own[0] if new.per_episode else own
-
-    return values
-
-
-def _constant(text: str, dtype: str | None) -> Array:
-    value = text if dtype == "str" else json_or_text(_NOT_FINITE.get(text, text))
-    with contextlib.suppress(ValueError):  # A list whose rows differ in length.
-        array = np.asarray(value)
-        if not array.dtype.hasobject:
-            return array
-    raise UsageError(f"--value takes a number, a bool, text or a regular list of these, got {text:.60}")
-
-
-def _load(file: str) -> Array:
-    try:
-        return np.atleast_1d(np.asarray(np.lib.format.open_memmap(file, "r")))
-    except Exception as error:  # NumPy's header parser raises errors of many kinds.
-        raise UsageError(f"{file} is not a .npy file of numbers or text ({error}); write one with np.save") from None
+        add_field(change, name, new, as_values(new, rows_by_episode(store, name, new, rows, file)))
+    job.report("add", f"{name!r} as {new!r}", field=name)
 
 
 @field.command()
 @edit_arguments
 @click.argument("name", shell_complete=complete_fields)
-def drop(path: str, name: str, dry_run: bool, as_json: bool) -> None:
-    """Remove a field and its files. There is no undo.
+def drop(job: EditJob, name: str) -> None:
+    """Remove a field. Its files stay for `undo`, until `compact` forgets the versions that have it.
 
     \b
     Example:
       episodestore field drop demos.zarr obs/depth --dry-run
     """
-    with editing(path, dry_run) as (store, change):
-        edits.without_field(store.signature, name)
-        if change:
-            edits.drop_field(change, name)
-    report("drop", repr(name), dry_run, as_json, field=name)
+    with job.changing() as (_, change):
+        edits.drop_field(change, name)
+    job.report("drop", repr(name), field=name)
 
 
 @field.command()
 @edit_arguments
 @click.argument("name", shell_complete=complete_fields)
 @click.argument("new_name")
-def rename(path: str, name: str, new_name: str, dry_run: bool, as_json: bool) -> None:
+def rename(job: EditJob, name: str, new_name: str) -> None:
     """Rename a field. No rows are copied.
 
     \b
     Example:
       episodestore field rename demos.zarr obs/cam obs/wrist
     """
-    with editing(path, dry_run) as (store, change):
-        edits.with_name(store.signature, name, new_name)
-        if change:
-            edits.rename_field(change, name, new_name)
-    report("rename", f"{name!r} to {new_name!r}", dry_run, as_json, field=new_name)
+    with job.changing() as (_, change):
+        edits.rename_field(change, name, new_name)
+    job.report("rename", f"{name!r} to {new_name!r}", field=new_name)
 
 
 @field.command("set-kind")
 @edit_arguments
 @click.argument("name", shell_complete=complete_fields)
 @click.argument("kind", type=click.Choice(KINDS))
-def set_kind(path: str, name: str, kind: Kind, dry_run: bool, as_json: bool) -> None:
+def set_kind(job: EditJob, name: str, kind: Kind) -> None:
     """Say what a field holds. That decides its statistics, how it is shown and exported, and if it may be lossy.
 
     \b
     Example:
       episodestore field set-kind demos.zarr obs/objects labels
     """
-    with editing(path, dry_run) as (store, change):
-        edits.with_kind(store.signature, name, kind)
-        if change:
-            edits.set_kind(change, name, kind)
-    report("mark", f"{name!r} as {kind}", dry_run, as_json, field=name)
+    with job.changing() as (_, change):
+        edits.set_kind(change, name, kind)
+    job.report("mark", f"{name!r} as {kind}", field=name)

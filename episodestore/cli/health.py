@@ -3,7 +3,7 @@
 import click
 
 from episodestore.cli import render
-from episodestore.cli.options import dry_run_option, json_option, store_argument
+from episodestore.cli.options import at_option, dry_run_option, json_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.inspect.shell import editable
 from episodestore.io.folder import is_url
@@ -12,6 +12,7 @@ from episodestore.upkeep.damage import Damage
 from episodestore.upkeep.recordings import Recovered
 from episodestore.upkeep.repair import Repair
 from episodestore.upkeep.verify import verify as verify_store
+from episodestore.upkeep.verify_version import verify_version
 from episodestore.wording import counted, listing
 
 _MOST_FAULTS = 100
@@ -20,21 +21,24 @@ _MOST_IDS = 50
 
 @click.command()
 @store_argument
+@at_option
 @json_option
-def verify(path: str, as_json: bool) -> None:
+def verify(path: str, at: str | None, as_json: bool) -> None:
     """Read a whole store and check its structure and checksums.
 
     The exit status is 1 if it is damaged. It takes no lock and writes nothing, so it is safe while others record.
+    With --at it reads only that version's episodes, and says nothing of the rest.
 
     \b
-    Example:
+    Examples:
       episodestore verify demos.zarr
+      episodestore verify demos.zarr --at paper
     """
-    damage = verify_store(path)
+    damage = verify_store(path) if at is None else verify_version(path, at)
     if as_json:
         emit_json({"ok": not damage, "damage": damage})
     else:
-        _print_damage(path, damage, tense="is")
+        _print_damage(path if at is None else f"{path} at {at}", damage, tense="is")
         if damage:
             render.line(_remedy(path))
     if damage:

@@ -4,14 +4,17 @@ import click
 
 from episodestore.aliases import Attrs
 from episodestore.cli import brief, charts, render
-from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.compact import print_how_to_free
+from episodestore.cli.options import at_option, json_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
 from episodestore.cli.selecting import Criteria, select, selection_options
+from episodestore.cli.tags import tagged
 from episodestore.fields.field import Field
 from episodestore.inspect.pace import Duration
 from episodestore.inspect.shell import editable
 from episodestore.inspect.summary import Lengths, Summary, summarize
+from episodestore.inspect.versions import HistorySummary, summarize_history
 from episodestore.opening import open as open_store
 from episodestore.store.store import Store, selection_of
 from episodestore.wording import counted, size_text
@@ -23,11 +26,12 @@ _WIDEST_BAR = 40
 
 @click.command()
 @store_argument
-@click.option("--all", "everything", is_flag=True, help=f"List all tasks and attributes, not only {_MOST}.")
+@click.option("--all", "everything", is_flag=True, help=f"List all tasks, attributes and tags, not only {_MOST}.")
+@at_option
 @selection_options
 @json_option
-def info(path: str, everything: bool, criteria: Criteria, as_json: bool) -> None:
-    """Summarize a store: fields, sizes, tasks and lengths.
+def info(path: str, at: str | None, everything: bool, criteria: Criteria, as_json: bool) -> None:
+    """Summarize a store: fields, sizes, tasks, lengths, labels and history.
 
     No payload is read. A field's size is its bytes as stored, beside its codec's ratio. With a selection, the sizes
     are still those of the whole store. A large store's duration may be estimated from a sample of its episodes'
@@ -37,17 +41,23 @@ def info(path: str, everything: bool, criteria: Criteria, as_json: bool) -> None
     Examples:
       episodestore info demos.zarr
       episodestore info demos.zarr --where success=true
+      episodestore info demos.zarr --at paper
     """
-    whole = open_store(path)
-    store = select(whole, criteria)
+    store = select(open_store(path, version=at), criteria)
     most = None if everything or as_json else _MOST
     summary = summarize(store, most_tasks=most, exact_duration=everything)
     unfinished = _unfinished(store)
+    snapshot = selection_of(store).snapshot
+    history = summarize_history(snapshot)
+    labels = snapshot.commit.labels
     if as_json:
-        emit_json({**vars(summary), "unfinished": unfinished})
+        emit_json(
+            {**vars(summary), "unfinished": unfinished, "version": store.version, **vars(history), "labels": labels}
+        )
         return
-    render.line(Styled(path, "bold"))
-    _print_totals(summary, selected_from=len(whole) if criteria else None)
+    current = "" if store.version == history.current_version else f" (the current one is {history.current_version})"
+    render.line(Styled(path, "bold"), f", version {store.version}{current}")
+    _print_totals(summary, selected_from=None if selection_of(store).chosen is None else len(snapshot.records))
     if unfinished["recordings"]:
         _print_unfinished(path, **unfinished)
     if store.signature:
@@ -58,6 +68,21 @@ def info(path: str, everything: bool, criteria: Criteria, as_json: bool) -> None
         _print_endings(summary)
     if summary.attrs:
         _print_attrs(summary.attrs, most)
+    if labels:
+        render.heading("Labels")
+        render.line("  ", Styled(", ".join(labels), "name"))
+    if history.tags or history.history_bytes:
+        _print_history(path, history, most)
+
+
+def _print_history(path: str, history: HistorySummary, most: int | None) -> None:
+    render.heading("History")
+    shown = history.tags[:most]
+    render.table(None, [(Styled(tag.name, "name"), tagged(tag)) for tag in shown], indent=2)
+    render.more(len(history.tags) - len(shown), "--all lists them")
+    if history.history_bytes:
+        render.line(f"  Only earlier versions hold {size_text(history.history_bytes)}.")
+        print_how_to_free(path, [tag.name for tag in history.tags if tag.version != history.current_version])
 
 
 def _unfinished(store: Store) -> dict[str, int]:
@@ -77,8 +102,6 @@ def _print_totals(summary: Summary, selected_from: int | None) -> None:
     if summary.duration:
         facts.append(_pace(summary.duration))
     render.line(", ".join([*facts, size]))
-    if summary.removed_steps:
-        render.line(Styled("Removed steps still take room; `episodestore compact` frees it.", "dim"))
 
 
 def _pace(duration: Duration) -> str:

@@ -1,18 +1,18 @@
 """The `ls` command."""
 
 import itertools
-import json
 from collections.abc import Iterator
 
 import click
 import numpy as np
 
-from episodestore.aliases import Array, Json
+from episodestore.aliases import Array
 from episodestore.cli import brief, render
-from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.options import at_option, json_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
 from episodestore.cli.selecting import Criteria, select, selection_options
+from episodestore.inspect.attributes import sort_key
 from episodestore.inspect.summary import EpisodeRow, episode_row
 from episodestore.opening import open as open_store
 from episodestore.storage.table import ENDINGS
@@ -37,10 +37,18 @@ _TASK_WIDTH = 40
     "--limit", "-n", type=click.IntRange(0), help=f"List this many; by default all, or {_ON_A_TERMINAL} on a terminal."
 )
 @click.option("--all", "everything", is_flag=True, help="List all, on a terminal too.")
+@at_option
 @selection_options
 @json_option
 def ls(
-    path: str, sort: str, reverse: bool, limit: int | None, everything: bool, criteria: Criteria, as_json: bool
+    path: str,
+    at: str | None,
+    sort: str,
+    reverse: bool,
+    limit: int | None,
+    everything: bool,
+    criteria: Criteria,
+    as_json: bool,
 ) -> None:
     """List episodes, filtered and sorted.
 
@@ -54,7 +62,7 @@ def ls(
     """
     if everything and limit is not None:
         raise click.UsageError("--all has no limit; give --all or --limit")
-    store = select(open_store(path), criteria)
+    store = select(open_store(path, version=at), criteria)
     if limit is None and render.on_terminal() and not (everything or as_json):
         limit = _ON_A_TERMINAL
     order = _order_by_column if sort in _COLUMNS else _order_by_attr
@@ -78,23 +86,14 @@ def _order_by_column(store: Store, name: str, reverse: bool) -> Array:
 
 
 def _order_by_attr(store: Store, name: str, reverse: bool) -> Array:
-    keys = [_sort_key(episode.attrs.get(name)) for episode in store]
-    having = [position for position, key in enumerate(keys) if key]
+    keys = [sort_key(episode.attrs.get(name)) for episode in store]
+    having = {position: key for position, key in enumerate(keys) if key}
     lacking = [position for position, key in enumerate(keys) if not key]
     if lacking and not having:
         problem = f"expected id, length, task, ending or an attribute, and no episode has one named {name!r}"
         raise click.BadParameter(problem, param_hint="--sort")
-    having.sort(key=lambda position: keys[position], reverse=reverse)
-    return np.array(having + lacking, np.int64)
-
-
-def _sort_key(value: Json) -> tuple[float | str, ...]:
-    """Numbers come before text. A missing value, or NaN, gives the empty key."""
-    if value is None or value != value:
-        return ()
-    if isinstance(value, int | float):
-        return (0, value)
-    return (1, value if isinstance(value, str) else json.dumps(value))
+    in_order = sorted(having, key=lambda position: having[position], reverse=reverse)
+    return np.array(in_order + lacking, np.int64)
 
 
 def _print_rows(rows: Iterator[EpisodeRow], count: int, sort: str) -> None:

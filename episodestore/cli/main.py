@@ -8,7 +8,7 @@ import warnings
 import click
 
 from episodestore.cli.output import plain
-from episodestore.errors import EpisodeStoreError
+from episodestore.errors import EpisodeStoreError, MigrationWarning
 
 #: Each command, in the order of the help, and the module of this package that defines it.
 _MODULES = {
@@ -24,13 +24,21 @@ _MODULES = {
     "view": "view",
     "verify": "health",
     "repair": "health",
+    "log": "log",
+    "diff": "diff",
+    "tag": "tags",
+    "untag": "tags",
+    "undo": "undo",
+    "restore": "undo",
     "delete": "edit",
     "trim": "edit",
+    "split": "split",
     "relabel": "edit",
+    "annotate": "annotate",
     "set-attrs": "edit",
     "field": "field",
-    "merge": "rewrite",
-    "compact": "rewrite",
+    "merge": "merge",
+    "compact": "compact",
     "publish": "publish",
 }
 
@@ -52,6 +60,7 @@ class _Commands(click.Group):
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
+                warnings.simplefilter("always", MigrationWarning)
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly on this one, as `| head` expects.
@@ -62,7 +71,8 @@ class _Commands(click.Group):
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    click.echo(f"Warning: {plain(str(message))}", err=True)
+    heading = "" if isinstance(message, MigrationWarning) else "Warning: "
+    click.echo(heading + plain(str(message)), err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -72,6 +82,8 @@ def cli() -> None:
 
     Commands that choose episodes share --ids, --task, --where, --length and --ended. An episode must meet all that
     are given. A task or a single id that the store lacks is an error.
+
+    Commands that read a store take --at, a version's number or a tag. Every edit prints the `undo` that takes it back.
 
     \b
     Examples:

@@ -1,27 +1,17 @@
 """The arguments and options that several commands take, and the parsers of their values."""
 
-import json
 from collections.abc import Callable
 
 import click
 
-from episodestore.aliases import Attrs, Json
+from episodestore.aliases import Attrs
 from episodestore.errors import EpisodeStoreError
+from episodestore.inspect.attributes import typed_value
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import read_commit
+from episodestore.storage.commit import Commit, read_commit
 
 #: A command's function, before click has made a command of it.
 Command = Callable[..., None]
-
-_PYTHON_BOOLS = {"True": "true", "False": "false"}
-
-
-def json_or_text(text: str) -> Json:
-    """Read a value as JSON if it can be, and else as text. True and False may be spelled as in Python."""
-    try:
-        return json.loads(_PYTHON_BOOLS.get(text, text))
-    except (ValueError, RecursionError):
-        return text
 
 
 def parse_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -34,19 +24,38 @@ def parse_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
 
 def parse_attrs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Attrs:
     """A click callback for a repeated NAME=VALUE option whose values may be JSON."""
-    return {name: json_or_text(text) for name, text in parse_pairs(context, parameter, pairs).items()}
+    return {name: typed_value(text) for name, text in parse_pairs(context, parameter, pairs).items()}
 
 
 def complete_fields(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     """Give the shell the fields of the store that is named on the line."""
+    return [name for name in _commit_named(context).signature if name.startswith(start)]
+
+
+def complete_tags(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    return [tag.name for tag in _commit_named(context).tags if tag.name and tag.name.startswith(start)]
+
+
+def _commit_named(context: click.Context) -> Commit:
     try:
-        path = context.params.get("path") or context.args[0]
-        signature = read_commit(Folder(path)).signature
+        return read_commit(Folder(context.params.get("path") or context.args[0]))
     except (EpisodeStoreError, OSError, IndexError):
-        return []
-    return [name for name in signature if name.startswith(start)]
+        return Commit(signature={}, arrays={})
 
 
+def refused_at_option(reason: str) -> Callable[[Command], Command]:
+    """Return a hidden --at, which says why a command has no use for it."""
+
+    def refuse(_: click.Context, __: click.Parameter, at: str | None) -> None:
+        if at is not None:
+            raise click.UsageError(f"--at cannot be used here: {reason}")
+
+    return click.option("--at", hidden=True, expose_value=False, callback=refuse)
+
+
+at_option = click.option(
+    "--at", metavar="VERSION|TAG", shell_complete=complete_tags, help="Read this version, not the current one."
+)
 store_argument = click.argument("path", metavar="STORE", type=click.Path())
 fields_argument = click.argument("named", metavar="[FIELD]...", nargs=-1, shell_complete=complete_fields)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

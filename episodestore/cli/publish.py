@@ -3,7 +3,7 @@
 import click
 
 from episodestore.cli import render
-from episodestore.cli.options import json_option, store_argument
+from episodestore.cli.options import json_option, refused_at_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.upkeep.publish import publish
 from episodestore.wording import counted, size_text
@@ -13,11 +13,18 @@ from episodestore.wording import counted, size_text
 @store_argument
 @click.argument("url")
 @click.option("--prune", is_flag=True, help="Then delete what was compacted or evicted. Running readers may need it.")
+@refused_at_option(
+    "every kept version and tag is published, and readers choose one with --at. To publish one alone, first copy it "
+    "with `episodestore merge STORE NEW --at VERSION`"
+)
 @json_option
 def publish_command(path: str, url: str, prune: bool, as_json: bool) -> None:
     """Upload what has changed in a store to a bucket.
 
     Readers see the new state all at once. The store may be written meanwhile, and an interrupted run can be repeated.
+    Its history goes with it, deleted episodes included, so that --at works there too. To leave that behind, first
+    run `compact --keep-days 0`.
+
     The endpoint, the region and the credentials come from the environment (AWS_*, GOOGLE_*, AZURE_*).
 
     \b

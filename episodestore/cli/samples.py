@@ -1,18 +1,18 @@
 """The `samples` command."""
 
 import dataclasses
-import re
 
 import click
 import numpy as np
 
 from episodestore.cli import render
-from episodestore.cli.options import complete_fields, json_option, store_argument
+from episodestore.cli.options import at_option, complete_fields, json_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.cli.render import Styled
 from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import UsageError
 from episodestore.fields.roles import reward_name
+from episodestore.inspect.offsets import Offsets, by_field, parse_offsets
 from episodestore.opening import open as open_store
 from episodestore.sampling.choices import PADS
 from episodestore.sampling.limits import MOST_STEPS
@@ -20,10 +20,6 @@ from episodestore.sampling.samples.base import StoreSamples, reader_of
 from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.samples.windows import Windows
 from episodestore.store.store import Store
-
-_OFFSETS = re.compile(r"\s*(?P<first>-?\d{1,15})(?:\.\.(?P<last>-?\d{1,15}))?\s*")
-#: In place of a field's name, for a --window that names none.
-_EVERY_FIELD = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,27 +32,11 @@ class _Run:
     count: int
 
 
-def _parse_windows(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[int]]:
-    windows = {}
-    for text in texts:
-        name, _equals, parts = text.rpartition("=")
-        offsets: list[int] = []
-        for steps in map(_parse_offsets, parts.split(",")):
-            if len(offsets) + len(steps) > MOST_STEPS:
-                raise click.BadParameter(f"a window may have at most {MOST_STEPS:,} offsets; shorten {text!r:.60}")
-            offsets += steps
-        windows[name] = offsets
-    return windows
-
-
-def _parse_offsets(text: str) -> range:
-    found = _OFFSETS.fullmatch(text)
-    if found:
-        first = int(found["first"])
-        last = int(found["last"] or first)
-        if first <= last:
-            return range(first, last + 1)
-    raise click.BadParameter(f"expected offsets such as -1..14 (both ends count) or -4,-2,0, got {text!r}")
+def _windows_option(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> Offsets:
+    try:
+        return parse_offsets(words, MOST_STEPS)
+    except UsageError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()
@@ -65,7 +45,7 @@ def _parse_offsets(text: str) -> range:
     "--window",
     "windows",
     multiple=True,
-    callback=_parse_windows,
+    callback=_windows_option,
     metavar="[FIELD=]OFFSETS",
     help="Offsets such as -1..14 (both ends count) or -4,-2,0, for one field or for all; may be repeated.",
 )
@@ -83,11 +63,13 @@ def _parse_offsets(text: str) -> range:
     "--pad", type=click.Choice(PADS), default="edge", help="By default edge. With drop, padded steps are not valid."
 )
 @click.option("--list", "listed", is_flag=True, help="Also list the valid indices, with their episodes and steps.")
+@at_option
 @selection_options
 @json_option
 def samples(
     path: str,
-    windows: dict[str, list[int]],
+    at: str | None,
+    windows: Offsets,
     skip_first: int | None,
     skip_last: int | None,
     anchors: str | None,
@@ -113,7 +95,7 @@ def samples(
         _refuse("is for transitions; leave out --window", n_step=n_step, action_horizon=action_horizon)
     else:
         _refuse("is for windows; give --window too", skip_first=skip_first, skip_last=skip_last, anchors=anchors)
-    store = select(open_store(path), criteria)
+    store = select(open_store(path, version=at), criteria)
     found: StoreSamples
     if windows:
         offsets = _offsets_by_field(store, windows)
@@ -133,14 +115,9 @@ def _refuse(problem: str, **options: object) -> None:
             raise click.UsageError(f"--{name.replace('_', '-')} {problem}")
 
 
-def _offsets_by_field(store: Store, windows: dict[str, list[int]]) -> dict[str, int | list[int]]:
-    offsets: dict[str, int | list[int]] = {}
-    if _EVERY_FIELD in windows:
-        offsets = {name: windows[_EVERY_FIELD] for name, field in store.signature.items() if not field.per_episode}
-    for name, steps in windows.items():
-        if name != _EVERY_FIELD:
-            offsets[name] = 0 if steps == [0] else steps  # A per-episode field takes the offset 0 only as a number.
-    return offsets
+def _offsets_by_field(store: Store, windows: Offsets) -> dict[str, int | list[int]]:
+    """A per-episode field takes the offset 0 only as a number."""
+    return {name: 0 if steps == [0] else steps for name, steps in by_field(windows, store.signature).items()}
 
 
 def _transitions(store: Store, n_step: int | None, action_horizon: int | None, pad: str) -> Transitions:

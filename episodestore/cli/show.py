@@ -5,7 +5,7 @@ import math
 import click
 
 from episodestore.cli import brief, charts, render
-from episodestore.cli.options import fields_argument, json_option, store_argument
+from episodestore.cli.options import at_option, fields_argument, json_option, store_argument
 from episodestore.cli.outline import Dimension, Outline, outline_of
 from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
@@ -16,9 +16,12 @@ from episodestore.inspect.series import sole_value
 from episodestore.inspect.summary import EpisodeRow, episode_row
 from episodestore.opening import open as open_store
 from episodestore.sampling.choices import chosen_fields
+from episodestore.storage.segments import Segment
+from episodestore.store.episode import snapshot_of
 from episodestore.wording import counted
 
 _MOST = 8
+_MOST_SEGMENTS = 30
 _MOST_WHEN_NAMED = 4096
 _DEFAULT_FPS = 20
 #: What a sparkline's row has besides its label, chart and two numbers: the indent, the gaps and the word "to".
@@ -36,9 +39,11 @@ _SEE_ALL = "name the field to see all"
 @click.option(
     "--fps", type=click.FloatRange(0.01, 1000), help=f"The clip's rate, if not the episode's fps (or {_DEFAULT_FPS})."
 )
+@at_option
 @json_option
 def show(
     path: str,
+    at: str | None,
     id_: int | None,
     named: tuple[str, ...],
     png: str | None,
@@ -48,7 +53,8 @@ def show(
 ) -> None:
     """Show one episode: sparklines, a picture or a clip.
 
-    It draws up to 8 dimensions of each field. With FIELD it shows only these fields, and all their dimensions.
+    It draws up to 8 dimensions of each field, and lists the labelled ranges of steps. With FIELD it shows only these
+    fields or labels, in full.
 
     Each sparkline has its own scale. A character that covers several steps shows the most extreme, so a spike stays
     visible, and ! marks NaN or infinity. Complex numbers are drawn by their magnitudes, and a ragged field by its
@@ -64,10 +70,13 @@ def show(
         raise click.UsageError("give the ID of an episode, which `episodestore ls` lists; `info` shows the whole store")
     if fps is not None and (not mp4 or math.isnan(fps)):
         raise click.UsageError("--fps is a number for the clip; give it with --mp4")
-    store = open_store(path)
+    store = open_store(path, version=at)
     episode = store.by_id(id_)
     signature = store.signature
-    names = chosen_fields(signature, named or None)
+    labels = snapshot_of(episode).commit.labels
+    named_fields = [name for name in named if name in signature or name not in labels]
+    names = chosen_fields(signature, named_fields or None) if named_fields or not named else []
+    segments = {name: episode.segments(name) for name in labels if name in named or not named}
     if mp4:
         write_clip(episode, names, mp4, fps or rate_of(store.attrs, episode.attrs) or _DEFAULT_FPS)
     if png:
@@ -80,13 +89,24 @@ def show(
     outlines = {name: outline_of(episode, name, signature[name], most) for name in names}
     if as_json:
         fields = {name: outline.to_json() for name, outline in outlines.items()}
-        emit_json({**vars(episode_row(episode)), "fields": fields, "files": files})
+        ranges = [{"name": name, **segment._asdict()} for name, found in segments.items() for segment in found]
+        emit_json({**vars(episode_row(episode)), "fields": fields, "segments": ranges, "files": files})
         return
     _print_labels(episode_row(episode))
     render.line()
     sparklines = _Sparklines([dimension for outline in outlines.values() for dimension in outline.dimensions or ()])
     for name, outline in outlines.items():
         _print_field(name, outline, sparklines, most)
+    for name, found in segments.items():
+        _print_segments(name, found, None if named else _MOST_SEGMENTS)
+
+
+def _print_segments(name: str, segments: list[Segment], most: int | None) -> None:
+    if segments:
+        render.line(Styled(name, "name"), "  ", Styled("labels", "dim"))
+        rows = [(Styled(f"steps {start}-{stop - 1}", "dim"), label) for start, stop, label in segments[:most]]
+        render.table(None, rows, "=<", indent=2)
+        render.more(len(segments) - len(rows), "name the labels to see all")
 
 
 class _Sparklines:

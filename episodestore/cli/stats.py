@@ -8,7 +8,7 @@ import numpy as np
 
 from episodestore.aliases import Json
 from episodestore.cli import brief, render
-from episodestore.cli.options import fields_argument, json_option, store_argument
+from episodestore.cli.options import at_option, fields_argument, json_option, store_argument
 from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
 from episodestore.cli.selecting import Criteria, select, selection_options
@@ -38,9 +38,10 @@ _LABEL_WIDTH = 14
 @click.command()
 @store_argument
 @fields_argument
+@at_option
 @selection_options
 @json_option
-def stats(path: str, named: tuple[str, ...], criteria: Criteria, as_json: bool) -> None:
+def stats(path: str, at: str | None, named: tuple[str, ...], criteria: Criteria, as_json: bool) -> None:
     """Show the mean, spread and quantiles of each dimension.
 
     Only real steps count, and NaN and infinities are left out. A picture's dimensions are its channels. Without FIELD
@@ -51,7 +52,7 @@ def stats(path: str, named: tuple[str, ...], criteria: Criteria, as_json: bool) 
       episodestore stats demos.zarr
       episodestore stats demos.zarr action --where success=true --json
     """
-    store = select(open_store(path), criteria)
+    store = select(open_store(path, version=at), criteria)
     if not len(store):
         raise NoSamplesError("no episode matches the selection" if criteria else f"{path} has no episodes")
     signature = store.signature

@@ -9,7 +9,8 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from episodestore.cli.options import json_option, parse_pairs
+from episodestore.cli.editing import print_way_back
+from episodestore.cli.options import at_option, json_option, parse_pairs
 from episodestore.cli.output import emit_json, plain
 from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import FormatError
@@ -18,6 +19,7 @@ from episodestore.formats.exporting.driver import export_dataset
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.options import ENDINGS
 from episodestore.formats.report import Report
+from episodestore.inspect.shell import undo_command
 from episodestore.opening import open as open_store
 from episodestore.wording import counted
 
@@ -74,7 +76,8 @@ _pairs_option = functools.partial(click.option, multiple=True, callback=parse_pa
 def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any) -> None:
     """Import datasets as they were downloaded.
 
-    The format is detected, and folders are searched. A second run goes on where the first stopped.
+    The format is detected, and folders are searched. A second run goes on where the first stopped. Each run is one
+    edit, which `undo` takes back.
 
     \b
     Examples:
@@ -91,6 +94,8 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
             raise
         raise click.ClickException(_in_lines(str(error))) from None
     _show(report, f"Imported {_amount(report)} from {', '.join(report.formats)} into {store}", as_json)
+    if report.version is not None and not as_json:
+        print_way_back(undo_command(store, report.version))
 
 
 @click.command()
@@ -99,9 +104,12 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
 @click.option("--format", type=click.Choice(list(TARGETS)), required=True, help="The format to write.")
 @click.option("--fps", type=float, help="Steps a second, if the store does not say.")
 @_names_option("--state", metavar="GLOB", help="Join these fields into LeRobot's state or D4RL's observations.")
+@at_option
 @selection_options
 @json_option
-def export(store: str, dest: str, format: str, criteria: Criteria, as_json: bool, **options: Any) -> None:
+def export(
+    store: str, dest: str, at: str | None, format: str, criteria: Criteria, as_json: bool, **options: Any
+) -> None:
     """Write a store, or the chosen episodes, in another format.
 
     DEST must not exist, and appears only once it is whole. The report lists what the format could not carry.
@@ -111,8 +119,10 @@ def export(store: str, dest: str, format: str, criteria: Criteria, as_json: bool
       episodestore export demos.zarr demos.hdf5 --format robomimic
       episodestore export demos.zarr good/ --format lerobot --where success=true
     """
+    view = select(open_store(store, version=at), criteria)
     with _progress("Exporting") as progress:
-        report = export_dataset(select(open_store(store), criteria), dest, format=format, progress=progress, **options)
+        report = export_dataset(view, dest, format=format, progress=progress, **options)
+    report.version = view.version
     _show(report, f"Exported {_amount(report)} as {format} to {dest}", as_json)
 
 

@@ -10,12 +10,15 @@ from episodestore.edits.retention import Needs, eras_of, needs_of, recent_entrie
 from episodestore.edits.rewriting import Plan, rewrite
 from episodestore.errors import UsageError
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import TABLE, TAGGED, TASKS
+from episodestore.storage.commit import KEPT, TABLE, TAGGED, TASKS, payload_arrays
+from episodestore.storage.extent import extents
 from episodestore.storage.history import History
+from episodestore.storage.rehearsal import check_writable
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot
-from episodestore.storage.space import history_bytes, stored_bytes
+from episodestore.storage.space import bytes_of_rows, history_bytes, history_bytes_by_array, stored_bytes
 from episodestore.storage.transaction import migrate, transaction
+from episodestore.storage.versions import Schema
 from episodestore.wording import counted, listing, size_text
 
 KEEP_DAYS = 7
@@ -27,6 +30,7 @@ class Compaction:
 
     Attributes:
         freed_bytes: How much smaller the store is.
+        rows: How many rows of deleted and trimmed steps it removed.
         history_bytes: The steps and values that it kept for earlier versions alone.
         versions_kept: The number of versions that are left, with the current one.
         versions_forgotten: The number of those that are gone for good.
@@ -34,6 +38,7 @@ class Compaction:
     """
 
     freed_bytes: int
+    rows: int
     history_bytes: int
     versions_kept: int
     versions_forgotten: int
@@ -73,11 +78,51 @@ def compact(folder: Folder, keep_days: float = KEEP_DAYS) -> Compaction:
     after = Snapshot.latest(folder)
     return Compaction(
         freed_bytes=max(0, size_before - stored_bytes(after)),
+        rows=_removed_rows(history.head, plan),
         history_bytes=history_bytes(after),
         versions_kept=plan.versions,
         versions_forgotten=_count_versions(history) - plan.versions,
         tags=older_tags(after),
     )
+
+
+def rehearse_compaction(folder: Folder, keep_days: float) -> Compaction:
+    """Return what `compact` would, and write nothing. The bytes count only steps and values, so they are estimates."""
+    check_keep_days(keep_days)
+    head = Snapshot.latest(folder)
+    check_writable(head)
+    history = History(head)
+    plan = plan_compaction(history, keep_days)
+    held = history_bytes_by_array(head)
+    kept = sum(_bytes_kept(head, plan, array, size) for array, size in held.items())
+    return Compaction(
+        freed_bytes=sum(held.values()) - kept,
+        rows=_removed_rows(head, plan),
+        history_bytes=kept,
+        versions_kept=plan.versions,
+        versions_forgotten=_count_versions(history) - plan.versions,
+        tags=older_tags(head),
+    )
+
+
+def _bytes_kept(head: Snapshot, plan: Plan, array: str, held: int) -> int:
+    """Return how many of the `held` bytes, which an array has for history alone, would stay."""
+    layout = head.commit.arrays[array]
+    if layout.uid not in plan.copied:
+        is_needed = any(layout.uid in Schema.of(era.snapshot.commit).uids.values() for era in plan.eras)
+        return held if is_needed else 0
+    needed = bytes_of_rows(head, array, plan.needs.payload[layout.uid])
+    if array.startswith(KEPT):
+        return min(held, needed)
+    return min(held, needed - bytes_of_rows(head, array, RowSet.of([extents(layout.field, head.records.T)])))
+
+
+def _removed_rows(head: Snapshot, plan: Plan) -> int:
+    steps = [array for array, field in payload_arrays(head.signature).items() if not field.per_episode]
+    if not steps:
+        return 0
+    layout = head.commit.arrays[steps[0]]
+    return plan.needs.shared[False].outside(layout.start, layout.stop).size
 
 
 def close_gaps(folder: Folder) -> None:

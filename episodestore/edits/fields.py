@@ -1,7 +1,4 @@
-"""Changes to the signature: dropping and renaming fields, and setting their kind. No row is written.
-
-Each edit has a function that returns the signature after it, or raises; a dry run calls only that.
-"""
+"""Changes to the signature: dropping and renaming fields, and setting their kind. No row is written."""
 
 import dataclasses
 

@@ -32,6 +32,7 @@ class Report:
         existing: How many episodes were stored already.
         failed: The `source`, `episode` and `error` of each one that `skip_bad` passed over.
         notes: How often each `(kind, text)` was noted. The kind is "skipped", "converted", "guessed" or "warning".
+        version: The version that an import made, which `undo` takes. None if it changed nothing, and for an export.
     """
 
     formats: list[str] = dataclasses.field(default_factory=list)
@@ -40,6 +41,7 @@ class Report:
     existing: int = 0
     failed: list[Failure] = dataclasses.field(default_factory=list)
     notes: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
+    version: int | None = dataclasses.field(default=None, compare=False)
 
     def to_json(self) -> dict[str, Json]:
         """Return what `--json` prints: the same keys, with `notes` as a list of `kind`, `text` and `count`."""

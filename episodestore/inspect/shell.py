@@ -27,3 +27,20 @@ def editable(path: str) -> str:
     if is_url(path):
         return LOCAL
     return quote(f"./{path}" if path.startswith("-") else path)
+
+
+def last_argument(name: str) -> str:
+    """Return a name as the end of a command, where it is not taken for an option."""
+    return f"-- {quote(name)}" if name.startswith("-") else quote(name)
+
+
+def undo_command(path: str, version: int) -> str:
+    return f"episodestore undo {editable(path)} {version}"
+
+
+def why_no_commands(version: int) -> str:
+    """Say why a report on an earlier version offers no edits."""
+    return (
+        f"This is version {version}, and an edit acts on the current one, so no command is given. "
+        f"Leave out --at, or `episodestore restore` version {version} first."
+    )

@@ -13,12 +13,16 @@ from episodestore.arrays.layout import Layout
 from episodestore.fields.field import is_text
 from episodestore.inspect.pace import Duration, duration
 from episodestore.inspect.series import round_numbers
+from episodestore.inspect.versions import is_past
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.commit import TASKS, array_of
+from episodestore.storage.extent import extents
+from episodestore.storage.row_sets import RowSet
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
+from episodestore.storage.space import bytes_of_rows
 from episodestore.store.episode import Episode, record_of
 from episodestore.store.store import Store, selection_of
 
@@ -54,7 +58,7 @@ class Lengths:
 
 @dataclasses.dataclass
 class Summary:
-    """A store or a view. Bytes and `removed_steps` are always those of the whole store.
+    """A store or a view. Bytes and `removed_steps` are always those of the whole version.
 
     Each of `fields` has its Field's attributes, its `bytes` as stored, and its `decoded_bytes`, which text lacks.
     """
@@ -138,11 +142,19 @@ def largest_tasks(episodes: Selection, most: int | None = None) -> list[TaskSize
 
 def _field_summary(snapshot: Snapshot, name: str) -> dict[str, Json]:
     field = snapshot.signature[name]
-    layout = snapshot.commit.arrays[array_of(name, field)]
+    array = array_of(name, field)
+    layout = snapshot.commit.arrays[array]
+    if is_past(snapshot):  # Its files hold later versions' rows too.
+        rows = RowSet.of([extents(field, snapshot.records.T)])
+        stored = bytes_of_rows(snapshot, array, rows)
+        decoded = rows.size * layout.row_bytes
+    else:
+        stored = _stored_bytes(snapshot.folder, layout)
+        decoded = _decoded_bytes(layout)
     return vars(field) | {
         "dtype": field.dtype.name,
-        "bytes": _stored_bytes(snapshot.folder, layout),
-        "decoded_bytes": None if is_text(field) else _decoded_bytes(layout),
+        "bytes": stored,
+        "decoded_bytes": None if is_text(field) else decoded,
     }
 
 
@@ -167,9 +179,8 @@ def _stored_bytes(folder: Folder, layout: Layout) -> int:
 
 
 def _removed_steps(snapshot: Snapshot) -> int:
-    """Count the rows of deleted and trimmed steps, which a compaction would free."""
-    never_edited = len(snapshot.history) == len(snapshot.records)
-    if never_edited:
+    """Count the rows of deleted and trimmed steps, which stay until a compaction forgets their versions."""
+    if is_past(snapshot) or not snapshot.signature:
         return 0
     array = next(array_of(name, field) for name, field in snapshot.signature.items() if not field.per_episode)
     layout = snapshot.commit.arrays[array]

@@ -6,7 +6,7 @@
 import os
 import warnings
 
-from episodestore.errors import UsageError
+from episodestore.errors import MigrationWarning, UsageError
 from episodestore.io import locks
 from episodestore.io.folder import Folder
 from episodestore.storage.commit import FORMAT, JOURNALS, SPOOLS
@@ -39,5 +39,6 @@ def announce(folder: Folder) -> None:
     warnings.warn(
         f"Migrated {folder.path} from format 1 to format {FORMAT}, with no copy of its steps. It now keeps its "
         "history, and episodestore 1.0.0 no longer opens it",
+        MigrationWarning,
         stacklevel=2,
     )

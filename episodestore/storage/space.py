@@ -1,8 +1,11 @@
 """How much room a store takes, and how much of that the current version does not need."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from episodestore.arrays.layout import Layout
+from episodestore.io import threads
 from episodestore.storage.commit import KEPT, payload_arrays
 from episodestore.storage.extent import episode_rows
 from episodestore.storage.row_sets import RowSet
@@ -16,36 +19,51 @@ def stored_bytes(snapshot: Snapshot) -> int:
 
 def history_bytes(snapshot: Snapshot) -> int:
     """Return the bytes of steps and values that are in no episode of this version, which must be the current one."""
+    return sum(history_bytes_by_array(snapshot).values())
+
+
+def history_bytes_by_array(snapshot: Snapshot) -> dict[str, int]:
     commit = snapshot.commit
-    kept = [layout for name, layout in commit.arrays.items() if name.startswith(KEPT)]
-    total = sum(_file_bytes(snapshot, part) for layout in kept for part in layout.parts())
+    kept = {name: layout for name, layout in commit.arrays.items() if name.startswith(KEPT)}
+    sizes = {name: sum(_file_bytes(snapshot, part) for part in layout.parts()) for name, layout in kept.items()}
     if not commit.signature:
-        return total
+        return sizes
     columns = snapshot.records.T
     live = {per_episode: RowSet.of([episode_rows(columns, per_episode=per_episode)]) for per_episode in (False, True)}
     for name, field in payload_arrays(commit.signature).items():
         layout = commit.arrays[name]
-        total += sum(_file_bytes(snapshot, part) for part in layout.parts()[:-1])
-        total += _row_bytes(snapshot, name, live[field.per_episode].outside(layout.start, layout.stop))
-    return total
+        held = sum(_file_bytes(snapshot, part) for part in layout.parts()[:-1])
+        sizes[name] = held + bytes_of_rows(snapshot, name, live[field.per_episode].outside(layout.start, layout.stop))
+    return sizes
 
 
 def _file_bytes(snapshot: Snapshot, layout: Layout) -> int:
     if layout.raw:
         return sum(layout.raw_size(layout.rows_in(shard)) for shard in layout.shards)
     reader = snapshot.array(snapshot.commit.names_by_uid()[layout.uid])
-    return sum(reader.file(shard).size for shard in layout.shards)
+    return _sum_over(snapshot, layout.shards, lambda shard: reader.file(shard).size)
 
 
-def _row_bytes(snapshot: Snapshot, array: str, rows: RowSet) -> int:
+def bytes_of_rows(snapshot: Snapshot, array: str, rows: RowSet) -> int:
+    """Return the size of these rows as stored. Of an encoded array, it reads the index of the shards that have any."""
     reader = snapshot.array(array)
     layout = reader.layout
-    if layout.raw or not layout.row_bytes:
+    if layout.raw or not layout.row_bytes or not rows.size:
         return rows.size * layout.row_bytes
-    total = 0
-    for start, stop in rows.runs():
-        for shard in layout.as_of(start, stop).shards:
-            first = shard * layout.shard_rows
-            sizes = reader.shard(shard).content[max(start - first, 0) : stop - first, 1]
-            total += int(np.maximum(sizes, 0).sum())
-    return total
+
+    def bytes_in(shard: int) -> int:
+        sizes = np.maximum(reader.shard(shard).content[:, 1], 0)
+        before = np.append(0, sizes.cumsum())
+        first = shard * layout.shard_rows
+        runs = slice(rows.stops.searchsorted(first), rows.starts.searchsorted(first + len(sizes)))
+        starts = (rows.starts[runs] - first).clip(0, len(sizes))
+        stops = (rows.stops[runs] - first).clip(0, len(sizes))
+        return int((before[stops] - before[starts]).sum())
+
+    shards = RowSet.of([(rows.starts // layout.shard_rows, (rows.stops - 1) // layout.shard_rows + 1)])
+    return _sum_over(snapshot, [shard for first, stop in shards.runs() for shard in range(first, stop)], bytes_in)
+
+
+def _sum_over(snapshot: Snapshot, shards: Sequence[int], measure: Callable[[int], int]) -> int:
+    """In a bucket each shard costs a request, so those are made together."""
+    return sum(threads.together(measure, shards) if snapshot.folder.remote else map(measure, shards))

@@ -199,8 +199,9 @@ class Transaction:
         for path in sorted(self._unsynced, reverse=True):
             files.sync(path)  # Rows must be durable before the commit points at them.
         write_commit(self.folder, new)
-        if is_version and self.edit and not self.edit.first_version:
-            self.edit.first_version = new.version
+        if is_version and self.edit:
+            self.edit.first_version = self.edit.first_version or new.version
+            self.edit.last_version = new.version
         tidy(self.folder, new, sweep=gives_up_shards(old, new), since=old)
         if old.format != new.format:
             migration.announce(self.folder)

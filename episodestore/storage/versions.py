@@ -22,6 +22,8 @@ class Edit:
     partial: bool = False
     #: The version that its first commit made, once there is one.
     first_version: int = 0
+    #: The version that its latest commit made. It stays None if the edit changes nothing.
+    last_version: int | None = None
 
 
 class Schema(NamedTuple):

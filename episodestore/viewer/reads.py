@@ -1,4 +1,4 @@
-"""The page's questions, answered from the store's latest commit."""
+"""The page's questions, answered from the store's latest commit, or from one version."""
 
 import functools
 import re
@@ -8,15 +8,18 @@ from collections.abc import Callable, Mapping
 
 from episodestore.aliases import Json
 from episodestore.errors import NotFoundError, StaleSnapshotError, UsageError
+from episodestore.inspect.shell import why_no_commands
 from episodestore.inspect.summary import summarize
+from episodestore.inspect.versions import from_history, is_past
 from episodestore.io.retry import retried
-from episodestore.storage.commit import read_commit
+from episodestore.storage.commit import Commit, read_commit
+from episodestore.storage.history import History
 from episodestore.storage.selection import Selection
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store, selection_of
 from episodestore.viewer import player, plots, window
 from episodestore.viewer.columns import Columns
-from episodestore.viewer.commands import edit_commands
+from episodestore.viewer.commands import Command, edit_commands
 from episodestore.viewer.frames import Frames, Picture
 from episodestore.viewer.listing import Listing, Order
 
@@ -28,13 +31,17 @@ _ATTEMPTS = 6
 class Reads:
     """Answers for many threads at once.
 
-    `select` narrows the store. It is applied again to each new commit, so new episodes that fit it appear.
+    `select` narrows the store. It is applied again to each new commit, so new episodes that fit it appear. With `at`,
+    the store is that version or tag, and stays so.
     """
 
-    def __init__(self, store: Store, select: Callable[[Store], Store] = lambda store: store) -> None:
+    def __init__(
+        self, store: Store, select: Callable[[Store], Store] = lambda store: store, at: str | None = None
+    ) -> None:
         self._select = select
+        self._at = at
         self._lock = threading.Lock()
-        self._state = _State(select(store), previous=None)
+        self._state = _State(select(store), selection_of(store).snapshot.commit, previous=None)
 
     def answer(self, path: str, query: Mapping[str, str]) -> Json | Picture:
         """Answer a request. Only /api/store, which the page polls, and rows that are gone, lead to a new commit."""
@@ -54,8 +61,12 @@ class Reads:
         with self._lock:
             snapshot = self._state.episodes.snapshot
             if read_commit(snapshot.folder).to_bytes() != self._state.commit:
-                latest = Store(Selection(snapshot)).refresh()
-                self._state = _State(self._select(latest), previous=self._state)
+                self._state = from_history(snapshot.folder, self._next_state)
+
+    def _next_state(self, history: History) -> "_State":
+        """An earlier version is opened anew too, since a compaction moves its rows."""
+        episodes = Selection(history.head) if self._at is None else history.selection(self._at)
+        return _State(self._select(Store(episodes)), history.head.commit, previous=self._state)
 
 
 class _Query:
@@ -78,11 +89,11 @@ class _Query:
 
 
 class _State:
-    """The selected episodes of one commit, and what has been worked out about them."""
+    """The selected episodes of one commit, and what has been worked out about them. `head` is the latest commit."""
 
-    def __init__(self, store: Store, previous: "_State | None") -> None:
+    def __init__(self, store: Store, head: Commit, previous: "_State | None") -> None:
         self.episodes = selection_of(store)
-        self.commit = self.episodes.snapshot.commit.to_bytes()
+        self.commit = head.to_bytes()
         self.columns: Columns = Columns(self.episodes, previous.columns if previous else None)
         self._store = store
         self._listing = Listing(store, self.columns)
@@ -109,8 +120,13 @@ class _State:
             case "/api/step":
                 return self._step(query)
             case "/api/commands":
-                return edit_commands(self._store.path, task=query.text("task"), attrs=query.text("set"))
+                return self._commands(query)
         raise NotFoundError(f"the viewer has no page {path!r:.60}; open /")
+
+    def _commands(self, query: _Query) -> dict[str, Command]:
+        if is_past(self.episodes.snapshot):
+            raise UsageError(why_no_commands(self._store.version))
+        return edit_commands(self._store.path, task=query.text("task"), attrs=query.text("set"))
 
     def _episode(self, query: _Query) -> Episode:
         return self._store.by_id(query.number("id"))
@@ -130,6 +146,7 @@ class _State:
         return {
             "path": summary.path,
             "version": zlib.crc32(self.commit),
+            "earlier_version": self._store.version if is_past(self.episodes.snapshot) else None,
             "selected": self.episodes.chosen is not None,
             "remote": self.episodes.snapshot.folder.remote,
             "episodes": summary.episodes,

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from episodestore.aliases import Attrs, PathLike
 from episodestore.edits.copying import copies
@@ -22,6 +23,7 @@ from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit, array_of
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.draft import Draft
+from episodestore.storage.rehearsal import check_writable
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, parse_attrs
 from episodestore.storage.snapshot import Snapshot
@@ -31,6 +33,12 @@ from episodestore.store.store import Store, episodes_or_segments
 from episodestore.writing.committer import Committer, settle_key
 
 Source = Store | PathLike
+
+
+class Merged(NamedTuple):
+    ids: list[int]
+    #: The version that the merge made, or None if it changed nothing.
+    version: int | None
 
 
 def merge(
@@ -56,7 +64,11 @@ def merge(
         codecs: Fields to encode anew, as in {"obs/wrist": "jpeg:85"}. Nothing else is made lossy.
         mix_fps: Accept rates that differ by more than 2%, as `Writer` does.
     """
-    job = _Merge(stores=_stores(sources), codecs=flatten(codecs or {}), mix_fps=mix_fps)
+    return merge_stores(_stores(sources), path, codecs=flatten(codecs or {}), mix_fps=mix_fps).ids
+
+
+def merge_stores(stores: list[Store], path: PathLike, *, codecs: Mapping[str, str], mix_fps: bool) -> Merged:
+    job = _Merge(stores=stores, codecs=codecs, mix_fps=mix_fps)
     folder = Folder(path)
     if is_vacant(folder):
         job.plan(folder, {}, {})  # A refusal should leave no empty store behind.
@@ -65,7 +77,8 @@ def merge(
         change.begin_edit("merge")
         change.agree(signature)
         change.set_about(about)
-        return [change.add(draft) for draft in job.new_drafts(change, signature, about)]
+        ids = [change.add(draft) for draft in job.new_drafts(change, signature, about)]
+    return Merged(ids=ids, version=change.arrays.edit.last_version if change.arrays.edit else None)
 
 
 def rehearse_merge(stores: list[Store], path: PathLike, *, codecs: Mapping[str, str], mix_fps: bool) -> list[int]:
@@ -76,6 +89,8 @@ def rehearse_merge(stores: list[Store], path: PathLike, *, codecs: Mapping[str, 
     signature, about = job.plan(folder, base.signature, base.about() if base.commit.arrays else {})
     change = Change(Transaction(base), Catalog())
     count = sum(1 for _ in job.new_drafts(change, signature, about))
+    if count:
+        check_writable(base)
     return list(range(base.commit.next_id, base.commit.next_id + count))
 
 

@@ -38,3 +38,16 @@ def test_verify_and_the_viewer_offer_no_edit_of_a_bucket(site, faulty):
     run("publish", faulty, site.url)
     run("verify", site.url)
     assert edit_commands(site.url, task="", attrs="")["delete"].before == "episodestore delete LOCAL_STORE --ids "
+
+
+def test_a_bucket_has_its_history_and_refuses_edits(site, faulty):
+    run("tag", faulty, "raw")
+    run("field", "add", faulty, "note", "--value", "text")
+    run("delete", faulty, 1)
+    run("publish", faulty, site.url)
+    for command, *words in (["log"], ["tag"], ["diff", "raw"], ["ls", "--at", "raw"], ["verify", "--at", "raw"]):
+        assert report(command, site.url, *words) == report(command, faulty, *words)
+    assert report("info", site.url)["history_bytes"] == report("info", faulty)["history_bytes"] > 40 * 8
+    assert "episodestore compact LOCAL_STORE --keep-days 0" in run("info", site.url, "--at", "raw").stdout
+    for line in (["undo"], ["tag", "new"], ["restore", "raw"], ["compact"]):
+        assert "publish" in run(line[0], site.url, *line[1:], "--dry-run", status=1).stderr

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import episodestore as es
 from episodestore.cli.main import cli
 from tests.durability import stores
-from tests.durability.stores import build, commit_of, contents, tree
+from tests.durability.stores import build, contents, tree
 
 
 @pytest.fixture
@@ -35,16 +35,24 @@ def run(path, monkeypatch):
         "field drop s note",
         "field rename s note text",
         "merge t s",
+        "set-attrs s robot=arm",
+        "field update s obs --scale 2 --ids 1-2",
+        "split s 1 --at-steps 2,-2",
+        "annotate s 1 --start 2 --label grasp",
+        "restore s 2",
     ],
 )
-def test_an_edit_is_one_commit_and_its_dry_run_says_the_same_and_writes_nothing(run, line):
+def test_an_edit_is_one_version_and_its_dry_run_says_the_same_and_writes_nothing(run, line):
     build("t", (2, 2), first=8)
-    before, sequence = tree("s"), commit_of("s")["sequence"]
+    before = tree("s")
+    store = es.open("s")
     assert run(f"{line} --dry-run").startswith("Would ")
     rehearsed = run(f"{line} --dry-run --json")
     assert tree("s") == before
-    assert run(f"{line} --json") == rehearsed | {"dry_run": False}
-    assert commit_of("s")["sequence"] == sequence + 1 and es.verify("s") == []
+    assert run(f"{line} --json") == rehearsed | {"dry_run": False, "version": store.version + 1}
+    assert es.open("s").version == store.version + 1 and es.verify("s") == []
+    run(f"undo s {store.version + 1}")
+    assert contents("s") == contents(store) and es.open("s").attrs == store.attrs
 
 
 @pytest.mark.parametrize("dry", ["", "--dry-run"])
@@ -70,6 +78,26 @@ def test_an_edit_is_one_commit_and_its_dry_run_says_the_same_and_writes_nothing(
         ("field rename s note obs", "already"),
         ("merge s new --codec obs=jpeg", "cannot be stored"),
         ("merge s s new --task absent", "no source has"),
+        ("undo s", "no edit to take back"),
+        ("undo s 3", "is no edit"),
+        ("undo s 9", "its versions are 1 to 3"),
+        ("restore s absent", "no tag 'absent'"),
+        ("tag s 12", "read as a version's number"),
+        ("tag s new --at 9", "no version 9"),
+        ("tag s new --length 99", "no episode matches"),
+        ("untag s absent", "no tag 'absent'"),
+        ("compact s --keep-days nan", "number of days"),
+        ("split s 0 --at-steps 6", "from 1 to 5"),
+        ("annotate s 0 --stop 7 --label x", "has 6 steps"),
+        ("annotate s 0 --name obs --label x", "choose another name"),
+        ("annotate s 0 --remove", "no labels named 'subtask'"),
+        ("field update s obs", "give one of"),
+        ("field update s obs --value 1 --offset 1", "give one of"),
+        ("field update s obs --scale 2 --dims 2", "from 0 to 1"),
+        ("field update s obs --scale 2 --dims -1", "from 0 to 1"),
+        ("field update s obs --scale [1,2,3]", "shaped [2]"),
+        ("field update s obs --scale nan", "finite number"),
+        ("field update s note --scale 2", "cannot hold"),
     ],
 )
 def test_a_refusal_says_why_and_changes_nothing(run, line, words, dry):
@@ -80,15 +108,17 @@ def test_a_refusal_says_why_and_changes_nothing(run, line, words, dry):
 
 def test_delete_trim_and_relabel_change_the_chosen_episodes_only(run):
     before = contents("s")
-    assert run("delete s 3 --ids 0 --length 9- --json") == {"dry_run": False, "ids": [3], "steps": 9}
+    assert run("delete s 3 --ids 0 --length 9- --json") == {"dry_run": False, "version": 4, "ids": [3], "steps": 9}
     assert run("trim s --where number=1 --start 1 --stop -2 --json")["steps"] == 3
     run("relabel s 2 --set-task new --set number=null --set by=me --set-ending terminated")
     first, trimmed, relabelled = contents("s")
     assert first == before[0]
     assert trimmed["fields"]["obs"] == before[1]["fields"]["obs"][1:5] and trimmed["final"] == {"obs": [106, 106]}
     assert relabelled == before[2] | {"task": "new", "attrs": {"by": "me"}, "ending": "terminated"}
-    assert run("compact s --dry-run --json")["rows"] == run("compact s --json")["rows"] == 10 + 3
-    assert contents("s") == [first, trimmed, relabelled] and run("compact s --json")["rows"] == 0
+    assert run("compact s --dry-run --json")["rows"] == run("compact s --json")["rows"] == 0
+    assert run("compact s --keep-days 0 --dry-run --json")["rows"] == 10 + 3
+    assert run("compact s --keep-days 0 --json")["rows"] == 10 + 3
+    assert contents("s") == [first, trimmed, relabelled] and run("compact s --keep-days 0 --json")["rows"] == 0
 
 
 def test_a_field_comes_from_a_constant_or_from_a_file(run):
@@ -108,7 +138,8 @@ def test_a_field_comes_from_a_constant_or_from_a_file(run):
 
 
 def test_merge_selects_recodes_and_skips_what_it_has(run):
-    assert run("merge s s new --length 8- --dry-run --json") == {"dry_run": True, "ids": [0, 1], "skipped": 2}
+    rehearsed = run("merge s s new --length 8- --dry-run --json")
+    assert rehearsed == {"dry_run": True, "version": None, "ids": [0, 1], "skipped": 2}
     assert run("merge s new --length 8- --codec obs=lz4 --json")["ids"] == [0, 1]
     assert "skipping 2" in run("merge s new")
     assert es.open("new").signature["obs"].codec == "lz4"

@@ -28,6 +28,16 @@ LINES = [
     "field drop s.zarr reward",
     "merge s.zarr new.zarr",
     "compact s.zarr",
+    "compact s.zarr --dry-run",
+    "log s.zarr",
+    "diff s.zarr first",
+    "tag s.zarr",
+    "tag s.zarr second --ids 0",
+    "untag s.zarr first",
+    "undo s.zarr",
+    "restore s.zarr first",
+    "split s.zarr 0 --at-steps 1",
+    "annotate s.zarr 0 --label grasp",
 ]
 
 
@@ -57,6 +67,10 @@ def test_json_has_the_documented_keys_and_no_others(tmp_path, monkeypatch, line)
     np.savez("in.npz", observations=steps["obs"], actions=steps["action"], terminals=[False, False, True])
     with es.Writer("s.zarr") as writer:
         writer.extend([{"steps": steps, "terminated": True}] * 2)
+        writer.tag("first")
+        writer.annotate(0, "subtask", 0, 2, "reach")
+        writer.trim(1, 1)
+        writer.relabel(1, ending="truncated")
     found, (keys, names) = report(*line.split()), documented()[line.split()[0]]
     assert sorted(found) == sorted(keys) and set(keys_in(found)) <= set(names)
 

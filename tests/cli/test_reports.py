@@ -123,7 +123,7 @@ def test_ls_lists_every_episode_when_piped(store, monkeypatch):
 def test_show_describes_every_kind_of_field(store):
     found = report("show", store, 0)
     fields = found.pop("fields")
-    assert found == report("ls", store)["episodes"][0] | {"files": []}
+    assert found == report("ls", store)["episodes"][0] | {"files": [], "segments": []}
     assert fields["obs/state"]["dimensions"] == [
         {"name": "x", "min": 0, "max": 11, "not_finite": 0},
         {"name": "y", "min": -11, "max": 0, "not_finite": 1},

@@ -7,8 +7,9 @@ import pytest
 from rich.cells import cell_len
 
 import episodestore as es
-from episodestore.cli import brief, charts, render
+from episodestore.cli import charts, render
 from episodestore.cli.main import cli
+from episodestore.wording import size_text
 from tests.cli.running import ENVIRONMENT, on_terminal, run
 
 HOSTILE = "[red]x[/red] \x1b]0;title\x07\x1b[2J\r\n\x9b1m\u202e"
@@ -77,7 +78,7 @@ def test_a_sparkline_keeps_a_spike_and_marks_nan():
 
 def test_sizes_are_rounded_into_the_next_unit():
     sizes = [0, 999, 1000, 99_949, 99_950, 999_499, 999_500, 2e15]
-    assert ", ".join(map(brief.size, sizes)) == "0 B, 999 B, 1.0 kB, 99.9 kB, 100 kB, 999 kB, 1.0 MB, 2000 TB"
+    assert ", ".join(map(size_text, sizes)) == "0 B, 999 B, 1.0 kB, 99.9 kB, 100 kB, 999 kB, 1.0 MB, 2000 TB"
 
 
 def test_info_loads_no_heavy_library(store):

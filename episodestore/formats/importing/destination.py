@@ -69,6 +69,7 @@ class Destination:
         added = {name: value for name, value in attrs.items() if name not in self.attrs}
         with self._committer.changing() as change:
             WriterRate(str(self.path), mix_fps=False).declare(change, added)
+        self._report.version = self._edit.last_version
         self.refresh()
         self.signature = self.store.signature
         self.attrs = self.store.attrs
@@ -110,6 +111,7 @@ class Destination:
                 raise
             # It is no episode's fault, and so must not be skipped.
             raise UsageError(f"the store's fields changed during the import; run it again ({error})") from error
+        self._report.version = self._edit.last_version
         for draft, id_ in zip(drafts, ids):
             if id_ is None:  # Another process has stored it meanwhile.
                 self._report.existing += 1

@@ -19,7 +19,7 @@ from episodestore.formats.importing.processes import on_processes
 from episodestore.formats.options import Options, check_options, import_command
 from episodestore.formats.report import Report
 from episodestore.io.scratch import sweep
-from episodestore.wording import listing
+from episodestore.wording import listing, shell_word
 
 
 def import_dataset(
@@ -198,6 +198,10 @@ def _check_result(loader: Loader, sources: list[Path]) -> None:
         kept = f"{stored:,} episodes are stored, and a second run goes on from there; " if stored else ""
         may_be_odd = stored == 1 and loader.has_misfit
         remedy = "; if the stored one is the odd one, use it with a new store" if may_be_odd else ""
+        if report.episodes:
+            remedy += (
+                f"; `episodestore undo {shell_word(str(loader.destination.path))} {report.version}` takes this run back"
+            )
         failure = str(report.failed[0])
         gap = "  " if failure.endswith("\n") else " "  # After a list of commands, this is a line of its own.
         raise FormatError(f"{failure}{gap}({kept}--skip-bad goes on past it{remedy})")

@@ -34,7 +34,7 @@ class Row(NamedTuple):
     after: Break | None = None
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
     line: int
     cells: list[str]
     follows_gap: bool
@@ -50,7 +50,7 @@ class Table:
         self._lines = lines
         self._separator = separator
         self._skip = skip
-        start = _first_records(self._records())
+        start = _first_records(records(self._lines, self._separator))
         layout = find_layout([record.cells for record in start], has_header)
         if layout is None:
             raise FormatError(f"the file has no steps: no row has numbers when cut at {separator!r}")
@@ -80,36 +80,12 @@ class Table:
                 yield Row(line=record.line, cells=dict(zip(names, record.cells)), after=after)
                 after = None
 
-    def _body(self) -> Iterator[_Record]:
-        records = self._records()
-        for index, record in enumerate(itertools.islice(records, self._layout.first_step)):
+    def _body(self) -> Iterator[Record]:
+        rows = records(self._lines, self._separator)
+        for index, record in enumerate(itertools.islice(rows, self._layout.first_step)):
             if index not in self._layout.header_rows:
                 self._skip(record.line, " ".join(record.cells).strip())
-        return records
-
-    def _records(self) -> Iterator[_Record]:
-        """Yield the rows that have any cell filled."""
-        lines = _Feed(self._lines, strip=self._separator == " ")
-        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
-        follows_gap = False
-        while True:
-            line = reader.line_num + 1
-            cells = _next_cells(reader, line)
-            if cells is None:
-                return
-            if lines.is_used_up:
-                raise FormatError(f"line {line} opens a quote that is never closed; close it, or remove a cut line")
-            if lines.has_brackets:
-                cells = _with_lists_whole(cells, self._separator)
-            if len(cells) > MAX_COLUMNS:
-                raise FormatError(
-                    f"line {line} has {len(cells):,} cells, and the limit is {MAX_COLUMNS:,}; "
-                    "check the separator and the line ends"
-                )
-            cells = [cell.strip(BLANK) for cell in cells]
-            if any(cells):
-                yield _Record(line=line, cells=cells, follows_gap=follows_gap, is_unfinished=lines.is_unfinished)
-            follows_gap = not any(cells)
+        return rows
 
     def _repeated_header(self, cells: list[str], names: list[str]) -> list[str] | None:
         """Return the names from here on, if this row is a header. An appended file may have them in another order."""
@@ -141,7 +117,7 @@ class Table:
         is_sparse = sum(map(bool, cells)) < sum(map(bool, self._first_step))
         return is_sparse or word.rstrip(":") in ("total", "totals", "grand total", "summe", "gesamt")
 
-    def _check(self, record: _Record) -> None:
+    def _check(self, record: Record) -> None:
         width = len(self._names)
         cells = record.cells
         count = f"line {record.line} has {len(cells)} cells, not {width}"
@@ -152,6 +128,31 @@ class Table:
         for cell in cells:
             if "\n" in cell and cell.count(self._separator) >= width - 1 and not _OPENS_LIST.match(cell):
                 raise FormatError(f"line {record.line} opens a quote that swallows the lines after it; close it")
+
+
+def records(text: Iterable[str], separator: str) -> Iterator[Record]:
+    """Yield the rows that have any cell filled."""
+    lines = _Feed(text, strip=separator == " ")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    follows_gap = False
+    while True:
+        line = reader.line_num + 1
+        cells = _next_cells(reader, line)
+        if cells is None:
+            return
+        if lines.is_used_up:
+            raise FormatError(f"line {line} opens a quote that is never closed; close it, or remove a cut line")
+        if lines.has_brackets:
+            cells = _with_lists_whole(cells, separator)
+        if len(cells) > MAX_COLUMNS:
+            raise FormatError(
+                f"line {line} has {len(cells):,} cells, and the limit is {MAX_COLUMNS:,}; "
+                "check the separator and the line ends"
+            )
+        cells = [cell.strip(BLANK) for cell in cells]
+        if any(cells):
+            yield Record(line=line, cells=cells, follows_gap=follows_gap, is_unfinished=lines.is_unfinished)
+        follows_gap = not any(cells)
 
 
 class _Feed:
@@ -206,10 +207,10 @@ def _with_lists_whole(cells: list[str], separator: str) -> list[str]:
     return whole + pieces
 
 
-def _first_records(records: Iterator[_Record]) -> list[_Record]:
+def _first_records(rows: Iterator[Record]) -> list[Record]:
     start = []
     size = 0
-    for record in itertools.islice(records, _SAMPLE_ROWS):
+    for record in itertools.islice(rows, _SAMPLE_ROWS):
         start.append(record)
         size += sum(map(len, record.cells))
         if size > _SAMPLE_CHARACTERS and len(start) > 8:
@@ -217,7 +218,7 @@ def _first_records(records: Iterator[_Record]) -> list[_Record]:
     return start
 
 
-def _names(layout: Layout, start: list[_Record]) -> list[str]:
+def _names(layout: Layout, start: list[Record]) -> list[str]:
     if layout.labels:
         names = [column_name(label.lstrip("#% ")) or f"column {i + 1}" for i, label in enumerate(layout.labels)]
         check_unique(names)

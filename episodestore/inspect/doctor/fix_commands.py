@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from episodestore.inspect.doctor.findings import Delete, DeleteCopy, DropField, Finding, RenameTask, Terminate, Trim
-from episodestore.inspect.shell import editable, quote
+from episodestore.inspect.shell import editable, last_argument, quote
 from episodestore.storage.selection import Selection
 
 #: For one command: systems limit an argument's size.
@@ -105,8 +105,7 @@ def _edit(finding: Finding, kept: Trim, length: int) -> _Edit:
 def _for_the_store(finding: Finding, store: str) -> str | None:
     match finding.remedy:
         case DropField() if finding.field:
-            end_of_options = "-- " if finding.field.startswith("-") else ""
-            return f"episodestore field drop {store} {end_of_options}{quote(finding.field)}"
+            return f"episodestore field drop {store} {last_argument(finding.field)}"
         case RenameTask(old=old, new=new) if "\0" not in old + new:  # No argument can hold a NUL.
             return f"episodestore relabel {store} --task {quote(old)} --set-task {quote(new)}"
     return None

@@ -10,6 +10,7 @@ from episodestore.inspect.doctor.findings import CHECKS, Finding, Level, Steps
 from episodestore.inspect.doctor.fix_commands import fix_commands
 from episodestore.inspect.doctor.safeguards import blame_fields, spare_episodes
 from episodestore.inspect.shell import LOCAL, quote
+from episodestore.inspect.versions import is_past
 from episodestore.io.folder import is_url
 from episodestore.storage.selection import Selection
 from episodestore.store.store import Store, selection_of
@@ -52,10 +53,13 @@ class DoctorReport:
 
 
 def examine(store: Store, path: str) -> DoctorReport:
-    """Run every check. `path` is how the commands name the store; for a URL, the last of them publishes again."""
+    """Run every check. `path` is how the commands name the store; for a URL, the last of them publishes again.
+
+    An earlier version gets no commands: they would act on the current one, whose steps may be others.
+    """
     selection = selection_of(store)
     findings = _findings(selection) if len(store) else []
-    commands = fix_commands(selection, findings, path)
+    commands = [None] * len(findings) if is_past(selection.snapshot) else fix_commands(selection, findings, path)
     distinct = list(dict.fromkeys(filter(None, commands)))
     if distinct and is_url(path):
         distinct.append(f"episodestore publish {LOCAL} {quote(store.path)}")

@@ -57,6 +57,7 @@ function showTotals() {
   const name = store.path.split(/[/\\]/).filter(Boolean).pop();
   const unit = Math.min(4, Math.floor(Math.log10(store.bytes || 1) / 3));
   const totals = [
+    store.earlier_version && [`version ${store.earlier_version},`, "not the current one"],
     [grouped(store.episodes), (store.selected ? "selected " : "") + plural(store.episodes, "episode")],
     [grouped(store.steps), plural(store.steps, "step")],
     store.duration && [(store.duration.estimated ? "about " : "") + duration(store.duration.seconds), `at ${rates(store.duration)} fps`],

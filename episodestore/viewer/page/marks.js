@@ -2,6 +2,7 @@
 
 import { $, ask, coalesced, copy, el, grouped } from "./dom.js";
 
+const CAN_UNDO = "The command prints the undo that takes it back.";
 const MOST_RUNS = 2000; // For one command: systems limit an argument's size.
 
 function* idsIn(runs) {
@@ -85,7 +86,7 @@ export class Marks {
     $("marked").textContent = `${grouped(this.size)} marked`;
     const labels = verb === "relabel" ? { task: $("new-task").value, set: $("new-attrs").value } : {};
     const lines = [];
-    let note = this.#store.remote ? "A bucket is read-only: run this on the local store, then publish again." : "";
+    let note = this.#store.remote ? "A bucket is read-only: run this on the local store, then publish again." : CAN_UNDO;
     try {
       const [before, after] = (await ask("commands", labels))[verb];
       if (verb === "relabel" && !after) throw new Error("Give a new task, attributes, or both.");
