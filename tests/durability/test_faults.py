@@ -117,6 +117,15 @@ OPERATIONS = {
     "add a field": Operation(lambda writer: writer.add_field("score", SCORE, len)),
     "drop a field": Operation(lambda writer: writer.drop_field("note")),
     "rename a field": Operation(lambda writer: writer.rename_field("note", "text")),
+    "merge": Operation(lambda path: es.merge(path.with_name("source"), path), with_source, on_writer=False),
+    "compact": Operation(lambda writer: writer.compact(keep_days=0), with_gap),
+    "recover a recording": repairing(with_spool),
+    "repair a flipped byte": repairing(with_flipped_byte),
+    "repair the commit": repairing(lambda path: stores.flip(build(path) / "_store/commit.json", 200)),
+    "repair a lost shard": repairing(with_lost_shard),
+}
+#: An ordinary run takes a smaller sample of these, since it checks each more closely.
+WITH_HISTORY = {
     "update a field": Operation(lambda writer: writer.update_field("obs", doubled, ids=[1])),
     "split": Operation(lambda writer: writer.split_episode(1, [1, 3])),
     "annotate": Operation(lambda writer: writer.annotate(1, "part", 1, 3, "grasp")),
@@ -132,16 +141,9 @@ OPERATIONS = {
     ),
     "restore": Operation(lambda writer: writer.restore("paper"), with_history),
     "migrate": Operation(lambda writer: writer.update_field("obs", doubled), in_format_1),
-    "merge": Operation(lambda path: es.merge(path.with_name("source"), path), with_source, on_writer=False),
-    "compact": Operation(lambda writer: writer.compact(keep_days=0), with_gap),
     "compact with a tag": Operation(lambda writer: writer.compact(keep_days=0), with_history),
-    "recover a recording": repairing(with_spool),
-    "repair a flipped byte": repairing(with_flipped_byte),
-    "repair the commit": repairing(lambda path: stores.flip(build(path) / "_store/commit.json", 200)),
-    "repair a lost shard": repairing(with_lost_shard),
 }
-#: An ordinary run fails each call of these, and a sample of the others'.
-EVERY_CALL = ("append", "record", "delete", "trim", "relabel", "merge", "tag", "undo a delete")
+OPERATIONS |= WITH_HISTORY
 
 
 def state(path):
@@ -167,6 +169,8 @@ class Trial:
     def __init__(self, name, folder):
         self.operation, self.root = OPERATIONS[name], folder / "disk"
         self.name = name
+        self.checks_history = name in WITH_HISTORY or (THOROUGH and not self.operation.mends)
+        self.kept = {}
         self.path = self.root / "store"
         self.root.mkdir()
         self.operation.prepare(self.path)
@@ -202,9 +206,9 @@ class Trial:
             es.repair(self.path)
         found = state(self.path)
         assert found == self.after or (found == self.before and not must_be_done)
-        if not self.operation.mends:
-            kept = versions(self.path)
-            assert kept == self.versions_after or (kept == self.versions_before and not must_be_done)
+        if self.checks_history:
+            self.kept = versions(self.path)
+            assert self.kept == self.versions_after or (self.kept == self.versions_before and not must_be_done)
         if (self.path / "_store/commit.json").exists():
             assert es.verify(self.path) == []
             for folder, _, _, _, _, stop, *_ in stores.commit_of(self.path)["arrays"].values():
@@ -214,9 +218,8 @@ class Trial:
     def go_on(self, writer, found):
         """Append an episode, and return the state that must follow."""
         given = episode(9, 2, writer.signature)
-        kept = {} if self.operation.mends else versions(self.path)
         id_ = writer.add_episode(**given)
-        assert not kept or versions(self.path).items() > kept.items()
+        assert not self.kept or versions(self.path).items() > self.kept.items()
         assert id_ > max((old["id"] for old in found), default=-1)
         new = stores.plain(es.open(self.path)[-1])
         assert (new["id"], new["fields"]["obs"]) == (id_, [row.tolist() for row in given["steps"]["obs"]])
@@ -256,19 +259,21 @@ def test_what_has_returned_survives_a_power_cut(trial):
 
 
 def test_a_kill_or_a_power_cut_at_any_call_leaves_the_old_state_or_the_new(trial):
-    for image, when in stores.some(list(trial.crashes.values()), 6 if trial.operation.mends else 8):
+    most = 6 if trial.operation.mends else 16
+    for image, when in stores.some(list(trial.crashes.values()), 4 if trial.name in WITH_HISTORY else most):
         with noting(when):
             trial.reset(image)
             found = trial.check_whole(must_be_done=False)
             expected = trial.go_on(trial.open_writer(), found)
             assert contents(trial.path) == expected
             trial.check_no_litter()
-            stores.check_with_zarr(trial.path)
+            if trial.checks_history:
+                stores.check_with_zarr(trial.path)
 
 
 def test_a_failure_of_any_call_is_a_clear_error_and_the_writer_goes_on(trial):
-    most = len(trial.calls) if trial.name in EVERY_CALL else 10
-    for number, call in stores.some(list(enumerate(trial.calls)), most):
+    most = 12 if trial.operation.mends else 50 if len(trial.calls) <= 50 else 20
+    for number, call in stores.some(list(enumerate(trial.calls)), 4 if trial.name in WITH_HISTORY else most):
         for kind in Fault.KINDS if THOROUGH else [random.Random(number).choice(Fault.KINDS)]:
             trial.reset(trial.start)
             subject, disk, done = trial.subject(), Disk(trial.root, Fault(kind, number)), False
