@@ -12,7 +12,7 @@ from episodestore.aliases import Array, Attrs
 from episodestore.cli.options import Command, parse_attrs
 from episodestore.errors import NotFoundError
 from episodestore.storage.table import ENDINGS
-from episodestore.store.store import Store, selection_of, with_attrs
+from episodestore.store.store import Store, episodes_or_segments, with_attrs
 from episodestore.wording import listing
 
 _RANGE = re.compile(r"\s*(?P<low>\d{1,18})?(?P<dash>-(?P<high>\d{1,18})?)?\s*")
@@ -92,7 +92,7 @@ def select(store: Store, criteria: Criteria, strict: bool = True) -> Store:
         return store
     if strict:
         _check_known(store, criteria)
-    column = selection_of(store).column
+    column = episodes_or_segments(store).column
     keep = np.ones(len(store), bool)
     if criteria.ids:
         keep &= _within(column("id"), criteria.ids)
@@ -106,7 +106,7 @@ def select(store: Store, criteria: Criteria, strict: bool = True) -> Store:
 
 def _check_known(store: Store, criteria: Criteria) -> None:
     single_ids = [low for low, high in criteria.ids if low == high]
-    selection_of(store).positions_of(np.array(single_ids, np.int64))  # Raises for one that is missing.
+    episodes_or_segments(store).whole.positions_of(np.array(single_ids, np.int64))  # Raises for one that is missing.
     known = store.tasks if criteria.tasks else []
     for task in criteria.tasks:
         if task not in known:

@@ -15,7 +15,7 @@ from episodestore.inspect.versions import TagRow, from_history, tag_row, tag_row
 from episodestore.io.remote.folder import folder_at
 from episodestore.storage.history import History
 from episodestore.storage.versions import Entry
-from episodestore.store.store import Store, selection_of
+from episodestore.store.store import Store, episodes_or_segments
 from episodestore.wording import counted, runs_of
 
 
@@ -46,7 +46,7 @@ def tag(job: EditJob, name: str | None, at: str | None, criteria: Criteria) -> N
         view = select(store if at is None else Store(history.selection(at)), criteria)
         if criteria and not len(view):
             raise UsageError("no episode matches the selection, so nothing was tagged")
-        episodes = selection_of(view)
+        episodes = episodes_or_segments(view)
         entry = history.entry(tags.tag(change.arrays, name, episodes))
     if episodes.chosen is not None:
         entry = entry._replace(ids=runs_of(set(episodes.column("id").tolist())))

@@ -95,7 +95,8 @@ class SegmentSelection(Selection):
         """Return the error for a caller that can take only whole episodes."""
         return UsageError(
             f"this needs whole episodes, and got {self.place}; use the store at version "
-            f"{self.snapshot.commit.version}, or make each segment an episode with es.merge(view, new_path)"
+            f"{self.snapshot.commit.version}, or make each segment an episode with es.merge(view, new_path) "
+            "or `episodestore merge STORE NEW --at TAG`"
         )
 
     def subset(self, positions: Array) -> "SegmentSelection":

@@ -7,14 +7,14 @@ from episodestore.errors import CorruptStoreError
 from episodestore.opening import open as open_store
 from episodestore.storage.commit import ATTRS, KEYS, TASKS, payload_arrays
 from episodestore.storage.snapshot import Snapshot
-from episodestore.store.store import selection_of
+from episodestore.store.store import episodes_or_segments
 from episodestore.upkeep.damage import Damage
 
 
 def verify_version(path: PathLike, version: int | str) -> list[Damage]:
     """Read the episodes of a version or a tag, and return their faults. The rest of the store is not read."""
     try:
-        episodes = selection_of(open_store(path, version=version))
+        episodes = episodes_or_segments(open_store(path, version=version)).whole
         episodes.snapshot.about()
     except CorruptStoreError as error:
         return [Damage(episode=None, field=None, problem=error.problem)]

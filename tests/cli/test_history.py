@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 
 import episodestore as es
+from episodestore.edits.evict import keep_only
 from episodestore.errors import UsageError
+from episodestore.io.folder import Folder
+from episodestore.storage.change import changing
 from episodestore.storage.history import History
 from episodestore.viewer.reads import Reads
 from tests.cli import running
@@ -201,7 +204,15 @@ def test_every_reading_command_at_a_version_says_what_it_said_then(writer):
     writer.compact(keep_days=0)
     assert [report(f"{line} --at raw") for line in lines] == then
     now = report("info s --at 4")
-    assert {key for key in info if info[key] != now[key]} == {"current_version", "tags", "history_bytes"}
+    assert {key for key in info if info[key] != now[key]} == {
+        "current_version",
+        "tags",
+        "history_bytes",
+        "bytes",
+        "fields",
+    }
+    assert now["fields"]["obs"] == info["fields"]["obs"]
+    assert now["fields"]["action"]["bytes"] == 30 * 2 * 4  # Without the filler beside final observations.
     assert report("ls s --at pair")["total"] == 2 and "2 episodes of 4" in run("info s --at pair").stdout
     assert report("export s out.hdf5 --format robomimic --at pair")["steps"] == 7 + 8
     run("merge s s copy --at raw --at pair")
@@ -209,6 +220,38 @@ def test_every_reading_command_at_a_version_says_what_it_said_then(writer):
     assert "one for each source" in run("merge s s other --at 3", 2).stderr
     assert "its tags are 'raw', 'pair'" in run("ls s --at absent", 1).stderr
     assert "restore" in run("delete s 2 --at raw", 2).stderr and "--at-steps" in run("split s 2 --at 3", 2).stderr
+
+
+def test_a_tag_of_segments_is_counted_checked_and_merged_as_segments(writer):
+    writer.annotate(1, "subtask", 0, 2, "reach")
+    writer.annotate(1, "subtask", 2, 5, "lift")
+    writer.tag("parts", es.open("s").segments("subtask"))
+    assert report("stats s obs --at parts --task lift --ids 1")["steps"] == 3
+    assert report("verify s --at parts")["ok"]
+    run("tag s reaching --at parts --task reach")
+    run("merge s copy --at reaching")
+    assert [(episode.task, len(episode)) for episode in es.open("copy")] == [("reach", 2)]
+    assert "episodestore merge" in run("doctor s --at parts", 1).stderr
+
+
+def test_a_tag_is_restored_after_its_episodes_were_evicted(writer):
+    writer.tag("raw")
+    then = contents("s")
+    with changing(Folder("s"), None) as change:
+        keep_only(change, np.array([False, False, False, True]), change.arrays.next_id)
+    before = tree("s")
+    assert "3 episodes added" in run("restore s raw --dry-run").stdout and tree("s") == before
+    assert report("restore s raw")["version"] == es.open("s").version
+    assert contents("s") == then
+
+
+def test_an_import_that_stops_says_how_to_take_back_what_it_stored():
+    for name, width in (("a", 2), ("b", 3)):
+        np.savez(name, observations=np.ones((2, width)), actions=np.ones((2, 2)), terminals=[False, True])
+    said = run("import a.npz b.npz new", 1).stderr
+    assert len(es.open("new")) == 1
+    run(re.search("`episodestore (undo .*?)`", said)[1])
+    assert len(es.open("new")) == 0
 
 
 def test_verify_at_a_version_finds_damage_in_that_one_only(writer):
@@ -270,7 +313,7 @@ def test_only_a_write_migrates_and_says_so_in_one_line():
     for line in [*reading, f"verify old {at}", "merge old new", *(f"{line} --dry-run" for line in rehearsed)]:
         assert "Migrated" not in run(line).output
     assert tree("old") == before
-    for number, line in enumerate(rehearsed):
+    for number, line in enumerate([*rehearsed, "set-attrs old a=1", "field drop old owner"]):
         shutil.copytree("old", f"copy{number}")
         said = run(line.replace("old", f"copy{number}") + " --json")
         assert re.fullmatch("Migrated .* to format 2.*\n", said.stderr) and said.stdout.startswith("{")

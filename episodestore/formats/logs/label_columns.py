@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from episodestore.errors import FormatError
 from episodestore.formats.logs.names import column_name, role_of
@@ -94,13 +94,12 @@ def label_columns(names: list[str], given_name: str | None) -> LabelColumns:
         [name for name in names if name == "label" or _NAMED_LABEL.fullmatch(name)],
         list(filter(_ANY_LABEL.fullmatch, names)),
     )
-    bounds: dict[str | None, Bound] = {"stop": "stop", "last": "last", "length": "length", "end": "end"}
     return LabelColumns(
         episode=names.index(episode),
         identifier=_identifier(episode),
         start=Edge(column=names.index(start), unit=_unit_of(start)),
         end=Edge(column=names.index(end), unit=_unit_of(end)),
-        bound=bounds[_edge_of(end)],
+        bound=next(bound for bound in get_args(Bound) if bound == _edge_of(end)),
         label=names.index(label),
         name=_name(names, label, given_name),
     )

@@ -110,7 +110,7 @@ def _find_header(lines: TextFile, settings: Settings) -> tuple[Record, str]:
 
 def _is_aside(row: Record, header: Record) -> bool:
     """Say whether a row is a comment, or the header again, as in files that were joined."""
-    is_comment = row.cells[0].startswith("#") and not any(row.cells[1:])
+    is_comment = row.cells[0].startswith(("#", "```")) and not any(row.cells[1:])
     return is_comment or row.cells == header.cells
 
 
@@ -199,18 +199,18 @@ class _RowReader:
 
     def _id(self, cell: str) -> int:
         identifier = self._columns.identifier
-        digits = re.fullmatch(r"(\d{1,18})(\.0+)?", cell, re.ASCII)
-        if digits and identifier == "id":
-            return int(digits[1])
+        number = _whole_number(cell)
+        if number is not None and identifier == "id":
+            return number
         by_key = self._ids_by_key.get(cell)
-        if digits and identifier is None:
-            if by_key not in (None, int(digits[1])):
+        if number is not None and identifier is None:
+            if by_key not in (None, number):
                 column = self._names[self._columns.episode]
                 raise FormatError(
                     f"{cell} may be an id, or the key of episode {by_key}; "
                     f"give --set columns={column}:episode_id or --set columns={column}:key"
                 )
-            return int(digits[1])
+            return number
         if by_key is None:
             raise FormatError(f"no episode has the key {cell!r:.80}; `episodestore ls --json` lists the ids and keys")
         return by_key
@@ -255,6 +255,13 @@ class _RowReader:
                 f"{place}, whose mark may stand before thousands; give --set decimal=. or --set decimal=,"
             )
         return min(readings) * timeline.scale
+
+
+def _whole_number(cell: str) -> int | None:
+    """Return an id as a spreadsheet may write it, such as 3, 3.0 or 3E+00."""
+    readings = set() if _written_unit(cell) else _readings(cell, ".,")
+    number = readings.pop() if len(readings) == 1 else math.nan
+    return int(number) if number.is_integer() else None
 
 
 def _nearest(position: float) -> int:
