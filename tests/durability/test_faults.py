@@ -154,11 +154,12 @@ def state(path):
         return []
 
 
-def versions(path):
-    """Return what each version and each tag holds, once the store has an episode."""
-    if not state(path):
-        return {}
-    names = [name for version in es.history(path) for name in (version.version, *version.tags)]
+def version_names(path):
+    return [name for version in es.history(path) for name in (version.version, *version.tags)]
+
+
+def versions(path, names):
+    """Return what each of these versions and tags holds."""
     opened = {name: es.open(path, version=name) for name in names}
     return {name: (store.signature, store.attrs, contents(store)) for name, store in opened.items()}
 
@@ -169,14 +170,14 @@ class Trial:
     def __init__(self, name, folder):
         self.operation, self.root = OPERATIONS[name], folder / "disk"
         self.name = name
-        self.checks_history = name in WITH_HISTORY or (THOROUGH and not self.operation.mends)
+        self.checks_history = name in WITH_HISTORY or (THOROUGH and name != "create" and not self.operation.mends)
         self.kept = {}
         self.path = self.root / "store"
         self.root.mkdir()
         self.operation.prepare(self.path)
         self.start, self.crashes, luck = Disk(self.root).image(), {}, random.Random(0)
         self.before = None if self.operation.mends else state(self.path)
-        self.versions_before = None if self.operation.mends else versions(self.path)
+        self.versions_before = versions(self.path, version_names(self.path)) if self.checks_history else {}
 
         def remember(_):
             cuts = [disk.image(True, luck) for _ in range(len(disk.calls) % 2)]
@@ -190,7 +191,7 @@ class Trial:
             self.operation.act(subject)
         assert disk.image() == Disk(self.root).image(), "a change to a file went past the model"
         self.calls, self.after = disk.calls, state(self.path)
-        self.versions_after = None if self.operation.mends else versions(self.path)
+        self.versions_after = versions(self.path, version_names(self.path)) if self.checks_history else {}
         self.finished = [disk.image(True), *(disk.image(True, luck) for _ in range(3))]
 
     def subject(self):
@@ -207,8 +208,9 @@ class Trial:
         found = state(self.path)
         assert found == self.after or (found == self.before and not must_be_done)
         if self.checks_history:
-            self.kept = versions(self.path)
-            assert self.kept == self.versions_after or (self.kept == self.versions_before and not must_be_done)
+            is_done = version_names(self.path) == list(self.versions_after)
+            assert is_done or (version_names(self.path) == list(self.versions_before) and not must_be_done)
+            self.kept = self.versions_after if is_done else self.versions_before  # `go_on` reads them.
         if (self.path / "_store/commit.json").exists():
             assert es.verify(self.path) == []
             for folder, _, _, _, _, stop, *_ in stores.commit_of(self.path)["arrays"].values():
@@ -219,7 +221,7 @@ class Trial:
         """Append an episode, and return the state that must follow."""
         given = episode(9, 2, writer.signature)
         id_ = writer.add_episode(**given)
-        assert not self.kept or versions(self.path).items() > self.kept.items()
+        assert versions(self.path, self.kept) == self.kept
         assert id_ > max((old["id"] for old in found), default=-1)
         new = stores.plain(es.open(self.path)[-1])
         assert (new["id"], new["fields"]["obs"]) == (id_, [row.tolist() for row in given["steps"]["obs"]])
@@ -256,6 +258,7 @@ def test_what_has_returned_survives_a_power_cut(trial):
     for image in trial.finished:
         trial.reset(image)
         trial.check_whole(must_be_done=True)
+        assert versions(trial.path, trial.kept) == trial.kept
 
 
 def test_a_kill_or_a_power_cut_at_any_call_leaves_the_old_state_or_the_new(trial):
