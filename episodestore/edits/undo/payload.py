@@ -36,8 +36,9 @@ class Lines(NamedTuple):
 
 
 class Source(NamedTuple):
-    """An episode of some version, with the array that has its values there."""
+    """An episode as it is to be, and the version, the line and the array that have its values."""
 
+    record: Record
     ledger: Ledger
     line: Line
     uid: int
@@ -71,7 +72,7 @@ class Payload:
                 choices.reverse()  # Its checksum is known without reading.
             for ledger, line in choices:
                 if line and uid in line.checksums and _covers(field, line.record, lines.record):
-                    return Source(ledger=ledger, line=line, uid=uid)
+                    return Source(record=lines.record, ledger=ledger, line=line, uid=uid)
         is_from_before = lines.before is not None and self._edit_changed(name, id_)
         ledger = states.before if is_from_before else states.now
         line = lines.before if is_from_before else lines.now
@@ -83,7 +84,7 @@ class Payload:
             self._check_independent(name)
         elif table.is_part(lines.record.origin):
             self._check_not_split(name)
-        return Source(ledger=ledger, line=line, uid=ledger.uids[array])
+        return Source(record=lines.record, ledger=ledger, line=line, uid=ledger.uids[array])
 
     def _edit_changed(self, name: str, id_: int) -> bool:
         return id_ in self._touched and _values(self._states.before, name, id_) != _values(
@@ -121,26 +122,32 @@ class Payload:
                 raise ConflictError(f"episode {id_} was split or deleted since")
         self._splits_checked.add(name)
 
-    def place(self, array: str, sources: list[Source], records: list[Record]) -> list[int]:
+    def absent(self, array: str, sources: list[Source]) -> set[int]:
+        """Return the positions of the episodes whose rows are not in their place in the array of this name."""
+        layout = self._change.arrays.arrays[array]
+        return {
+            position
+            for position, source in enumerate(sources)
+            if source.uid != layout.uid or (layout.field.per_episode and source.line.record.slot != source.record.slot)
+        }
+
+    def place(self, array: str, sources: list[Source]) -> list[int]:
         """Have these episodes' rows in the array of this name, and return their checksums."""
         arrays = self._change.arrays
         layout = arrays.arrays[array]
-        field = layout.field
-        absent = {
-            position
-            for position, (source, record) in enumerate(zip(sources, records))
-            if source.uid != layout.uid or (field.per_episode and source.line.record.slot != record.slot)
-        }
-        if any(extent(field, records[position])[0] < layout.stop for position in absent):
+        starts = [extent(layout.field, source.record)[0] for source in sources]
+        absent = self.absent(array, sources)
+        if any(starts[position] < layout.stop for position in absent):
             arrays.set_aside(array)
-            arrays.create(array, field, min(layout.start, *(extent(field, record)[0] for record in records)))
-            absent = set(range(len(records)))
-        checksums = [0] * len(records)
-        for position in sorted(range(len(records)), key=lambda position: extent(field, records[position])):
-            checksums[position] = self._checksum(array, sources[position], records[position], copy=position in absent)
+            arrays.create(array, layout.field, min(layout.start, *starts))
+            absent = set(range(len(sources)))
+        checksums = [0] * len(sources)
+        for position in sorted(range(len(sources)), key=starts.__getitem__):
+            checksums[position] = self._checksum(array, sources[position], copy=position in absent)
         return checksums
 
-    def _checksum(self, array: str, source: Source, record: Record, *, copy: bool) -> int:
+    def _checksum(self, array: str, source: Source, *, copy: bool) -> int:
+        record = source.record
         field = self._change.arrays.arrays[array].field
         whole = source.line.record
         wanted = record._replace(slot=whole.slot)

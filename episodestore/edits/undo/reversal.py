@@ -51,7 +51,8 @@ def undo(change: Change, version: int | None) -> Entry:
 
 def _keeps_arrays(history: History, entry: Entry) -> bool:
     """Say whether an edit left every field with the arrays that it had."""
-    first, last = history.schema(history.entry(entry.edit - 1)), history.schema(entry)
+    first = history.schema(history.entry(entry.edit - 1))
+    last = history.schema(entry)
     return all(first.uids[array] == last.uids.get(array) for array in payload_arrays(first.signature))
 
 
@@ -132,13 +133,12 @@ class _Reversal:
         payload = Payload(change, self._states, self._outcomes, self._updated_twice)
         episodes = self._episodes(signature, everyone=not keeps_arrays)
         sources = payload.sources(signature, uids, episodes)
-        if keeps_arrays and any(source.uid != uids[array] for array, found in sources.items() for source in found):
+        if keeps_arrays and any(payload.absent(array, found) for array, found in sources.items()):
             keeps_arrays = False
             episodes = self._episodes(signature, everyone=True)
             sources = payload.sources(signature, uids, episodes)
         bring_back(change.arrays, signature, uids)
-        records = [lines.record for lines in episodes]
-        columns = [payload.place(array, found, records) for array, found in sources.items()]
+        columns = [payload.place(array, found) for array, found in sources.items()]
         even_out(change.arrays, signature)
         if keeps_arrays:
             change.arrays.declare(signature)
@@ -196,8 +196,8 @@ class _Reversal:
 
     def _check_nothing_newer_is_dropped(self, uids: dict[str, int]) -> None:
         dropped = [array for array, uid in self._now.uids.items() if array not in uids and uid not in uids.values()]
-        newer = np.setdiff1d(self._now.ids, self._states.after.ids) if dropped else ()
-        if len(newer):
+        newer = np.setdiff1d(self._now.ids, self._states.after.ids)
+        if dropped and len(newer):
             name = dropped[0].partition("/")[2]
             raise ConflictError(f"episode {newer[0]} was added since, with its own {name!r}")
 
