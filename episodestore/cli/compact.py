@@ -45,6 +45,8 @@ def compact(job: EditJob, keep_days: float) -> None:
     what = f"{counted(result.rows, 'unused row')} and {counted(result.versions_forgotten, 'version')}"
     about = "about " if job.dry_run else ""
     render.line(f"{job.did('remove')} {what}, freeing {about}{size_text(result.freed_bytes)}")
+    if result.saved:
+        render.line(f"A repair left old files in {result.saved}, which may hold deleted data; remove it to free them")
     kept = f"{'Would keep' if job.dry_run else 'Kept'} {counted(result.versions_kept, 'version')}"
     if not result.history_bytes:
         render.line(kept)

@@ -8,12 +8,12 @@ from episodestore.cli.output import emit_json
 from episodestore.inspect.shell import editable
 from episodestore.io.folder import is_url
 from episodestore.replay.recovery import repair as repair_store
-from episodestore.upkeep.damage import Damage
+from episodestore.upkeep.damage import Damage, versions_text
 from episodestore.upkeep.recordings import Recovered
 from episodestore.upkeep.repair import Repair
 from episodestore.upkeep.verify import verify as verify_store
 from episodestore.upkeep.verify_version import verify_version
-from episodestore.wording import counted, listing
+from episodestore.wording import counted, episodes_named, listing, runs_of
 
 _MOST_FAULTS = 100
 _MOST_IDS = 50
@@ -68,8 +68,9 @@ def _print_damage(path: str, damage: list[Damage], tense: str) -> None:
 def repair(path: str, recover: bool, discard: bool, dry_run: bool, as_json: bool) -> None:
     """Mend a damaged store, and recover what crashed recorders left.
 
-    Every whole episode is kept under its id, and nothing is destroyed: files that are replaced move to a folder that
-    the report names. A recovered recording becomes an episode with no ending and the attribute recovered=true.
+    Every whole episode is kept under its id, and so is every whole version and tag. Nothing is destroyed: files that
+    are replaced move to a folder that the report names. A recovered recording becomes an episode with no ending and
+    the attribute recovered=true.
 
     \b
     Examples:
@@ -95,6 +96,13 @@ def _print_episodes(result: Repair, dry_run: bool) -> None:
     if result.lost:
         lost = "Would lose" if dry_run else "Lost"
         render.line(f"{lost} {len(result.lost):,}, with ids {listing(result.lost, _MOST_IDS)}")
+    if result.healed:
+        healed = "Would bring back" if dry_run else "Brought back"
+        render.line(f"{healed} the damaged rows of {episodes_named(result.healed)} from second copies")
+    if result.lost_versions or result.lost_tags:
+        versions = versions_text((first, stop - 1) for first, stop in runs_of(result.lost_versions)) or "none"
+        gave_up = "Would give up" if dry_run else "Gave up"
+        render.line(f"{gave_up} what is no longer whole. Versions: {versions}. Tags: {listing(result.lost_tags)}")
     if result.saved:
         render.line(f"The files as they were are in {result.saved}; remove that folder to free their space")
 

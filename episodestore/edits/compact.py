@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import os
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from episodestore.edits.retention import Needs, eras_of, needs_of, recent_entrie
 from episodestore.edits.rewriting import Plan, rewrite
 from episodestore.errors import UsageError
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import KEPT, TABLE, TAGGED, TASKS, payload_arrays
+from episodestore.storage.commit import DAMAGED, KEPT, TABLE, TAGGED, TASKS, payload_arrays
 from episodestore.storage.extent import extents
 from episodestore.storage.history import History
 from episodestore.storage.rehearsal import check_writable
@@ -35,6 +36,7 @@ class Compaction:
         versions_kept: The number of versions that are left, with the current one.
         versions_forgotten: The number of those that are gone for good.
         tags: The tags that hold an earlier version.
+        saved: The folder in which `repair` has kept the store as it was, if there is one. It may hold deleted data.
     """
 
     freed_bytes: int
@@ -43,12 +45,15 @@ class Compaction:
     versions_kept: int
     versions_forgotten: int
     tags: tuple[str, ...]
+    saved: str | None = None
 
     def __str__(self) -> str:
         done = f"Freed {size_text(self.freed_bytes)}, and forgot {counted(self.versions_forgotten, 'version')}."
-        if not self.history_bytes:
-            return done
-        return f"{done} Kept {size_text(self.history_bytes)} for history; {how_to_free(self.tags)}."
+        if self.history_bytes:
+            done += f" Kept {size_text(self.history_bytes)} for history; {how_to_free(self.tags)}."
+        if self.saved:
+            done += f" A repair left old files in {self.saved}, which may hold deleted data; remove it to free them."
+        return done
 
 
 def how_to_free(tags: tuple[str, ...]) -> str:
@@ -83,6 +88,7 @@ def compact(folder: Folder, keep_days: float = KEEP_DAYS) -> Compaction:
         versions_kept=plan.versions,
         versions_forgotten=_count_versions(history) - plan.versions,
         tags=older_tags(after),
+        saved=_saved_by_repair(folder),
     )
 
 
@@ -102,6 +108,7 @@ def rehearse_compaction(folder: Folder, keep_days: float) -> Compaction:
         versions_kept=plan.versions,
         versions_forgotten=_count_versions(history) - plan.versions,
         tags=older_tags(head),
+        saved=_saved_by_repair(folder),
     )
 
 
@@ -123,6 +130,11 @@ def _removed_rows(head: Snapshot, plan: Plan) -> int:
         return 0
     layout = head.commit.arrays[steps[0]]
     return plan.needs.shared[False].outside(layout.start, layout.stop).size
+
+
+def _saved_by_repair(folder: Folder) -> str | None:
+    path = folder.locate(DAMAGED)
+    return path if os.path.isdir(path) and os.listdir(path) else None
 
 
 def close_gaps(folder: Folder) -> None:

@@ -65,11 +65,13 @@ def span_of(history: History, entry: Entry, array: str) -> tuple[int, int]:
 
 def eras_of(history: History, entries: Iterable[Entry]) -> list[Era]:
     """Group distinct versions, which are given oldest first."""
+    groups = itertools.groupby(entries, lambda entry: table_of(history, entry))
+    return [_era(history, list(group)) for _, group in groups]
 
-    def table_of(entry: Entry) -> tuple[object, ...]:
-        return history.schema(entry).uids, span_of(history, entry, TABLE)[0], entry.first_id
 
-    return [_era(history, list(group)) for _, group in itertools.groupby(entries, table_of)]
+def table_of(history: History, entry: Entry) -> tuple[object, ...]:
+    """Return what the versions of one era share."""
+    return history.schema(entry).uids, span_of(history, entry, TABLE)[0], entry.first_id
 
 
 def _era(history: History, entries: list[Entry]) -> Era:

@@ -92,6 +92,7 @@ class _Rewriter:
         self._head = history.head
         self._plan = plan
         self._needs = plan.needs
+        self._task_count = len(self._head.tasks)
         self._names = self._head.commit.names_by_uid()
         used = {uid for era in plan.eras for uid in Schema.of(era.snapshot.commit).uids.values()}
         for uid, name in self._names.items():
@@ -186,6 +187,9 @@ class _Rewriter:
                 old = self._history.tagged(tag)
                 entry = entries[tag.version]._replace(ids=old.ids, segments=old.segments)
                 tags.append(Tag(name=tag.name, version=tag.version, row=arrays.text(TAGGED, entry.to_text())))
+        # A repair can leave a gap, and a version from before that is found only through a tag.
+        for version in sorted(entries.keys() - set(self._plan.recent) - {tag.version for tag in tags}):
+            tags.append(Tag(name=None, version=version, row=arrays.text(TAGGED, entries[version].to_text())))
         arrays.tags = tuple(tags)
 
     def _schema_text(self, entry: Entry) -> str:
@@ -200,7 +204,7 @@ class _Rewriter:
         exact = {
             TABLE: table_rows,
             LEDGER: table_rows,
-            TASKS: span_of(self._history, entry, TASKS),
+            TASKS: (0, min(span_of(self._history, entry, TASKS)[1], self._task_count)),
             ABOUT: (0, int(about_row) + 1),
         }
         return [

@@ -10,20 +10,24 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.opening import open
 from episodestore.replay import journal
+from episodestore.storage.commit import JOURNALS
 from episodestore.upkeep.repair import Repair, repair_store
 
 
 def repair(path: PathLike, *, recover: bool = True, dry_run: bool = False, discard: bool = False) -> Repair:
-    """Keep every whole episode, drop the damaged ones from the table, and destroy nothing.
+    """Keep every episode, version and tag that is whole, name those that are not, and destroy nothing.
 
-    Where files are damaged as a whole, the whole episodes are copied to new ones, which needs room.
+    What is whole of each damaged array is copied to new files, which needs room; the store as it was stays in the
+    folder `saved`. Damaged rows come back where history has the same bytes. If the current version has lost anything,
+    what is left of it becomes a new version.
+
     With `recover`, what a crashed recorder had spooled becomes an episode with no ending and the attribute
     "recovered", and what a killed replay buffer had journaled is committed. With `discard`, the recordings are
     dropped instead, for good. With `dry_run`, nothing is written.
     """
     folder = Folder(path)
     result = repair_store(folder, recover, dry_run, discard)
-    if dry_run or not recover or not os.path.isdir(folder.locate(journal.JOURNALS)):
+    if dry_run or not recover or not os.path.isdir(folder.locate(JOURNALS)):
         return result
     before = open(path).episodes["id"]
     with files.explained(f"recover the journals in {folder.path}", "they are kept; run repair again"):

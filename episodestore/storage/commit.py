@@ -233,6 +233,9 @@ def _check_whole(commit: Commit) -> None:
     arrays = commit.arrays
     if commit.signature and not _lengths_agree(commit.signature, arrays):
         raise ValueError("its arrays differ in length")
+    encoded = [layout for layout in arrays.values() if layout.row_bytes and not layout.raw]
+    if any(layout.stop % layout.shard_rows and not layout.end for layout in encoded):
+        raise ValueError("it does not say where an array ends")  # A writer would append over the shard's index.
     if commit.format == 1:
         return
     if not 0 < arrays[VERSIONS].stop - arrays[VERSIONS].start <= commit.version or not arrays[SCHEMAS].stop:

@@ -6,30 +6,30 @@ import os
 from typing import Literal
 
 from episodestore.arrays import metadata
-from episodestore.edits.copying import copy_of
 from episodestore.errors import UsageError
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.storage.change import Change
+from episodestore.storage import table
 from episodestore.storage.commit import (
-    ABOUT,
     COMMIT,
     CONTROL,
     COPY,
     DAMAGED,
     GROUPS,
     Commit,
-    all_arrays,
-    is_history,
+    is_settled,
     read_commit,
     write_commit,
 )
-from episodestore.storage.draft import Draft
 from episodestore.storage.locking import lock
+from episodestore.storage.paths import check_inside
 from episodestore.storage.tidying import tidy
-from episodestore.storage.transaction import Transaction, move_home
-from episodestore.upkeep.damage import Damage, DamageScan, Found
+from episodestore.storage.transaction import move_home
+from episodestore.upkeep.damage import Damage
+from episodestore.upkeep.rebuilding import rebuild
 from episodestore.upkeep.recordings import Recovered, unfinished
+from episodestore.upkeep.scan import DamageScan
+from episodestore.upkeep.survivors import Survivors
 from episodestore.upkeep.verify import scan_unlocked
 
 
@@ -44,6 +44,9 @@ class Repair:
         recordings: The recordings that had never ended.
         saved: The folder that keeps the files as they were, if any were replaced.
         journaled: The ids of the episodes that were committed from a replay buffer's journal.
+        healed: The ids of those whose damaged rows came back, bit for bit, from a second copy.
+        lost_versions: The versions that were given up, since they were no longer whole.
+        lost_tags: Likewise the tags.
     """
 
     damage: list[Damage]
@@ -52,6 +55,9 @@ class Repair:
     recordings: list[Recovered]
     saved: str | None
     journaled: list[int] = dataclasses.field(default_factory=list)
+    healed: list[int] = dataclasses.field(default_factory=list)
+    lost_versions: list[int] = dataclasses.field(default_factory=list)
+    lost_tags: list[str] = dataclasses.field(default_factory=list)
 
 
 def repair_store(folder: Folder, recover: bool, dry_run: bool, discard: bool = False) -> Repair:
@@ -60,69 +66,46 @@ def repair_store(folder: Folder, recover: bool, dry_run: bool, discard: bool = F
     saved = None
     if dry_run or not os.path.isdir(folder.locate(CONTROL)):
         scan = scan_unlocked(folder)
+        survivors = Survivors(scan)
     else:
         with lock(folder):
             scan = DamageScan(folder)
-            saved = _mend(scan)
+            survivors = Survivors(scan)
+            saved = _mend(scan, survivors)
             move_home(folder, read_commit(folder))
+    origins = set(scan.eras[-1].ledger[:, table.ORIGIN].tolist())
     action: Literal["recover", "discard", "list"] = "discard" if discard else "recover"
     with files.explained(f"recover the recordings in {folder.path}", "they are kept; run repair again"):
-        recordings = list(unfinished(folder, scan.origins, action if recover and not dry_run else "list"))
+        recordings = list(unfinished(folder, origins, action if recover and not dry_run else "list"))
     return Repair(
-        damage=list(dict.fromkeys(scan.damage)),
-        kept=len(scan.whole),
-        lost=sorted(episode.record.id for episode in scan.lost),
+        damage=scan.damage,
+        kept=survivors.kept,
+        lost=survivors.lost,
         recordings=recordings,
         saved=saved,
+        healed=sorted(scan.episodes.healed.difference(survivors.lost)),
+        lost_versions=survivors.lost_versions,
+        lost_tags=survivors.lost_tags,
     )
 
 
-def _mend(scan: DamageScan) -> str | None:
-    """Commit the whole episodes alone. Return the folder that keeps the old files, if any are replaced."""
-    base = scan.snapshot
-    folder = base.folder
-    change = Change(Transaction(base), None)
-    saved = _save(folder) if scan.structural or scan.commit_lost else None
+def _mend(scan: DamageScan, survivors: Survivors) -> str | None:
+    """Commit the survivors alone. Return the folder that keeps the old files, if any are replaced."""
+    folder = scan.snapshot.folder
+    commit = scan.snapshot.commit
+    check_inside(folder, commit)
+    saved = _save(folder) if scan.needs_rebuilding or scan.commit_lost else None
     if scan.commit_lost:
-        write_commit(folder, dataclasses.replace(base.commit, next_id=scan.next_id))
-    try:
-        change.arrays.next_id = scan.next_id
-        if scan.structural:
-            _rebuild(change, scan)
-        else:
-            for record, checksums in scan.lost:
-                change.put(record._replace(deleted=1), checksums)
-        change.finish()
-        change.arrays.summary = "repair"
-        commit = change.arrays.commit()
-    except BaseException:
-        change.arrays.abort()
-        raise
-    if scan.metadata_lost:
+        commit = dataclasses.replace(commit, next_id=scan.next_id)
+        write_commit(folder, commit)
+    if scan.needs_rebuilding:
+        commit = rebuild(scan, survivors)
+    elif not is_settled(folder):  # Its writer may have died before syncing it.
+        files.sync(folder.locate(CONTROL))
+    if scan.shards.undescribed:
         _describe(folder, commit)
     tidy(folder, commit, sweep=True)
     return saved
-
-
-def _rebuild(change: Change, scan: DamageScan) -> None:
-    """Replace every array with a new one that holds only the whole episodes, under their old ids."""
-    for array, field in all_arrays(change.base.signature).items():
-        change.arrays.create(array, field)
-    change.arrays.arrays = {name: layout for name, layout in change.arrays.arrays.items() if not is_history(name)}
-    change.arrays.migrate()
-    change.arrays.start_history()
-    change.arrays.tags = ()
-    change.text(ABOUT, scan.about)
-    for task in scan.tasks:
-        change.task(task)
-    for episode in scan.whole:
-        change.add(_copy(scan, episode), episode.record.id)
-
-
-def _copy(scan: DamageScan, episode: Found) -> Draft:
-    draft = copy_of(scan.snapshot, episode.record, episode.checksums, scan.snapshot.signature)
-    draft.task, draft.key, draft.attrs = scan.labels(episode.record)
-    return draft
 
 
 def _describe(folder: Folder, commit: Commit) -> None:

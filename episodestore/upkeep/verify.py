@@ -9,11 +9,15 @@ from episodestore.io.folder import Folder
 from episodestore.io.remote.folder import folder_at
 from episodestore.io.retry import retried
 from episodestore.storage.commit import Commit, read_or_spare
-from episodestore.upkeep.damage import Damage, DamageScan
+from episodestore.upkeep.damage import Damage
+from episodestore.upkeep.scan import DamageScan
 
 
 def verify(path: PathLike, *, storage_options: Mapping[str, object] | None = None) -> list[Damage]:
-    """Read the whole store, and return its faults: none if it is sound. It takes no lock and writes nothing."""
+    """Read the whole store, and return its faults: none if it is sound. It takes no lock and writes nothing.
+
+    It checks every version and tag that is kept. A fault that hits only earlier versions names them.
+    """
     return scan_unlocked(folder_at(path, storage_options)).damage
 
 
@@ -35,5 +39,5 @@ def scan_unlocked(folder: Folder) -> DamageScan:
         ) from error
 
 
-def _files_of(commit: Commit) -> set[tuple[str, int, int]]:
-    return {(layout.path, layout.uid, layout.shards.start) for layout in commit.arrays.values()}
+def _files_of(commit: Commit) -> set[tuple[object, ...]]:
+    return {(layout.path, layout.uid, layout.shards.start, layout.held) for layout in commit.arrays.values()}

@@ -220,7 +220,7 @@ def forge_one(path, commit, route, value):
 
 VALUES = [0, 1, 2, 16, -1, 10**4, 2**40, 2**70, 1.5, None, True, "", "float32", "f4,(", [], {}, [[]]]
 #: Places in an array's entry of the commit.
-SHARD_ROWS, START, STOP = 2, 4, 5
+SHARD_ROWS, START, STOP, END = 2, 4, 5, 6
 ALL = [0, 1, 2]
 #: Most forgeries make no sense, so the spare commit is used and nothing is lost. These are believed, and contradict the
 #: files: the place, the values, and the episodes that they cost.
@@ -230,7 +230,6 @@ COSTLY = [
     (("signature", "obs", "observation"), [0, "", [], {}], ALL),
     (("signature", "note", "dtype"), ["float32"], ALL),
     (("signature", "note", "observation"), [value for value in VALUES if value], ALL),
-    (("arrays", "steps/obs", SHARD_ROWS), [2], ALL),
     (("arrays", "steps/obs", SHARD_ROWS), [16], [1, 2]),
     (("arrays", "steps/note", SHARD_ROWS), [1, 2], ALL),
     (("arrays", "steps/note", SHARD_ROWS), [16], [2]),
@@ -246,25 +245,34 @@ COSTLY = [
 COSTS = [(route, value, lost) for route, values, lost in COSTLY for value in values]
 #: A newer format, or more rows than it is worth searching the files of.
 REFUSED = [
-    *((("format",), value) for value in (2, 16, 10**4, 2**40, 2**70, 1.5)),
+    *((("format",), value) for value in (16, 10**4, 2**40, 2**70)),
     *((("requires",), value) for value in ("float32", "f4,(")),
     *((("arrays", f"episodes/{texts}", STOP), 2**40) for texts in ("tasks", "keys", "attrs", "about")),
+    *((("arrays", f"history/{texts}", STOP), 2**40) for texts in ("schemas", "tagged")),
 ]
-#: An empty store, and stores whose oldest episodes were evicted.
-SOUND = [(("signature",), {}), (("first_id",), 1), (("first_id",), 2)]
+#: Stores whose oldest episodes were evicted.
+SOUND = [(("first_id",), 1), (("first_id",), 2)]
+NO_FIELDS = (("signature",), {})
 SAME_SIZE = (("signature", "obs", "dtype"), "float32")
 
 
 def test_most_forged_commits_cost_no_episode(path):
     before = contents(build(path, (3, 4, 3)))
     commit = commit_of(path)
-    tested_below = {(route, repr(value)) for route, value, *_ in [*COSTS, *REFUSED, *SOUND, SAME_SIZE]}
+    tested_below = {(route, repr(value)) for route, value, *_ in [*COSTS, *REFUSED, *SOUND, NO_FIELDS, SAME_SIZE]}
     routes = [route for route in leaves(commit) if route]
     forgeries = [(route, value) for route in routes for value in VALUES if (route, repr(value)) not in tested_below]
     for route, value in copies(path, stores.some(forgeries, 40)):
         forge_one(path, commit, route, value)
         hides_labels = route[-1] == SHARD_ROWS and route[1].startswith("episodes/")
         exercise(path, before, labels_lost=hides_labels)
+
+
+@pytest.mark.parametrize("array", ["steps/note", "episodes/keys"])
+def test_a_forged_end_of_zero_makes_no_writer_overwrite_a_shard(path, array):
+    before = contents(build(path, (3, 4, 3)))
+    forge_one(path, commit_of(path), ("arrays", array, END), 0)
+    assert exercise(path, before)
 
 
 def test_repair_names_each_episode_that_a_forged_commit_costs(path):
@@ -306,9 +314,14 @@ def test_a_forged_commit_that_cannot_be_mended_is_refused_and_left_alone(path):
 def test_a_forged_commit_that_only_leaves_episodes_out_is_sound(path):
     before = contents(build(path, (3, 4, 3)))
     commit = commit_of(path)
-    for (route, value), left in copies(path, zip(SOUND, ([], before[1:], before[2:]))):
+    for (route, value), left in copies(path, zip(SOUND, (before[1:], before[2:]))):
         forge_one(path, commit, route, value)
         assert (es.verify(path), contents(path)) == ([], left)
+
+
+def test_a_forged_commit_without_fields_is_contradicted_by_the_history(path):
+    forge_one(path, commit_of(build(path)), *NO_FIELDS)
+    assert "arrays that the commit lacks" in str(es.verify(path))
 
 
 @pytest.mark.xfail(
@@ -368,7 +381,7 @@ def test_a_forged_record_is_refused_or_found_by_verify(path):
         assert contents(path) == before
 
 
-@pytest.mark.parametrize("newer", [{"format": 2}, {"requires": ["holograms"]}])
+@pytest.mark.parametrize("newer", [{"format": 3}, {"requires": ["holograms"]}])
 def test_a_newer_format_is_one_clear_error_and_is_left_alone(path, newer):
     forge(build(path), commit_of(path) | newer)
     before = tree(path)
@@ -440,6 +453,8 @@ def test_files_of_other_programs_stay_and_do_not_keep_space_from_being_freed(pat
     zarr.create_array(
         path / "steps/theirs", data=np.arange(4), chunk_key_encoding={"name": "default", "separator": "."}
     )
-    es.Writer(path).compact()
+    with es.Writer(path) as writer:
+        writer.delete(0)
+        writer.compact(keep_days=0)
     assert os.listdir(path / "steps/obs") == ["notes.txt"] and not (path / "steps/note/.DS_Store").exists()
     assert zarr.open_array(path / "steps/theirs", mode="r")[:].tolist() == [0, 1, 2, 3]

@@ -13,7 +13,7 @@ import pytest
 
 import episodestore as es
 from episodestore.io.folder import Folder
-from episodestore.upkeep.damage import DamageScan
+from episodestore.upkeep.episodes import EpisodeScan
 from tests.durability import stores
 from tests.durability.disk import Disk, Fault, restore
 from tests.durability.stores import build, contents, episode, output, python
@@ -119,15 +119,15 @@ def test_files_are_unmapped_by_no_python_code_in_which_ctrl_c_would_be_ignored(p
 
 
 def test_verify_does_not_take_a_compaction_for_damage(path, monkeypatch):
-    writer, read_tasks = es.Writer(build(path, (7, 7, 7))), DamageScan._read_tasks
+    writer, scan_episodes = es.Writer(build(path, (7, 7, 7))), EpisodeScan.__init__
     writer.delete(0)
 
-    def compact_first(survey, last):
+    def compact_first(*arguments):
         monkeypatch.undo()
         assert writer.compact(keep_days=0).freed_bytes
-        read_tasks(survey, last)
+        scan_episodes(*arguments)
 
-    monkeypatch.setattr(DamageScan, "_read_tasks", compact_first)
+    monkeypatch.setattr(EpisodeScan, "__init__", compact_first)
     assert es.verify(path) == []
 
 
