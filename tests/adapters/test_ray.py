@@ -21,6 +21,7 @@ import episodestore as es
 from episodestore.demo import task
 from episodestore.formats.importing.cluster import connect
 from tests.formats.array_sets import contents, robomimic
+from tests.store.labelled import SEGMENTS, labelled
 
 ray = pytest.importorskip("ray")
 adapter = pytest.importorskip("episodestore.adapters.ray")
@@ -277,3 +278,14 @@ def test_the_private_cluster_keeps_to_loopback(cluster):
     assert addresses
     assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), addresses
     assert not [command for command in ours.values() if "dashboard.py" in command]  # It probes cloud metadata.
+
+
+def test_ray_data_gives_labels_and_segments(path):
+    view = labelled(path).segments("subtask")
+    rows = adapter.read_episodes(view, fields=["obs", "subtask"], override_num_blocks=1).take_all()
+    for row, (id_, start, stop, label) in zip(rows, SEGMENTS, strict=True):
+        assert (row["sample/episode_id"], row["sample/first_step"]) == (id_, start)
+        assert list(row["subtask"]) == [view.tasks[row["sample/task"]]] * (stop - start) == [label] * (stop - start)
+        assert row["sample/final/obs"] == 100 * id_ + stop
+    rows = adapter.read_samples(es.Windows(view, {"subtask": 0}), override_num_blocks=1).take_all()
+    assert [row["subtask"] for row in rows] == [text for one in view for text in one["subtask"]]
