@@ -16,7 +16,9 @@ from episodestore.inspect.shell import editable
 from episodestore.inspect.summary import Lengths, Summary, summarize
 from episodestore.inspect.versions import HistorySummary, summarize_history
 from episodestore.opening import open as open_store
-from episodestore.store.store import Store, selection_of
+from episodestore.storage.segment_selection import SegmentSelection
+from episodestore.storage.selection import Selection
+from episodestore.store.store import Store, episodes_or_segments
 from episodestore.wording import counted, size_text
 from episodestore.writing.crash_log import waiting
 
@@ -47,9 +49,9 @@ def info(path: str, at: str | None, everything: bool, criteria: Criteria, as_jso
     most = None if everything or as_json else _MOST
     summary = summarize(store, most_tasks=most, exact_duration=everything)
     unfinished = _unfinished(store)
-    snapshot = selection_of(store).snapshot
+    snapshot = episodes_or_segments(store).snapshot
     history = summarize_history(snapshot)
-    labels = snapshot.commit.labels
+    labels = store.labels
     if as_json:
         emit_json(
             {**vars(summary), "unfinished": unfinished, "version": store.version, **vars(history), "labels": labels}
@@ -57,7 +59,7 @@ def info(path: str, at: str | None, everything: bool, criteria: Criteria, as_jso
         return
     current = "" if store.version == history.current_version else f" (the current one is {history.current_version})"
     render.line(Styled(path, "bold"), f", version {store.version}{current}")
-    _print_totals(summary, selected_from=None if selection_of(store).chosen is None else len(snapshot.records))
+    _print_totals(summary, episodes_or_segments(store))
     if unfinished["recordings"]:
         _print_unfinished(path, **unfinished)
     if store.signature:
@@ -87,16 +89,19 @@ def _print_history(path: str, history: HistorySummary, most: int | None) -> None
 
 def _unfinished(store: Store) -> dict[str, int]:
     """Count the recordings that were interrupted, and wait for `repair`. None is ever published to a bucket."""
-    folder = selection_of(store).snapshot.folder
+    folder = episodes_or_segments(store).snapshot.folder
     logs = [] if folder.remote else waiting(folder)
     return {"recordings": len(logs), "steps": sum(log.steps for log in logs)}
 
 
-def _print_totals(summary: Summary, selected_from: int | None) -> None:
+def _print_totals(summary: Summary, selection: Selection) -> None:
     episodes = counted(summary.episodes, "episode")
     size = size_text(summary.bytes)
-    if selected_from is not None:
-        episodes += f" of {selected_from:,}"
+    if isinstance(selection, SegmentSelection):
+        episodes = counted(summary.episodes, f"{selection.name!r} segment")
+    elif selection.chosen is not None:
+        episodes += f" of {len(selection.snapshot.records):,}"
+    if selection.chosen is not None:
         size += " in the whole store"
     facts = [episodes, counted(summary.steps, "step")]
     if summary.duration:

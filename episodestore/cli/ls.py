@@ -16,7 +16,7 @@ from episodestore.inspect.attributes import sort_key
 from episodestore.inspect.summary import EpisodeRow, episode_row
 from episodestore.opening import open as open_store
 from episodestore.storage.table import ENDINGS
-from episodestore.store.store import Store, selection_of
+from episodestore.store.store import Store, episodes_or_segments
 
 _COLUMNS = ("id", "length", "ending", "task")
 _ON_A_TERMINAL = 50
@@ -77,7 +77,7 @@ def ls(
 
 
 def _order_by_column(store: Store, name: str, reverse: bool) -> Array:
-    ranks = selection_of(store).column(name)
+    ranks = episodes_or_segments(store).column(name)
     if name in ("task", "ending"):  # These are stored as positions in a list, and sorted by their text.
         texts = np.array(store.tasks if name == "task" else ENDINGS, object)
         rank_of_text = np.argsort(np.argsort(texts))

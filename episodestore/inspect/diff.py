@@ -106,6 +106,8 @@ class _Rewritten(NamedTuple):
 
 def compare(before: Selection, after: Selection) -> Diff:
     """Compare two versions, or views of them. Steps are read only for an episode both trimmed and updated."""
+    before.check_whole()
+    after.check_whole()
     old = before.snapshot
     new = after.snapshot
     old_names = _old_names(old, new)

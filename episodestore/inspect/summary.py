@@ -20,11 +20,12 @@ from episodestore.storage import table
 from episodestore.storage.commit import TASKS, array_of
 from episodestore.storage.extent import extents
 from episodestore.storage.row_sets import RowSet
+from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.space import bytes_of_rows
 from episodestore.store.episode import Episode, record_of
-from episodestore.store.store import Store, selection_of
+from episodestore.store.store import Store, episodes_or_segments
 
 _MOST_BINS = 10
 #: Up to this many tasks are read one by one, which spares loading all of a store's.
@@ -93,7 +94,7 @@ class EpisodeRow:
 
 def summarize(store: Store, *, most_tasks: int | None, exact_duration: bool = False) -> Summary:
     """Summarise a store, with its `most_tasks` largest tasks. For `exact_duration`, see `pace.duration`."""
-    episodes = selection_of(store)
+    episodes = episodes_or_segments(store)
     fields = {name: _field_summary(episodes.snapshot, name) for name in episodes.signature}
     endings = np.bincount(episodes.column("ending"), minlength=len(table.ENDINGS))
     return Summary(
@@ -133,9 +134,10 @@ def largest_tasks(episodes: Selection, most: int | None = None) -> list[TaskSize
     steps = np.bincount(episodes.column("task"), episodes.column("length")).astype(np.int64)
     used = np.flatnonzero(counts)
     rows = used[np.argsort(-steps[used], kind="stable")[:most]].tolist()
+    reads_all = len(rows) > _FEW_TASKS or isinstance(episodes, SegmentSelection)
     sizes = []
     for row in rows:
-        task = snapshot.tasks[row] if len(rows) > _FEW_TASKS else snapshot.text(TASKS, row)
+        task = episodes.tasks[row] if reads_all else snapshot.text(TASKS, row)
         sizes.append(TaskSize(task=task or "", episodes=int(counts[row]), steps=int(steps[row])))
     return sizes
 

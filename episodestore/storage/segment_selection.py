@@ -84,16 +84,11 @@ class SegmentSelection(Selection):
         records[ends_early, table.ENDING] = table.UNFINISHED
         return records
 
-    @property
-    def snapshot_positions(self) -> Array:
-        raise self.not_whole()
-
     def positions_of(self, ids: Array) -> Array:
         raise UsageError(f"in {self.place} an id can have several segments; filter(ids=) gives them")
 
-    def not_whole(self) -> UsageError:
-        """Return the error for a caller that can take only whole episodes."""
-        return UsageError(
+    def check_whole(self) -> None:
+        raise UsageError(
             f"this needs whole episodes, and got {self.place}; use the store at version "
             f"{self.snapshot.commit.version}, or make each segment an episode with es.merge(view, new_path) "
             "or `episodestore merge STORE NEW --at TAG`"

@@ -84,7 +84,11 @@ class Selection:
     @property
     def snapshot_positions(self) -> Array:
         """Where the episodes are among all of the snapshot's."""
+        self.check_whole()
         return np.arange(len(self)) if self.chosen is None else self.chosen
+
+    def check_whole(self) -> None:
+        """Raise if these are segments, for a caller that can take only whole episodes."""
 
     def positions_of(self, ids: Array) -> Array:
         """Return where these ids are, or raise for the first that is not here."""

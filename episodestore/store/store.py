@@ -279,8 +279,7 @@ def selection_of(source: Store | Episode) -> Selection:
     """Return the whole episodes behind a store or a view, or one episode alone. Refuse segments."""
     if isinstance(source, Store):
         selection = episodes_or_segments(source)
-        if isinstance(selection, SegmentSelection):
-            raise selection.not_whole()
+        selection.check_whole()
         return selection
     if is_segment(source):
         raise UsageError(f"this needs a whole episode, and got a segment of episode {source.id}; use store.by_id")

@@ -14,7 +14,7 @@ from episodestore.upkeep.damage import Damage
 def verify_version(path: PathLike, version: int | str) -> list[Damage]:
     """Read the episodes of a version or a tag, and return their faults. The rest of the store is not read."""
     try:
-        episodes = episodes_or_segments(open_store(path, version=version)).whole
+        episodes = episodes_or_segments(open_store(path, version=version)).whole.whole
         episodes.snapshot.about()
     except CorruptStoreError as error:
         return [Damage(episode=None, field=None, problem=error.problem)]

@@ -74,6 +74,17 @@ def test_the_same_episodes_and_bytes_load_anywhere(path):
     assert_resumes(sampler_of(es.open(moved, version="later").filter(ids=[1, 2])), state)
 
 
+def test_a_published_tag_loads(site, path):
+    train = labelled(path).segments("subtask")[1:]
+    state = saved(sampler_of(train))
+    with es.Writer(path) as writer:
+        writer.tag("train", train)
+        EDITS["values"](writer)
+    site.publish(path)
+    assert f"es.open({site.url!r}, version='train')" in refusal(sampler_of(site.open()), state)
+    assert_resumes(sampler_of(es.open(site.url, version="train", storage_options=site.options)), state)
+
+
 def test_the_call_follows_a_moved_folder_and_names_the_tag_of_a_view(path):
     train = labelled(path).segments("subtask")[1:]
     state = saved(sampler_of(train))
