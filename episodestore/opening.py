@@ -20,6 +20,14 @@ def open(
 ) -> Store:
     """Return the store's current state, which has every episode that this process has ended, or an earlier one.
 
+    Every value is checked against its checksum when it is first read. A damaged one raises CorruptStoreError, which
+    names the episode and the field; other episodes still read. What has passed is not checked again until the store
+    is opened anew, so use `verify` to find damage that has come since.
+
+    Fields written by 1.0 have only a checksum for each episode, so the first read of a step reads the field's whole
+    episode, once in each process. From a bucket that is a download: before you publish long videos of that age for
+    random access, `merge` them into a new store.
+
     Args:
         path: A folder, or a URL such as s3://bucket/demos.zarr.
         version: A version's number, or a tag's name. The tag of a view gives that view.

@@ -101,14 +101,15 @@ class RawReader(Reader):
         out = self._empty(len(rows))
         if not row_bytes or not len(rows):
             return out
+        if row_bytes >= LARGE_ROW:
+            self._copy_on_threads(rows, out)
+            return out
         joined = self.joined
         if joined is not None:
             gather.take(joined, rows - self._first_joined if self._first_joined else rows, out)
-        elif row_bytes < LARGE_ROW:
+        else:
             for number, places, within in self._by_shard(rows):
                 out[places] = self.shard(number).content[within]
-        else:
-            self._copy_on_threads(rows, out)
         if not self.passed.complete:  # After the copy, which waits for the disk without holding up other threads.
             self._check_taken(rows)
         return out
@@ -144,6 +145,8 @@ class RawReader(Reader):
         borders = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
         for start, stop in itertools.pairwise([0, *borders.tolist(), len(rows)]):
             gather.take(self.shard(int(numbers[start])).content, within[start:stop], out[start:stop])
+        if not self.passed.complete:  # Now, while the rows are still in the processor's cache.
+            self.check(rows)
 
     def read(self, start: int, stop: int) -> Array:
         rows = self._stored(start, stop)

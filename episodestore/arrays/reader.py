@@ -147,11 +147,17 @@ class Reader(ABC):
                 if number == self._torn:
                     fails[part] = True
         else:
-            assert self._witness
-            fails = self._witness.doubts(self._stored, firsts, firsts + (1 << self.passed.shift))
+            fails = self._doubted(firsts)
         self.passed.add(blocks[~fails])
         failing: Array = blocks[fails]
         return failing
+
+    def _doubted(self, firsts: Array) -> Array:
+        assert self._witness
+        try:
+            return self._witness.doubts(self._stored, firsts, firsts + (1 << self.passed.shift))
+        except (CorruptStoreError, StaleSnapshotError):  # It may be only a neighbour of what is wanted.
+            return np.ones(len(firsts), bool)
 
     def _differ(self, number: int, blocks: Array, found: Array) -> Array:
         """Say for each of some ascending blocks of a shard whether it was written with another CRC than this."""
@@ -187,11 +193,15 @@ class Reader(ABC):
         shard = self._open.get(number)
         if shard is None:
             if len(self._open) >= self._most_open:
-                self._open = {}
+                self.close_shards()
             file = self._find(number)
             shard = Shard(file=file, content=self._content(number, file))
             self._open[number] = shard
         return shard
+
+    def close_shards(self) -> None:
+        """Let go of the shards that `shard` has kept open."""
+        self._open = {}
 
     def open_shard(self, number: int) -> Shard:
         """Open and check a shard anew, without keeping it: for a caller that goes through them all once."""

@@ -86,12 +86,14 @@ class PendingRows:
         self._cell_of = np.full(256, _NO_CELL)
         #: The images that came encoded, by array and cell: the store gets these very bytes.
         self._encoded: dict[tuple[str, int], bytes] = {}
+        self._snapshot = snapshot
         self.restart(snapshot, [])
 
     def restart(self, snapshot: Snapshot, kept: Sequence[PendingEpisode]) -> list[int]:
         """Go on from a newer snapshot with only these episodes, and return their new starts."""
         kept_cells = [self._cells_from(episode.start, episode.room).copy() for episode in kept]
         self._cell_of.fill(_NO_CELL)
+        snapshot.inherit_checks(self._snapshot)
         self._snapshot = snapshot
         self._row_count = 0
         starts = [self.place(episode.room) for episode in kept]

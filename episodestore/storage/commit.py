@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import os
+import weakref
 import zlib
 from typing import NamedTuple
 
@@ -149,6 +150,10 @@ class Commit:
         return {layout.uid: name for name, layout in self.arrays.items()}
 
     def to_bytes(self) -> bytes:
+        return self._bytes
+
+    @functools.cached_property
+    def _bytes(self) -> bytes:
         content: dict[str, object] = {
             "format": self.format,
             "requires": [],
@@ -258,10 +263,22 @@ def _is_sealed(data: bytes) -> bool:
     return data[:head_size] == _HEAD.format(zlib.crc32(data[head_size:])).encode()
 
 
+#: By a writer's own Folder. Parsing back what it wrote a moment ago would take a sixth of its next commit's time.
+_expected: weakref.WeakKeyDictionary[Folder, Commit] = weakref.WeakKeyDictionary()
+
+
+def expect_commit(folder: Folder, commit: Commit) -> None:
+    """Have `read_commit` return this very commit if it finds its bytes. Parsing those must give just the same."""
+    _expected[folder] = commit
+
+
 def read_commit(folder: Folder) -> Commit:
     """Return the current commit. Takes no lock: the file is replaced atomically."""
     with files.explained(f"read {folder.path}", "check the path and the permissions"):
         data = _read(folder, COMMIT)
+        expected = _expected.get(folder)
+        if expected and expected.to_bytes() == data:
+            return expected
         if data:
             return Commit.from_bytes(data, folder.path)
         # With a spare, the commit is lost, unless the store was created since the line above.

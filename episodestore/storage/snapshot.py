@@ -121,9 +121,9 @@ class Snapshot:
 
     def _only_adds_to(self, older: Commit) -> bool:
         """Say whether every record that was written since this commit is of a new episode."""
-        ours = self.commit.arrays[TABLE]
+        ours = self.commit.arrays.get(TABLE)
         theirs = older.arrays[TABLE]
-        if ours.uid != theirs.uid or self.commit.sequence < older.sequence or self.commit.version < older.version:
+        if ours is None or ours.uid != theirs.uid or self.commit.version < older.version:
             return False
         added = self.history[max(0, theirs.stop - ours.start) :]
         return self.commit.first_id >= older.first_id and bool((added[:, table.ID] >= older.next_id).all())

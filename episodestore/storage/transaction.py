@@ -28,6 +28,7 @@ from episodestore.storage.commit import (
     VERSIONS,
     Commit,
     all_arrays,
+    expect_commit,
     is_history,
     is_settled,
     read_commit,
@@ -199,6 +200,8 @@ class Transaction:
         for path in sorted(self._unsynced, reverse=True):
             files.sync(path)  # Rows must be durable before the commit points at them.
         write_commit(self.folder, new)
+        if new.signature is old.signature and list(new.arrays) == list(old.arrays):  # Parsing sets fields and order.
+            expect_commit(self.folder, new)
         if is_version and self.edit:
             self.edit.first_version = self.edit.first_version or new.version
             self.edit.last_version = new.version

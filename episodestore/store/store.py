@@ -161,6 +161,7 @@ class Store:
         """Return the store's current state. A view keeps to those of its episodes or segments that are still there."""
         held_back.commit(self._snapshot.folder)
         latest = Selection(Snapshot.latest(self._snapshot.folder))
+        latest.snapshot.inherit_checks(self._snapshot)
         if self._selection.chosen is None:
             return Store(latest)
         if isinstance(self._selection, SegmentSelection):

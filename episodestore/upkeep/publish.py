@@ -211,6 +211,7 @@ class _Publication:
             if found.uid is None:
                 self._all_marked = False
             return 0
+        _check_rows(reader, shard.number)
         mark = Mark(uid=shard.layout.uid, rows=shard.layout.rows_in(shard.number), crc=_crc(upload, opened.file))
         if self._sizes.get(shard.name) == upload.size and found == mark:  # An interrupted attempt sent it.
             return 0
@@ -288,6 +289,15 @@ class _Publication:
 
 def _differ_in_tags_alone(new: Commit, old: Commit) -> bool:
     return new.tags != old.tags and new.version == old.version and new.names_by_uid() == old.names_by_uid()
+
+
+def _check_rows(reader: Reader, number: int) -> None:
+    """Raise if a live episode is damaged in this shard, which might take the place of a sound copy."""
+    layout = reader.layout
+    if number in layout.shards:
+        first = number * layout.shard_rows
+        reader.check_between(max(first, layout.start), first + layout.rows_in(number))
+        reader.close_shards()
 
 
 def _committed_part(reader: Reader, number: int, shard: Shard) -> Upload:

@@ -89,7 +89,7 @@ class Ring:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy can only draw."""
-        view = dataclasses.replace(self._view, opened={})
+        view = dataclasses.replace(self._view, opened={}, outdated={})
         return vars(self) | {"_view": view, "_writers": {}, "_open": {}, "_added": {}, "_owner_pid": 0}
 
     @property

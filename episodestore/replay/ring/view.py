@@ -75,6 +75,8 @@ class RingView:
     rows: Array = dataclasses.field(default_factory=lambda: np.empty((0, len(_Row._fields)), np.int64))
     #: The stores that have been read, by position in `paths`.
     opened: dict[int, Store] = dataclasses.field(default_factory=dict)
+    #: Those that have changed since, until they are opened anew: what they have checked is not checked again.
+    outdated: dict[int, Store] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -112,6 +114,7 @@ class RingView:
             tasks=list(tasks),
             rows=rows[first_to_keep(sizes, self.capacity) :],
             opened={source: store for source, store in list(self.opened.items()) if source not in changed},
+            outdated=self.outdated | self.opened,
         )
 
     def indices(self, places: Places) -> Array:
@@ -182,7 +185,11 @@ class RingView:
 
     def store(self, source: int) -> Store:
         if source not in self.opened:
-            self.opened[source] = Store(Selection(Snapshot.latest(Folder(self.paths[source]))))
+            snapshot = Snapshot.latest(Folder(self.paths[source]))
+            older = self.outdated.pop(source, None)
+            if older is not None:
+                snapshot.inherit_checks(selection_of(older).snapshot)
+            self.opened[source] = Store(Selection(snapshot))
         return self.opened[source]
 
     def transitions(self, spec: TransitionSpec, places: Places) -> Batch:
