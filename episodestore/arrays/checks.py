@@ -6,7 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arrays.layout import blocks_holding
+from episodestore.arrays import crcs
+from episodestore.arrays.layout import Layout, blocks_holding, usual_block_rows
 from episodestore.arrays.rows import StoredRows
 
 #: Returns the rows from a start to a stop as they are stored, unchecked.
@@ -16,6 +17,11 @@ _MOST_BLOCKS = 1 << 30  # Those beyond are checked at each touch, so that no cou
 _TAKES_BETWEEN = 64
 _BLOCKS_AHEAD = 64
 _MOST_SEARCHED = 1 << 16
+# Without CRCs, a block only says what is remembered as one. All of its episodes are read, so it must hold few.
+_MOST_STEPS_REMEMBERED = 256
+_MOST_VALUES_REMEMBERED = 16
+_PAGE_ROWS = 256
+_UNSEEN = -1
 
 
 class Witness(Protocol):
@@ -26,6 +32,12 @@ class Witness(Protocol):
 
     def require(self, read: ReadStored, rows: Array) -> None:
         """Raise if any of these rows lies only in runs that fail."""
+
+
+def rows_remembered(layout: Layout) -> int:
+    """Return how many rows share a flag in `Passed`."""
+    most = _MOST_VALUES_REMEMBERED if layout.field.per_episode else _MOST_STEPS_REMEMBERED
+    return layout.block_rows or min(most, usual_block_rows(layout))
 
 
 class Passed:
@@ -106,3 +118,30 @@ class Passed:
             start = first - self._first
             self._flags[start : start + len(flags)] |= flags
             self._recount()
+
+
+class RowCrcs:
+    """The CRC of each row that was seen, for a reader that gets a new copy of the bytes each time."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, Array] = {}
+
+    def note(self, start: int, rows: StoredRows) -> None:
+        if isinstance(rows, np.ndarray):
+            found = crcs.of_blocks(rows.reshape(len(rows), -1).view(np.uint8))
+        else:
+            found = crcs.of_chunks(rows)
+        stop = start + len(found)
+        for number in blocks_holding(start, stop, _PAGE_ROWS):
+            page = self._pages.setdefault(number, np.full(_PAGE_ROWS, _UNSEEN, np.int64))
+            first = number * _PAGE_ROWS
+            page[max(0, start - first) : stop - first] = found[max(0, first - start) : first + _PAGE_ROWS - start]
+
+    def differing(self, rows: Array, found: Array) -> list[int]:
+        """Return those of these rows that were seen with another CRC."""
+        differing = []
+        for row, crc in zip(rows.tolist(), found.tolist()):
+            page = self._pages.get(row // _PAGE_ROWS)
+            if page is not None and page[row % _PAGE_ROWS] not in (_UNSEEN, crc):
+                differing.append(row)
+        return differing

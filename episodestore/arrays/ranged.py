@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,13 +10,15 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays import crcs
+from episodestore.arrays.checks import RowCrcs, Witness
 from episodestore.arrays.encoded import EncodedReader
+from episodestore.arrays.layout import Layout
 from episodestore.arrays.raw import RawReader
-from episodestore.arrays.reader import Reader, Shard
-from episodestore.arrays.rows import as_bytes
+from episodestore.arrays.reader import Fate, Reader, Shard
+from episodestore.arrays.rows import StoredRows, as_bytes
 from episodestore.codecs.base import Chunk
-from episodestore.errors import EpisodeStoreError
-from episodestore.io.folder import File
+from episodestore.errors import EpisodeStoreError, StorageError
+from episodestore.io.folder import File, Folder
 from episodestore.io.remote.file import Changed, Range, RemoteFile, fetch
 from episodestore.io.remote.folder import RemoteFolder
 from episodestore.io.retry import retried
@@ -44,7 +45,8 @@ class _RangedReader(Reader):
     """Keeps each shard's index, and fetches rows by range requests.
 
     Rows are fetched by whole blocks, each known by its first row, and checked against their CRCs each time they come.
-    An array without CRCs is checked by its witness, which fetches all of an episode's rows on first touch.
+    Where that fails, or the array has no CRCs, the witness fetches the row's whole episode, once, and from then on its
+    rows are compared with what the witness saw.
 
     Its state is only ever replaced, never locked: a race between threads costs a request, and a fork nothing.
     """
@@ -54,6 +56,12 @@ class _RangedReader(Reader):
     _orders: tuple[_Order, ...] = ()
     #: The order that was taken last. It serves again, since a raw field is taken once for each of its keys.
     _last_taken: _Order | None = None
+
+    def __init__(
+        self, folder: Folder, layout: Layout, fate: Fate, salvage: bool = False, witness: Witness | None = None
+    ) -> None:
+        super().__init__(folder, layout, fate, salvage, witness)
+        self._witnessed = RowCrcs()
 
     @abstractmethod
     def _extents(self, number: int, within: Array) -> tuple[list[int], list[int]]:
@@ -71,24 +79,38 @@ class _RangedReader(Reader):
         fetched = self._fetched(starts)
         return self._crcs_of([fetched[start] for start in starts.tolist()])
 
+    def _piece(self, row: int, fetched: dict[int, memoryview]) -> memoryview:
+        """Return one row's bytes."""
+        return fetched[row]
+
     def _make_sure(self, rows: Array, fetched: dict[int, memoryview]) -> None:
         """Raise if any of these rows is damaged in `fetched`."""
-        if not self.layout.block_rows or not self._witness:
-            self.check(rows)
+        doubted = self._unproven(rows, fetched) if self._witness else rows[:0]
+        if not len(doubted):
             return
+        self._ask_witness(doubted)
+        # The witness has fetched its own copy, and this one may have been damaged on its way.
+        found = self._crcs_of([self._piece(row, fetched) for row in doubted.tolist()])
+        changed = self._witnessed.differing(doubted, found)
+        if changed:
+            name = self.layout.shard_name(changed[0] >> self._shift)
+            raise StorageError(f"{self.folder.path}: row {changed[0]} of {name} was damaged on its way; try again")
+
+    def _unproven(self, rows: Array, fetched: dict[int, memoryview]) -> Array:
+        """Return the rows that no block's CRC vouches for."""
+        if not self.layout.block_rows:
+            return rows
         starts = np.unique(self._block_starts(rows))
         found = self._crcs_of([fetched[start] for start in starts.tolist()])
+        fails = np.empty(len(starts), bool)
         for number, part, within in self._by_shard_ascending(starts):
-            fails = self._differ(number, within >> self.passed.shift, found[part])
-            failing = starts[part] if number == self._torn else starts[part][fails]
-            if len(failing):
-                self._ask_witness(rows[np.isin(self._block_starts(rows), failing)])
-            if fails.any():  # The witness saw the object, but these bytes may have been damaged on their way.
-                fetched |= self._following(functools.partial(self._fetch_anew, starts[part][fails]))
+            fails[part] = self._differ(number, within >> self.passed.shift, found[part]) | (number == self._torn)
+        return rows[np.isin(self._block_starts(rows), starts[fails])] if fails.any() else rows[:0]
 
-    def _fetch_anew(self, starts: Array) -> dict[int, memoryview]:
-        order = self._order(starts)
-        return dict(zip(order.rows, order.wait()))
+    def _read_for_witness(self, start: int, stop: int) -> StoredRows:
+        rows = self._stored(start, stop)
+        self._witnessed.note(start, rows)
+        return rows
 
     def _open_file(self, name: str) -> File:
         return self.folder.open(name, kept=self.layout.body)
@@ -185,31 +207,28 @@ class RangedRaw(_RangedReader, RawReader):
     def _crcs_of(self, pieces: list[memoryview]) -> Array:
         return crcs.of_blocks(np.frombuffer(piece, np.uint8) for piece in pieces)
 
-    def _rows_remembered(self) -> int:
-        return 1  # A neighbour's episode is not worth fetching.
-
     def take(self, rows: Array) -> Array:
         out = self._empty(len(rows))
         starts = self._block_starts(rows)
         fetched = self._fetched(starts)
         self._make_sure(rows, fetched)
-        size = self.layout.row_bytes
-        for place, (row, start) in enumerate(zip(rows.tolist(), starts.tolist())):
-            offset = (row - start) * size
-            out[place] = self._rows(row >> self._shift, fetched[start][offset : offset + size], 1)[0]
+        for place, row in enumerate(rows.tolist()):
+            out[place] = self._rows(row >> self._shift, self._piece(row, fetched), 1)[0]
         return out
 
+    def _piece(self, row: int, fetched: dict[int, memoryview]) -> memoryview:
+        within = row % max(1, self.layout.block_rows)
+        size = self.layout.row_bytes
+        return fetched[row - within][within * size : (within + 1) * size]
+
     def read(self, start: int, stop: int) -> Array:
-        block_rows = self.layout.block_rows
-        if not block_rows or start >= stop:
-            return super().read(start, stop)
+        if start >= stop:
+            return self._empty(0)
+        block_rows = max(1, self.layout.block_rows)
         first = start - start % block_rows
         rows = self._stored(first, min(stop + -stop % block_rows, self.layout.stop))
-        blocks = {first + at: as_bytes(rows[at : at + block_rows]) for at in range(0, len(rows), block_rows)}
-        fetched = dict(blocks)
+        fetched = {first + at: as_bytes(rows[at : at + block_rows]) for at in range(0, len(rows), block_rows)}
         self._make_sure(np.arange(start, stop), fetched)
-        if any(fetched[at] is not block for at, block in blocks.items()):
-            rows = self._shaped(np.frombuffer(b"".join(fetched.values()), np.uint8))
         return rows[start - first : stop - first]
 
     def _slice(self, number: int, start: int, stop: int) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays import buffers
-from episodestore.arrays.checks import Passed, Witness
-from episodestore.arrays.layout import Layout, blocks_holding, usual_block_rows
+from episodestore.arrays.checks import Passed, Witness, rows_remembered
+from episodestore.arrays.layout import Layout, blocks_holding
 from episodestore.arrays.rows import StoredRows, steps_of
 from episodestore.errors import CorruptStoreError, EpisodeStoreError, StaleSnapshotError, corrupt_store
 from episodestore.fields.field import memory_dtype
@@ -21,9 +21,6 @@ from episodestore.io.folder import File, Folder
 # Linux allows a process 65,530 maps, but in a bucket, opening a shard again takes a request.
 _MOST_OPEN_LOCAL = 1 << 12
 _MOST_OPEN_REMOTE = 1 << 14
-# Without CRCs, a block only says what is remembered as one. All of its episodes are read, so it must hold few.
-_MOST_STEPS_REMEMBERED = 256
-_MOST_VALUES_REMEMBERED = 16
 _TORN = "lacks its newest rows, or they are damaged (was it copied while being written?)"
 
 
@@ -69,13 +66,9 @@ class Reader(ABC):
         self._most_open = _MOST_OPEN_REMOTE if folder.remote else _MOST_OPEN_LOCAL
         self._witness = witness
         rows_to_check = (layout.start, layout.stop) if witness and layout.row_bytes else (0, 0)
-        self.passed = Passed(*rows_to_check, layout.block_rows or self._rows_remembered())
+        self.passed = Passed(*rows_to_check, rows_remembered(layout))
         #: The shard that lacks the array's newest bytes. It may be a copy's, so its own CRCs prove nothing.
         self._torn: int | None = None
-
-    def _rows_remembered(self) -> int:
-        most = _MOST_VALUES_REMEMBERED if self.layout.field.per_episode else _MOST_STEPS_REMEMBERED
-        return min(most, usual_block_rows(self.layout))
 
     @abstractmethod
     def take(self, rows: Array) -> Array:
@@ -134,7 +127,10 @@ class Reader(ABC):
 
     def _ask_witness(self, rows: Array) -> None:
         assert self._witness
-        self._witness.require(self._stored, rows)
+        self._witness.require(self._read_for_witness, rows)
+
+    def _read_for_witness(self, start: int, stop: int) -> StoredRows:
+        return self._stored(start, stop)
 
     def _check_blocks(self, blocks: Array) -> Array:
         """Remember those of these ascending blocks that pass, and return the others."""
@@ -155,7 +151,7 @@ class Reader(ABC):
     def _doubted(self, firsts: Array) -> Array:
         assert self._witness
         try:
-            return self._witness.doubts(self._stored, firsts, firsts + (1 << self.passed.shift))
+            return self._witness.doubts(self._read_for_witness, firsts, firsts + (1 << self.passed.shift))
         except (CorruptStoreError, StaleSnapshotError):  # It may be only a neighbour of what is wanted.
             return np.ones(len(firsts), bool)
 
