@@ -45,6 +45,7 @@ class Column:
         self._least = 0
         self._most = 0
         self._is_plain = False
+        self._plain_floats = 0  # Those that `counts` lacks until `finish`.
 
         self.decimal = "."
         self.dtype = "float64"
@@ -84,7 +85,7 @@ class Column:
 
     def see(self, line: int, cell: Cell) -> None:
         if self._is_plain and type(cell) is str and SURE_FLOAT.fullmatch(cell):
-            self.counts["float"] += 1  # Most cells of most logs, and they can show nothing new.
+            self._plain_floats += 1  # Most cells of most logs, and they can show nothing new.
             return
         if type(cell) is str and cell in self._known_kinds:
             self.counts[self._known_kinds[cell]] += 1
@@ -101,6 +102,11 @@ class Column:
             self._see_text(line, value)
         elif value is not None and not isinstance(value, bool):
             self._see_number(line, cell, value)
+
+    def finish(self) -> None:
+        """Complete `counts`, once every cell is seen."""
+        self.counts["float"] += self._plain_floats
+        self._plain_floats = 0
 
     def _count(self, kind: str, line: int, cell: Cell) -> None:
         self.counts[kind] += 1
@@ -289,6 +295,8 @@ def survey(rows: Iterable[Row]) -> Survey:
             )
     if not count:
         raise FormatError("the file has no steps")
+    for column in columns.values():
+        column.finish()
     return Survey(columns=columns, rows=count, sample=sample)
 
 

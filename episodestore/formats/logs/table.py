@@ -2,10 +2,11 @@
 
 import collections
 import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from episodestore.errors import FormatError
 from episodestore.formats.logs.cells import Cell, is_value
@@ -26,7 +27,8 @@ NEW_EPISODE = re.compile(r"\b(episode|ep|reset|trial|demo|trajectory|rollout|run
 Break = Literal["a repeated header", "a remark", "an empty line"]
 
 
-class Row(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Row:
     """One step's cells by column. `after` is what stood between it and the step before, if that may part episodes."""
 
     line: int
@@ -34,7 +36,8 @@ class Row(NamedTuple):
     after: Break | None = None
 
 
-class Record(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Record:
     line: int
     cells: list[str]
     follows_gap: bool
@@ -120,6 +123,8 @@ class Table:
     def _check(self, record: Record) -> None:
         width = len(self._names)
         cells = record.cells
+        if len(cells) == width and "\n" not in "".join(cells):  # As nearly every row is.
+            return
         count = f"line {record.line} has {len(cells)} cells, not {width}"
         if len(cells) < self._least_cells and record.is_unfinished:
             raise FormatError(f"{count}, and the file ends there, as when a program is stopped; remove the cut line")
@@ -150,9 +155,10 @@ def records(text: Iterable[str], separator: str) -> Iterator[Record]:
                 "check the separator and the line ends"
             )
         cells = [cell.strip(BLANK) for cell in cells]
-        if any(cells):
+        is_filled = any(cells)
+        if is_filled:
             yield Record(line=line, cells=cells, follows_gap=follows_gap, is_unfinished=lines.is_unfinished)
-        follows_gap = not any(cells)
+        follows_gap = not is_filled
 
 
 class _Feed:
