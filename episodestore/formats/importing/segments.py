@@ -1,11 +1,10 @@
 """The labels on an imported episode's steps: those that the user wants, checked against the store's fields."""
 
-from episodestore.edits.segments import check_label_name
 from episodestore.errors import FormatError, SignatureError
 from episodestore.fields.signature import Signature
 from episodestore.formats.source import Source, SourceEpisode
 from episodestore.storage.labels import label
-from episodestore.storage.segments import Segments, overlaid
+from episodestore.storage.segments import Segments, check_label_name, overlaid
 
 
 def wanted_segments(episode: SourceEpisode, source: Source) -> Segments:

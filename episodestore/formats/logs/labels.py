@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from episodestore.edits.segments import Annotation, check_label_name
+from episodestore.edits.segments import Annotation
 from episodestore.errors import EpisodeStoreError, FormatError, UsageError
 from episodestore.fields.rates import rate_of
 from episodestore.formats.logs.cells import parse, written_number
@@ -25,6 +25,7 @@ from episodestore.formats.logs.settings import Settings, parse_settings
 from episodestore.formats.logs.table import Record, records
 from episodestore.formats.logs.text import TextFile
 from episodestore.storage.labels import label
+from episodestore.storage.segments import check_label_name
 from episodestore.storage.selection import Selection
 from episodestore.wording import listing
 
