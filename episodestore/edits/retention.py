@@ -25,7 +25,7 @@ def recent_entries(history: History, keep_days: float) -> list[Entry]:
     """Return the versions that were current at any time in the last days, oldest first."""
     entries = [entry for entry in history if entry.version in history.recent]
     now = time.time()
-    times = np.array([entry.time for entry in entries])
+    times = np.array([entry.time for entry in entries], float)
     # A version that seems older than one before it was made under a wrong clock, such as a robot's that has lost its
     # battery. All that is known is that it came before the next with a plausible time, or else before now.
     times[times < np.maximum.accumulate(times)] = np.inf

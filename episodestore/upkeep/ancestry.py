@@ -12,7 +12,6 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays.layout import Layout
-from episodestore.arrays.reader import Reader
 from episodestore.io import files
 from episodestore.storage import runs, table
 from episodestore.storage.commit import CONTROL, KEYS, TABLE, Commit
@@ -20,6 +19,7 @@ from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.versions import Entry
+from episodestore.upkeep.uploads import check_rows
 
 #: Holds an empty file for each version that was published, named for its number and its time.
 _RECEIPTS = f"{CONTROL}/published"
@@ -51,7 +51,7 @@ def descends_from(new: Snapshot, old: Snapshot) -> bool:
         return False
     old_layouts = {layout.uid: layout for layout in old.commit.arrays.values()}
     shared = {name: old_layouts[layout.uid] for name, layout in new.commit.arrays.items() if layout.uid in old_layouts}
-    if not all(_extends(new.array(name), old_layout) for name, old_layout in shared.items()):
+    if not all(_extends(new, name, old_layout) for name, old_layout in shared.items()):
         return False
     by_history = None if old.commit.format == 1 else _by_history(History(new), History(old))
     if by_history is not None:
@@ -71,13 +71,17 @@ def _may_follow(new: Commit, old: Commit) -> bool:
     return new.sequence > old.sequence and new.version >= old.version and new.next_id >= old.next_id
 
 
-def _extends(reader: Reader, old: Layout) -> bool:
+def _extends(new: Snapshot, array: str, old: Layout) -> bool:
     """Say whether an array still has the newest bytes of its older self, unless it has given them up."""
+    reader = new.array(array)
     if reader.layout.stop < old.stop:
         return False
     if old.tail is None or not any(old.tail.shard in part.shards for part in reader.layout.parts()):
         return True
-    return old.tail.is_in(reader.file(old.tail.shard))
+    if old.tail.is_in(reader.file(old.tail.shard)):
+        return True
+    check_rows(new, array, old.tail.shard)  # Damage must not pass for another store, whose remedy is to delete it.
+    return False
 
 
 def _by_history(ours: History, theirs: History) -> bool | None:

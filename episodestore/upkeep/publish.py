@@ -2,27 +2,24 @@
 
 import dataclasses
 import os
-import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-
-import numpy as np
 
 from episodestore.aliases import PathLike
 from episodestore.arrays import metadata
 from episodestore.arrays.layout import SHARD_NAME, Layout, plan
-from episodestore.arrays.reader import Reader, Shard
 from episodestore.errors import FormatError, StaleSnapshotError, StorageError
 from episodestore.fields.field import Field
 from episodestore.io import threads
-from episodestore.io.folder import File, Folder
-from episodestore.io.remote.bucket import BadSource, Conflict, Mark, Options, PutMode, Upload
+from episodestore.io.folder import Folder
+from episodestore.io.remote.bucket import BadSource, Conflict, Mark, Options, PutMode
 from episodestore.io.remote.folder import RemoteFolder
 from episodestore.io.retry import retried
 from episodestore.storage import held_back
 from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, TAGGED, Commit
 from episodestore.storage.snapshot import Snapshot
 from episodestore.upkeep.ancestry import descends_from, keep_receipt
+from episodestore.upkeep.uploads import check_rows, committed_part, crc_of
 
 _ATTEMPTS = 6
 _UPLOADS_AT_ONCE = 8
@@ -79,6 +76,7 @@ def publish(path: PathLike, url: str, *, storage_options: Options | None = None,
     Raises:
         FormatError: The URL holds other objects, another store, a later state of this one, or a copy that has since
             gone its own way.
+        CorruptStoreError: Rows that it would upload are damaged.
         OSError: The bucket failed, or someone else published meanwhile. Publish from one place at a time.
     """
     local = Folder(path)
@@ -206,13 +204,13 @@ class _Publication:
         """Upload a shard, unless its object, which has the mark `found`, holds its rows. Return the bytes sent."""
         reader = self._source.array(shard.array)
         opened = reader.open_shard(shard.number)  # Not `shard`, which would keep every file mapped.
-        upload = _committed_part(reader, shard.number, opened)
+        upload = committed_part(reader, shard.number, opened)
         if self._is_published(shard, upload.size, found):
             if found.uid is None:
                 self._all_marked = False
             return 0
-        _check_rows(reader, shard.number)
-        mark = Mark(uid=shard.layout.uid, rows=shard.layout.rows_in(shard.number), crc=_crc(upload, opened.file))
+        check_rows(self._source, shard.array, shard.number)
+        mark = Mark(uid=shard.layout.uid, rows=shard.layout.rows_in(shard.number), crc=crc_of(upload, opened.file))
         if self._sizes.get(shard.name) == upload.size and found == mark:  # An interrupted attempt sent it.
             return 0
         try:
@@ -289,41 +287,3 @@ class _Publication:
 
 def _differ_in_tags_alone(new: Commit, old: Commit) -> bool:
     return new.tags != old.tags and new.version == old.version and new.names_by_uid() == old.names_by_uid()
-
-
-def _check_rows(reader: Reader, number: int) -> None:
-    """Raise if a live episode is damaged in this shard, which might take the place of a sound copy."""
-    layout = reader.layout
-    if number in layout.shards:
-        first = number * layout.shard_rows
-        reader.check_between(max(first, layout.start), first + layout.rows_in(number))
-        reader.close_shards()
-
-
-def _committed_part(reader: Reader, number: int, shard: Shard) -> Upload:
-    """Return a local shard as its commit has it, without the rows and the slots that a writer is adding."""
-    layout = reader.layout
-    rows = layout.rows_in(number)
-    if layout.raw:
-        slots = layout.raw_slots(0, rows)
-        stop = layout.body + rows * layout.row_bytes
-        size = layout.raw_size(rows)
-    else:
-        slots = shard.content
-        stop = layout.body + int(np.maximum(slots[:, 1], 0).sum())
-        size = stop
-    crcs = layout.crcs_in(number, shard.file).tobytes()
-    return Upload(
-        head=(layout.head(number, slots.tobytes()) + crcs).ljust(layout.crc_offset(layout.shard_rows), b"\0"),
-        path=reader.folder.locate(layout.shard_name(number)),
-        stamp=slice(layout.index_bytes, layout.crc_offset(0)),
-        stop=stop,
-        size=size,
-    )
-
-
-def _crc(upload: Upload, file: File) -> int:
-    """Return the checksum of the object that an upload from this file makes."""
-    crc = zlib.crc32(upload.head)
-    crc = zlib.crc32(file.view(len(upload.head), upload.stop - len(upload.head)).data, crc)
-    return zlib.crc32(bytes(upload.size - upload.stop), crc)

@@ -141,6 +141,14 @@ def test_a_tagged_view_outlives_damage_to_the_rest_of_its_version(path):
     assert read(path, "train") == before["train"] and es.verify(path) == []
 
 
+def test_a_store_that_lost_its_history_can_be_written_and_compacted_again(path):
+    before = everything(build(path))
+    shutil.rmtree(path / "history")
+    assert repaired(path, before).lost == []
+    es.Writer(path).compact()
+    assert es.Writer(path).add_episode(**episode(2)) == 2 and es.verify(path) == []
+
+
 def test_a_damaged_crc_costs_nothing(path):
     before = everything(build(path, (7, 7)))
     layout = read_commit(Folder(path)).arrays["steps/obs"]

@@ -10,6 +10,7 @@ import pytest
 import zarr
 
 import episodestore as es
+from tests.durability.stores import flip
 from tests.remote.stores import FRAMES, content, write
 
 ACTIONS = {"action": FRAMES["action"]}
@@ -268,6 +269,18 @@ def test_damaged_local_store_is_not_published(site, path):
     with pytest.raises(es.CorruptStoreError, match="cut short"):
         site.publish(path)
     assert "_store/commit.json" not in site.names()
+
+
+def test_damaged_rows_do_not_replace_those_that_the_bucket_has_right(site, path):
+    write(path, [0], ACTIONS)
+    site.publish(path)
+    before = content(es.open(path))
+    write(path, [1], ACTIONS)
+    shard = path / "steps/action/c.0.0"
+    flip(shard, shard.read_bytes().index(es.open(path)[0]["action"].tobytes()))
+    with pytest.raises(es.CorruptStoreError, match="episode 0: 'action'"):
+        site.publish(path)
+    assert content(site.open()) == before
 
 
 def test_empty_store_is_published_and_grows(site, path):
