@@ -19,6 +19,7 @@ from episodestore.storage import held_back
 from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, TAGGED, Commit
 from episodestore.storage.snapshot import Snapshot
 from episodestore.upkeep.ancestry import descends_from, keep_receipt
+from episodestore.upkeep.shared_history import shared_commit
 from episodestore.upkeep.uploads import check_rows, committed_part, crc_of
 
 _ATTEMPTS = 6
@@ -59,8 +60,9 @@ def publish(path: PathLike, url: str, *, storage_options: Options | None = None,
     After an interruption, call it again: shards that arrived are not sent twice. Give the bucket a lifecycle rule that
     clears unfinished multipart uploads.
 
-    The history goes too, with all that it keeps, deleted episodes included: `history` and `open(version=)` work on the
-    URL. To publish none of that, `compact(keep_days=0)` first, and `prune`. A store of format 1 stays in that format.
+    Tags and recent versions go too, so `history` and `open(version=)` work on the URL. A field that was dropped or
+    updated goes only if a tag has it. Deleted and trimmed steps share their shards with the rest: to leave them out,
+    `compact(keep_days=0)` first, and `prune`. A store of format 1 stays in that format.
 
     An array that `compact` or `update_field` has written anew is uploaded again, to a path such as
     `steps/action~3f9c2a`. Zarr readers find those in `_store/commit.json`; publish to a new URL to give them the usual
@@ -108,6 +110,7 @@ class _Publication:
 
     def __init__(self, source: Snapshot, remote: RemoteFolder, report: Published) -> None:
         self._source = source
+        self._shared = shared_commit(source)
         self._bucket = remote.bucket
         self._report = report
         #: The bucket's commit, if it has one.
@@ -128,21 +131,21 @@ class _Publication:
                     f"{remote.path} holds another store than {source.folder.path}, or a later or different state of "
                     "it; publish to a new URL, or delete what is there"
                 )
-            self._only_tags = self._found.mark == self._bucket.seal and _differ_in_tags_alone(source.commit, old)
+            self._only_tags = self._found.mark == self._bucket.seal and _differ_in_tags_alone(self._shared, old)
         elif self._sizes and _CLAIM not in self._sizes:
             raise FormatError(f"{remote.path} has objects and is not an episode store; choose a new or empty prefix")
 
     def run(self, prune: bool) -> None:
         arrays = {
             name: dataclasses.replace(layout, path=self._path_for(layout))
-            for name, layout in self._source.commit.arrays.items()
+            for name, layout in self._shared.arrays.items()
         }
         if _CLAIM not in self._sizes:
             self._put({_CLAIM: metadata.render(plan(Field((), "uint8"), path="", most_rows=1))})
         shard_names = self._upload_shards(arrays)
         metadata_names = self._upload_metadata(arrays.values())
         keep_receipt(self._source)
-        self._commit(dataclasses.replace(self._source.commit, arrays=arrays))
+        self._commit(dataclasses.replace(self._shared, arrays=arrays))
         if prune:
             self._prune(needed=shard_names | metadata_names)
         self._report.episodes = len(self._source.records)

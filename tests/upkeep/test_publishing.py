@@ -432,3 +432,30 @@ def test_format_1_is_published_as_it_is_and_its_later_states_are_known(site, pat
     assert content(site.open()) == content(es.open(path))
     with pytest.raises(es.FormatError, match="holds another store"):
         site.publish(earlier)
+
+
+def test_a_dropped_field_and_old_values_are_published_only_if_a_tag_has_them(site, path):
+    def bucket():
+        return b"".join(bytes(site.get(name)) for name in site.names())
+
+    writer = es.Writer(path)
+    writer.add_episode({"action": np.zeros(2), "operator": ["secret name"] * 2, "note": ["secret note"] * 2})
+    whole = es.open(path).version
+    writer.drop_field("operator")
+    writer.update_field("note", lambda episode: ["clean"] * 2)
+    writer.add_field("weight", es.Field((), "float32"), lambda episode: np.ones(2))
+    writer.trim(0, 1)
+    site.publish(path)
+
+    assert b"secret" not in bucket()
+    assert es.verify(site.url, storage_options=site.options) == []
+    assert es.history(site.url, storage_options=site.options) == es.history(path)[-3:]
+
+    writer.tag("as recorded", es.open(path, version=whole))
+    site.publish(path)
+    tagged = es.open(site.url, version="as recorded", storage_options=site.options)
+    assert tagged[0]["operator"].tolist() == ["secret name"] * 2
+
+    writer.untag("as recorded")
+    site.publish(path, prune=True)
+    assert b"secret" not in bucket()
