@@ -11,8 +11,10 @@ import click
 import episodestore
 from episodestore import adapters
 from episodestore.cli.main import cli
+from episodestore.edits.compact import Compaction
 from episodestore.formats.report import Report
 from episodestore.stats.moments import Stats
+from episodestore.store.versions import Version
 from episodestore.upkeep.damage import Damage
 from episodestore.upkeep.publish import Published
 from episodestore.upkeep.recordings import Recovered
@@ -20,7 +22,7 @@ from episodestore.upkeep.repair import Repair
 from episodestore.writing.recording import Recording
 
 # Users get these from calls and never name them, but their members are public all the same.
-RETURNED = (Damage, Published, Recording, Recovered, Repair, Report, Stats)
+RETURNED = (Compaction, Damage, Published, Recording, Recovered, Repair, Report, Stats, Version)
 NOT_CONSTRUCTED = (*RETURNED, episodestore.Episode, episodestore.Store)
 
 
@@ -55,7 +57,7 @@ def describe(name, thing):
 
 def flags(name, command):
     yield " ".join([name, *(p.human_readable_name for p in command.params if isinstance(p, click.Argument))])
-    for option in (p for p in command.params if isinstance(p, click.Option)):
+    for option in (p for p in command.params if isinstance(p, click.Option) and not p.hidden):
         choices = f" {'|'.join(option.type.choices)}" if isinstance(option.type, click.Choice) else ""
         yield f"{name} {'/'.join(option.opts + option.secondary_opts)}{choices}"
     context = click.Context(command)
