@@ -64,6 +64,8 @@ def check_undone(before, after, then, now, where=()):
 
     Where both changed the same steps in different ways, as an update and then a trim do, no value may be a stranger.
     """
+    if len(where) == 2 and where[0] == "episodes" and ABSENT not in (before, after, then, now):
+        then, now = _without_newer_fields(before, after, then, now)
     states = (before, after, then, now)
     if all(isinstance(state, dict) for state in states):
         for name in {*before, *after, *then, *now}:
@@ -76,6 +78,23 @@ def check_undone(before, after, then, now, where=()):
         assert all(step in before for step in now), (where, states)
     else:
         assert now is ABSENT or _agree(now, then) or where[2:3] in (("fields",), ("final",)), (where, states)
+
+
+def _without_newer_fields(before, after, then, now):
+    """Where steps come back, a field that has its name only since must have its old values, or those that it had."""
+    if len(before["labels"]) == len(after["labels"]):
+        return then, now
+    newer = then["fields"].keys() & now["fields"].keys() - before["fields"].keys() - after["fields"].keys()
+    for name in newer:
+        had = then["fields"][name]
+        with_final = [*had, then["final"][name]] if name in then["final"] else had
+        assert now["fields"][name] in (had, with_final, *before["fields"].values()), name
+
+    def without(episode):
+        parts = ("fields", "final")
+        return episode | {part: {name: episode[part][name] for name in episode[part].keys() - newer} for part in parts}
+
+    return without(then), without(now)
 
 
 def _agree(found, expected):
