@@ -128,10 +128,12 @@ class Transaction:
         self.appender(name).skip(start % layout.shard_rows)
 
     def move_home(self, name: str) -> None:
-        """Give a committed array its usual path, if that is free, without copying its bytes."""
+        """Give a committed array its usual path, or else one in its own group, without copying its bytes."""
         old = self.arrays[name]
-        if old.path != paths.home(name) and paths.is_free(self.folder, paths.home(name), self._taken()):
-            new = dataclasses.replace(old, path=paths.home(name))
+        path = old.path if old.path == paths.home(name) else paths.choose(self.folder, name, self._taken())
+        was_kept = old.path.startswith(KEPT) and not name.startswith(KEPT)
+        if path != old.path and (path == paths.home(name) or was_kept):
+            new = dataclasses.replace(old, path=path)
             self.arrays[name] = new
             self._make(new)
             for shard in (shard for part in old.parts() for shard in part.shards):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from tests.durability.stores import SIGNATURE, build, contents, episode, payload_files
+from tests.durability.stores import SIGNATURE, build, commit_of, contents, episode, payload_files
 
 BYTE = es.Field((), "int8")
 GOAL = es.Field((), "int8", per_episode=True)
@@ -143,6 +143,14 @@ def test_a_per_episode_field_comes_back_beside_one_that_numbered_the_episodes_an
     writer.add_field("new", GOAL, lambda found: -found.id)
     writer.undo(dropped)
     assert [(found["old"], found["new"]) for found in es.open(path)] == [(2, -1), (3, -2), (4, -3)]
+
+
+def test_a_field_whose_usual_folder_is_taken_still_comes_back_among_the_steps(path, writer):
+    writer.drop_field("note")
+    dropped = es.open(path).version
+    writer.add_field("NOTE", BYTE, zeros)
+    writer.undo(dropped)
+    assert commit_of(path)["arrays"]["steps/note"][0] == "steps/note~1" and es.open(path)[0]["note"][0] == "é1"
 
 
 def test_tag_undo_and_restore_copy_no_steps(path, writer):
