@@ -66,6 +66,8 @@ def check_undone(before, after, then, now, where=()):
     """
     if len(where) == 2 and where[0] == "episodes" and ABSENT not in (before, after, then, now):
         then, now = _without_newer_fields(before, after, then, now)
+        if len(then["labels"]) < len(after["labels"]) == len(before["labels"]):
+            before, after, then, now = _without_fields_cut_since(before, after, then, now)
     states = (before, after, then, now)
     if all(isinstance(state, dict) for state in states):
         for name in {*before, *after, *then, *now}:
@@ -86,15 +88,27 @@ def _without_newer_fields(before, after, then, now):
         return then, now
     newer = then["fields"].keys() & now["fields"].keys() - before["fields"].keys() - after["fields"].keys()
     for name in newer:
-        had = then["fields"][name]
-        with_final = [*had, then["final"][name]] if name in then["final"] else had
-        assert now["fields"][name] in (had, with_final, *before["fields"].values()), name
+        assert now["fields"][name] in (then["fields"][name], _with_final(then, name), *before["fields"].values()), name
+    return _without(then, newer), _without(now, newer)
 
-    def without(episode):
-        parts = ("fields", "final")
-        return episode | {part: {name: episode[part][name] for name in episode[part].keys() - newer} for part in parts}
 
-    return without(then), without(now)
+def _without_fields_cut_since(before, after, then, now):
+    """A field that goes back in an episode which was trimmed since must have a run of its old values."""
+    changed = [name for name in before["fields"] if _with_final(before, name) != _with_final(after, name)]
+    for name in changed:
+        old, new = _with_final(before, name), _with_final(now, name)
+        assert old == new or any(old[at : at + len(new)] == new for at in range(len(old))), name
+    return [_without(episode, changed) for episode in (before, after, then, now)]
+
+
+def _with_final(episode, name):
+    values = episode["fields"].get(name)
+    return [*values, episode["final"][name]] if name in episode["final"] else values
+
+
+def _without(episode, names):
+    parts = ("fields", "final")
+    return episode | {part: {name: episode[part][name] for name in episode[part].keys() - names} for part in parts}
 
 
 def _agree(found, expected):
