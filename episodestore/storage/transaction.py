@@ -132,7 +132,8 @@ class Transaction:
         old = self.arrays[name]
         path = old.path if old.path == paths.home(name) else paths.choose(self.folder, name, self._taken())
         was_kept = old.path.startswith(KEPT) and not name.startswith(KEPT)
-        if path != old.path and (path == paths.home(name) or was_kept):
+        is_in_own_way = old.path.lower() == paths.home(name).lower()  # It steps aside, and goes home next.
+        if path != old.path and (path == paths.home(name) or was_kept or is_in_own_way):
             new = dataclasses.replace(old, path=path)
             self.arrays[name] = new
             self._make(new)
@@ -294,10 +295,11 @@ def move_home(folder: Folder, commit: Commit) -> Commit:
     try:
         for name in commit.arrays:
             change.move_home(name)
-        return change.commit()
+        moved = change.commit()
     except OSError:
         change.abort()
         return read_commit(folder)
+    return commit if moved == commit else move_home(folder, moved)
 
 
 def migrate(folder: Folder) -> None:

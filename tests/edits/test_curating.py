@@ -21,6 +21,12 @@ def test_updating_a_field_writes_that_field_alone_and_only_the_chosen_episodes_c
     check_with_zarr(path)
 
 
+def test_a_field_that_is_renamed_only_in_case_gets_its_new_folder(path, writer):
+    writer.rename_field("note", "NOTE")
+    assert sorted(folder.name for folder in path.glob("steps/*/")) == ["NOTE", "obs"]
+    check_with_zarr(path)
+
+
 def test_a_ragged_fields_whole_blocks_keep_their_lengths(path):
     writer = es.Writer(path, {"plan": es.Field((3,), "int16", ragged=True)})
     writer.add_episode({"plan": [[1], [2, 3], []]})
