@@ -48,24 +48,32 @@ def add(writer, episode, length, final=True, **options):
 def write(folder):
     path = folder / "store.zarr"
     with es.Writer(folder / "other.zarr", SIGNATURE) as other:
-        add(other, 3, 2, task="merged", truncated=True)
+        for episode in range(4):  # So that the one that is merged has the same id in both stores.
+            add(other, episode, 2, task="merged", truncated=True)
     with es.Writer(path, SIGNATURE, attrs={"fps": 10}, shard_steps=8) as writer:
         add(writer, 0, 3, task="gone")
         add(writer, 1, 7, task="pour", terminated=True, attrs={"success": True})
         add(writer, 2, 4, final=False)
+        writer.tag("first", es.open(path).filter(ids=[0, 1]))
         writer.delete(0)
         writer.trim(1, 1)
-        writer.compact()
-        es.merge(other.path, path)
+        writer.compact(keep_days=0)
+        es.merge(es.open(other.path)[3:], path)
         add(writer, 4, 5, task="pour", terminated=True)
-        add(writer, 5, 1)
-        writer.delete(5)
+        writer.split_episode(4, [3])
+        writer.annotate(4, "subtask", 1, 3, "grasp")
+        writer.tag("split")
+        writer.tag("grasps", es.open(path).segments("subtask"))
+        writer.undo()
+        writer.undo()
         writer.trim(4, 1, 4)
         writer.relabel(2, task="wipe", attrs={"note": ["ü", 1.5]})
         writer.add_field("scratch", es.Field((), "int8"), lambda episode: np.zeros(len(episode)))
-        writer.add_field("old", es.Field((), "int64"), lambda episode: np.full(len(episode), episode.id))
+        writer.add_field("old", es.Field((), "int64"), lambda episode: np.full(len(episode), -1))
+        writer.update_field("old", lambda episode: np.full(len(episode), episode.id))
         writer.drop_field("scratch")
         writer.rename_field("old", "owner")
+        writer.annotate(2, "subtask", 0, 2, "reach")
         with contextlib.suppress(KeyboardInterrupt), writer.episode(task="cut", values={"goal": [7, 7]}) as episode:
             episode.add({name: value(name, 6, 0) for name in SIGNATURE if name != "goal"} | {"owner": 6})
             raise KeyboardInterrupt

@@ -65,6 +65,32 @@ def test_a_frozen_store_can_be_recovered_appended_to_and_compacted(frozen):
     assert es.open(frozen).by_id(6)["say"].tolist() == [value("say", 6, 0)]
 
 
+@pytest.mark.parametrize("compacted", [False, True])
+def test_the_history_of_a_frozen_store_opens_whole(path, compacted):
+    shutil.unpack_archive(Path(__file__).with_name("format-2.zip"), path)
+    versions = es.history(path)
+    assert [version.summary for version in versions[-3:]] == [
+        "drop the field 'scratch'",
+        "rename the field 'old' to 'owner'",
+        "label 'subtask' in episode 2",
+    ]
+    assert es.open(path, version=versions[-5].version).by_id(2)["old"].tolist() == [-1] * 4
+    if compacted:
+        es.Writer(path).compact(keep_days=0)
+    check_all(es.open(path))
+    assert es.open(path).by_id(2).segments("subtask") == [(0, 2, "reach")]
+    # By tag and id: the episode as first written, and its steps.
+    tagged = {"first": {0: (0, range(3)), 1: (1, range(7))}, "split": {4: (4, range(3)), 5: (4, range(3, 5))}}
+    for tag, episodes in tagged.items():
+        store = es.open(path, version=tag)
+        assert store.signature == SIGNATURE
+        for id_, (source, steps) in episodes.items():
+            for name in ("obs/state", "obs/video", "action", "say"):
+                check(name, store.by_id(id_)[name], np.array([value(name, source, step) for step in steps]))
+    assert es.open(path, version="first").episodes["id"].tolist() == [0, 1]
+    assert [(grasp.id, grasp.task, len(grasp)) for grasp in es.open(path, version="grasps")] == [(4, "grasp", 2)]
+
+
 def test_a_seed_gives_the_split_and_the_batches_that_it_gave(frozen):
     store = es.open(frozen)
     samples = es.Windows(store, {"action": range(2)})
