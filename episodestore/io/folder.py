@@ -56,7 +56,7 @@ class Folder:
 
     def locate(self, name: str) -> str:
         """Return the system's path for a name."""
-        return os.path.join(self.path, *name.split("/"))
+        return os.path.join(self.path, name.replace("/", os.sep))
 
     def read(self, name: str, most: int) -> bytes:
         """Return a small file's content, up to `most` bytes."""

@@ -96,8 +96,13 @@ def all_arrays(signature: Signature) -> dict[str, Field]:
         return {ABOUT: TEXT}
     payload = payload_arrays(signature)
     width = len(table.COLUMNS)
-    tables = {TABLE: Field((width,), "int64"), LEDGER: Field((width + len(payload),), "int64")}
+    tables = {TABLE: _record_field(width), LEDGER: _record_field(width + len(payload))}
     return payload | tables | dict.fromkeys((TASKS, KEYS, ATTRS, ABOUT), TEXT)
+
+
+@functools.cache  # Every commit asks several times.
+def _record_field(width: int) -> Field:
+    return Field((width,), "int64")
 
 
 def is_history(name: str) -> bool:

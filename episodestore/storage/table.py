@@ -1,5 +1,6 @@
 """The episode table: records of int64 columns, of which the last for an id counts."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -74,10 +75,15 @@ def first_ids(records: Array) -> Array:
     return np.where(is_merged, origins & (_PART - 1), records[..., ID])
 
 
+@functools.cache
+def _factors(columns: int) -> Array:
+    return bits_at(GOLDEN, np.arange(columns)) | np.uint64(1)
+
+
 def _checks(rows: Array, position: int) -> Array:
     """Hash each row's other columns and its position. Any change to one column changes the result."""
     checks = np.empty(len(rows), np.uint64)
-    factors = bits_at(GOLDEN, np.arange(rows.shape[1] - 1)) | np.uint64(1)
+    factors = _factors(rows.shape[1] - 1)
     for at in range(0, len(rows), _BLOCK):
         cells = rows[at : at + _BLOCK, :-1].view(np.uint64)
         checks[at : at + _BLOCK] = (cells ^ cells >> np.uint64(32)) @ factors

@@ -41,12 +41,12 @@ def _first_shards(commit: Commit) -> set[tuple[str, int]]:
 def tidy(folder: Folder, commit: Commit, *, sweep: bool, since: Commit | None = None) -> None:
     """Bring the rest of the folder in line with the current, durable commit. What fails now is done next time.
 
-    The kept arrays that are as they were `since` an earlier commit are passed over: there can be hundreds.
+    Arrays that are as they were `since` an earlier commit are passed over, until a writer next opens the store.
     """
     before = since.arrays if since else {}
     with contextlib.suppress(OSError):
         for name, layout in commit.arrays.items():
-            if not name.startswith(KEPT) or layout is not before.get(name):
+            if layout is not before.get(name):
                 metadata.update_shape(folder, layout)
         write_spare(folder, commit)
         if sweep:
