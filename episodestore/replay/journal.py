@@ -25,6 +25,7 @@ from episodestore.storage.change import Change
 from episodestore.storage.commit import JOURNALS, payload_arrays
 from episodestore.storage.draft import Draft, Part
 from episodestore.storage.runs import Run, run_numbers
+from episodestore.storage.transaction import migrate
 from episodestore.writing.committer import Committer
 from episodestore.writing.crash_log import Frame, LogFile, Piece, json_piece, pieces_of, read_frames, rows_of
 
@@ -85,6 +86,7 @@ def recover(folder: Folder) -> None:
         if name.endswith(".lock"):
             continue
         path = os.path.join(root, name)
+        migrate(folder)  # Later, the lock that we hold on the journal would pass for that of a buffer of 1.0.0.
         with committer.changing() as change, locks.locked(f"{path}.lock", wait=False) as owner_is_gone:
             _store_journal(change, path)
         if owner_is_gone:
