@@ -80,7 +80,8 @@ def _extends(new: Snapshot, array: str, old: Layout) -> bool:
         return True
     if old.tail.is_in(reader.file(old.tail.shard)):
         return True
-    check_rows(new, array, old.tail.shard)  # Damage must not pass for another store, whose remedy is to delete it.
+    # Damage must not pass for another store, whose remedy is to delete it.
+    check_rows(new, array, old.tail.shard, replaces=True)
     return False
 
 

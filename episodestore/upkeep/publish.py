@@ -212,7 +212,7 @@ class _Publication:
             if found.uid is None:
                 self._all_marked = False
             return 0
-        check_rows(self._source, shard.array, shard.number)
+        check_rows(self._source, shard.array, shard.number, replaces=shard.name in self._sizes)
         mark = Mark(uid=shard.layout.uid, rows=shard.layout.rows_in(shard.number), crc=crc_of(upload, opened.file))
         if self._sizes.get(shard.name) == upload.size and found == mark:  # An interrupted attempt sent it.
             return 0

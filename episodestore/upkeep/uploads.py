@@ -11,8 +11,11 @@ from episodestore.io.remote.bucket import Upload
 from episodestore.storage.snapshot import Snapshot
 
 
-def check_rows(source: Snapshot, array: str, number: int) -> None:
-    """Raise if a shard has damaged rows: its upload could replace an object that still has them right."""
+def check_rows(source: Snapshot, array: str, number: int, *, replaces: bool) -> None:
+    """Raise if a shard has damaged rows in the current version.
+
+    Rows of earlier versions count too if the upload `replaces` an object, which may still have them right.
+    """
     layout = source.commit.arrays[array]
     first = number * layout.shard_rows
     stop = first + layout.rows_in(number)
@@ -22,7 +25,7 @@ def check_rows(source: Snapshot, array: str, number: int) -> None:
     elif not layout.block_rows or _has_failing_block(source, array, number):
         if number in layout.shards:
             reader.check_between(max(first, layout.start), stop)  # It names the episode, and needs no CRCs.
-        if layout.block_rows:
+        if layout.block_rows and replaces:
             raise reader.damaged(number, "has rows that fail their CRC")
     reader.close_shards()
 

@@ -280,6 +280,9 @@ def test_damaged_rows_do_not_replace_those_that_the_bucket_has_right(site, path)
     flip(shard, shard.read_bytes().index(es.open(path)[0]["action"].tobytes()))
     with pytest.raises(es.CorruptStoreError, match="episode 0: 'action'"):
         site.publish(path)
+    es.Writer(path).delete(0)
+    with pytest.raises(es.CorruptStoreError, match="fail their CRC"):
+        site.publish(path)
     assert content(site.open()) == before
 
 
