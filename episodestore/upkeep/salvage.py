@@ -38,7 +38,10 @@ class SalvagedHistory(History):
                 findings.add(problem, [(version, version)])
             elif entry:
                 self.entries.append(entry)
-        self.entries.append(self._current(stored.get(self.head.commit.version)))
+        current = stored.get(self.head.commit.version)
+        if current:
+            self._refuse_other_dtypes(current)
+        self.entries.append(self._current(current))
 
     def schema(self, entry: Entry) -> Schema:
         is_last = entry.schema < 0 or self.head.commit.format == 1 or self._is_lost_and_last(entry.schema)
@@ -77,6 +80,16 @@ class SalvagedHistory(History):
         except (ValueError, TypeError):
             return None
         return entry if entry.version == version else None
+
+    def _refuse_other_dtypes(self, current: Entry) -> None:
+        """Raise if the commit and the history disagree on a dtype. No checksum can tell which errs."""
+        if self.head.commit.format == 1 or not self._shards.has_text(SCHEMAS, current.schema):
+            return
+        schema = self.schema(current)
+        for array, field in all_arrays(schema.signature).items():
+            layout = self._layouts.get(schema.uids[array])
+            if layout and layout.field.dtype != field.dtype:
+                raise self.head.corrupt(f"the commit calls {array} {layout.field.dtype}, and the history {field.dtype}")
 
     def _current(self, stored: Entry | None) -> Entry:
         commit = self.head.commit

@@ -228,7 +228,6 @@ COSTLY = [
     (("signature", "obs", "shape"), ["", [], {}], ALL),
     (("signature", "obs", "shape", 0), [1, 16, 10**4, True], ALL),
     (("signature", "obs", "observation"), [0, "", [], {}], ALL),
-    (("signature", "note", "dtype"), ["float32"], ALL),
     (("signature", "note", "observation"), [value for value in VALUES if value], ALL),
     (("arrays", "steps/obs", SHARD_ROWS), [16], [1, 2]),
     (("arrays", "steps/note", SHARD_ROWS), [1, 2], ALL),
@@ -243,8 +242,10 @@ COSTLY = [
     *((("next_id",), [n], ALL[n:]) for n in ALL),
 ]
 COSTS = [(route, value, lost) for route, values, lost in COSTLY for value in values]
-#: A newer format, or more rows than it is worth searching the files of.
+OTHER_DTYPES = [(("signature", field, "dtype"), "float32") for field in ("obs", "note")]
+#: A newer format, another dtype than the history's, or more rows than it is worth searching the files of.
 REFUSED = [
+    *OTHER_DTYPES,
     *((("format",), value) for value in (16, 10**4, 2**40, 2**70)),
     *((("requires",), value) for value in ("float32", "f4,(")),
     *((("arrays", f"episodes/{texts}", STOP), 2**40) for texts in ("tasks", "keys", "attrs", "about")),
@@ -253,13 +254,12 @@ REFUSED = [
 #: Stores whose oldest episodes were evicted.
 SOUND = [(("first_id",), 1), (("first_id",), 2)]
 NO_FIELDS = (("signature",), {})
-SAME_SIZE = (("signature", "obs", "dtype"), "float32")
 
 
 def test_most_forged_commits_cost_no_episode(path):
     before = contents(build(path, (3, 4, 3)))
     commit = commit_of(path)
-    tested_below = {(route, repr(value)) for route, value, *_ in [*COSTS, *REFUSED, *SOUND, NO_FIELDS, SAME_SIZE]}
+    tested_below = {(route, repr(value)) for route, value, *_ in [*COSTS, *REFUSED, *SOUND, NO_FIELDS]}
     routes = [route for route in leaves(commit) if route]
     forgeries = [(route, value) for route in routes for value in VALUES if (route, repr(value)) not in tested_below]
     for route, value in copies(path, stores.some(forgeries, 40)):
@@ -306,7 +306,7 @@ def test_a_forged_commit_that_cannot_be_mended_is_refused_and_left_alone(path):
         forge_one(path, commit, route, value)
         forged = tree(path)
         for use in (es.verify, es.repair):
-            with little_memory(), pytest.raises(es.EpisodeStoreError, match=r"newer than|most files"):
+            with little_memory(), pytest.raises(es.EpisodeStoreError, match=r"newer than|most files|and the history"):
                 use(path)
         assert tree(path) == forged
 
@@ -324,14 +324,13 @@ def test_a_forged_commit_without_fields_is_contradicted_by_the_history(path):
     assert "arrays that the commit lacks" in str(es.verify(path))
 
 
-@pytest.mark.xfail(
-    strict=True, reason="repair takes the stamps for the damage, and the checksums do not cover the dtype"
-)
-def test_repair_does_not_believe_a_forged_dtype_of_the_same_size(path):
-    before = contents(build(path))
-    forge_one(path, commit_of(path), *SAME_SIZE)
-    es.repair(path)
-    assert all(found in before for found in contents(path))
+@pytest.mark.parametrize("route, value", OTHER_DTYPES)
+def test_repair_does_not_believe_a_forged_dtype(path, route, value):
+    forge_one(path, commit_of(build(path)), route, value)
+    forged = tree(path)
+    with pytest.raises(es.CorruptStoreError, match=f"the commit calls steps/{route[1]} float32, and the history"):
+        es.repair(path)
+    assert tree(path) == forged
 
 
 @pytest.mark.parametrize("change", [{"dtype": "float32"}, {"shape": [1]}, {"shape": [0]}, {"observation": False}])
