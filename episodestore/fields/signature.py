@@ -18,6 +18,7 @@ MAX_FIELDS = 2048
 MAX_NAME = 512
 MAX_NESTING = 16
 RESERVED = ("mask/", "next/", "sample/")
+_NUMPY = (np.ndarray, np.generic)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -30,7 +31,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in values.items():
         if not isinstance(key, str):
             raise SignatureError(f"field names are strings, got {key!r}; convert it with str()")
-        nested = type(value) is not np.ndarray and isinstance(value, Mapping)  # The first test is the quick one.
+        nested = not isinstance(value, _NUMPY) and isinstance(value, Mapping)  # The first test is the quick one.
         leaves = flatten(value, f"{prefix}{key}/") if nested else {prefix + key: value}
         for name, leaf in leaves.items():
             if name in flat:

@@ -107,6 +107,8 @@ def count_steps(steps: Mapping[str, Given], place: str) -> int:
 def _as_array(field: Field, value: Given) -> Array:
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
+    if isinstance(value, np.number):
+        return np.asarray(value)
     if isinstance(value, _BYTES):
         raise ValueError("got bytes; decode them first (only jpeg, png and video fields take bytes)")
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):

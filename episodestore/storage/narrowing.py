@@ -18,7 +18,7 @@ UNCHECKED_BELOW = {np.dtype("float32"): 16384.0, np.dtype("float16"): 256.0}
 
 def _is_at_risk(field: Field, stored: Array) -> bool:
     limit = UNCHECKED_BELOW.get(field.dtype)
-    return limit is not None and bool((np.abs(stored) >= limit).any())
+    return limit is not None and bool(np.count_nonzero(np.abs(stored) >= limit))  # Quicker than `any`.
 
 
 def _first_merged(field: Field, given: Array, stored: Array) -> tuple[int, ...] | None:
@@ -65,7 +65,10 @@ class Narrowing:
         large = {}
         for name, value in stored.items():
             field = self._fields.get(name)
-            if field is None or value is given[name] or isinstance(value, bytes) or not _is_at_risk(field, value):
+            if field is None or isinstance(value, bytes):
+                continue
+            was_cast = getattr(given[name], "dtype", None) is not value.dtype
+            if not was_cast or not _is_at_risk(field, value):
                 continue
             large[name] = np.array(given[name], np.float64)
             previous = self._previous.get(name)

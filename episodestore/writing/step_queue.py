@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import threading
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from episodestore.aliases import Array
@@ -22,11 +21,9 @@ _BACKGROUND_BYTES = 64 << 10
 _MOST_WAITING_STEPS = 64
 
 
-@contextlib.contextmanager
-def logging_steps(place: str) -> Iterator[None]:
+def logging_steps(place: str) -> contextlib.AbstractContextManager[None]:
     """Explain the system's errors in writing a crash log."""
-    with files.explained(f"spool a step of {place}", "`episodestore repair` recovers those before"):
-        yield
+    return files.explained(f"spool a step of {place}", "`episodestore repair` recovers those before")
 
 
 class StepQueue:
@@ -118,8 +115,11 @@ class StepQueue:
         else:
             for name in step:
                 encode_field(name)
-        with logging_steps(self._place):
+        try:
             self.log.add(parts)
+        except OSError:
+            with logging_steps(self._place):  # Entering it for every step would cost a few percent.
+                raise
         self._encoders = encoders
 
     def _check_packets(self, step: Step, place: str) -> None:
