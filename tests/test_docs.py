@@ -19,7 +19,9 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n+)?^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 FIRST_RELEASE = "a012c83"
 #: What the changelog tells a user of that release to change.
-UPGRADE_STEPS = []
+UPGRADE_STEPS = [
+    ("--format lerobot --fps 10", "--format lerobot"),  # An export refuses a rate that contradicts the store's.
+]
 SHELL = "import subprocess as _shell; _shell.run(['bash', '-e', '-c', {!r}], check=True)\n"
 
 

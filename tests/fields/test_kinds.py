@@ -41,7 +41,7 @@ def test_a_declared_kind_is_stored_and_outlives_writers_renames_and_merges(path,
     writer.rename_field("obs", "obs/camera")
     es.merge(path, tmp_path / "copy", codecs={"obs/camera": "png"})
     assert es.open(tmp_path / "copy").signature["obs/camera"].kind == "labels"
-    assert json.loads((path / "_store/commit.json").read_text())["requires"] == ["kind"]
+    assert json.loads((path / "_store/commit.json").read_text())["signature"]["obs/camera"]["kind"] == "labels"
     with pytest.raises(es.SignatureError, match="jpeg would change the labels"):
         es.merge(path, tmp_path / "lossy", codecs={"obs/camera": "jpeg"})
     with pytest.raises(es.SignatureError, match="stored as labels, got depth"):
