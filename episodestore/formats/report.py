@@ -1,6 +1,7 @@
 """What an import or an export did."""
 
 import dataclasses
+import os
 from collections import Counter
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,8 @@ class Failure(NamedTuple):
     error: str
 
     def __str__(self) -> str:
-        place = f"{self.source}, {self.episode}" if self.episode else self.source
+        is_whole_file = not self.episode or self.episode == os.path.basename(self.source)
+        place = self.source if is_whole_file else f"{self.source}, {self.episode}"
         return f"{place}: {self.error}"
 
 

@@ -6,6 +6,7 @@
 2. `loader` takes each episode to the store. `conform` applies the options, `labels` settles its rate and attrs,
    `fit` checks it against the store's fields, `drafts` encodes it, and `destination` commits it: a large one
    by way of `staging`.
-3. An episode whose key is `known` is passed over, after the checks in `rerun`.
+3. An episode whose key is `known` is passed over, after the checks in `rerun`. `corrections` knows a stored one
+   whose key has changed.
 4. With several workers, `parts` gives each a store of its own, in `processes` or on a `cluster`, and joins those.
 """

@@ -65,8 +65,10 @@ def import_dataset(
     dataset and a digest of a sample of its content, so the dataset may move, and namesakes are told apart. The first
     stored episode is compared with its source, and so are all those of a dataset that has a file newer than the
     store: other values under the same key are an error. Final observations and fields that were encoded with loss are
-    not compared, and an episode that was edited since keeps its edits. An option that asks for what the stored episodes
-    lack is an error that gives the command for it, or a warning if new episodes were added.
+    not compared, and an episode that was edited since keeps its edits. An episode with a new key is an error too if a
+    stored one has its name, its length and, at most steps, its float observations: it is taken for a correction. An
+    option that asks for what the stored episodes lack is an error that gives the command for it, or a warning if new
+    episodes were added.
 
     **Memory** is bounded by a few blocks of rows, except for what a format can only read whole. An episode of over
     16 MB waits in a temporary file on the store's disk. Other writers of the store wait only while finished rows are

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from pathlib import Path
 
 from episodestore.formats.importing.jobs import Job
@@ -16,6 +17,8 @@ class Known:
         self.ids: dict[str, int | None] = {}
         self._origins: dict[str, Path | None] = {}  # The datasets of the keys that this run added.
         self._parts: dict[str, list[str]] = {}  # The keys that have optional parts, by what precedes those.
+        self._by_name: dict[str, dict[str, int]] = {}  # The id of each key that was stored before this run.
+        self._listed: set[str] = set()  # The keys of this run's jobs, without their optional parts.
         self._made = 0  # When the store was made.
         self._changed: dict[Path, bool] = {}
 
@@ -26,6 +29,8 @@ class Known:
             key = episode.key
             if key is not None:
                 self.ids[key] = episode.id
+            if key and "@" in key and key not in self._origins:
+                self._by_name.setdefault(_name(key), {})[key] = episode.id
             if key and "+" in key:
                 stem, _ = _split(key)
                 self._parts.setdefault(stem, []).append(key)
@@ -34,6 +39,16 @@ class Known:
         """Record a key that this run adds, and its dataset if that is known."""
         self.ids.setdefault(key, None)
         self._origins[key] = origin
+
+    def expect(self, job: Job) -> None:
+        """Record that one of this run's sources has the job."""
+        stem, _ = _split(job.key)
+        self._listed.add(stem)
+
+    def namesakes(self, key: str) -> list[int]:
+        """Return the ids of the stored episodes that have this key's name, and that no source of this run has."""
+        stored = self._by_name.get(_name(key), {})
+        return [id_ for other, id_ in stored.items() if _split(_job_key(other))[0] not in self._listed]
 
     def is_new(self, key: str) -> bool:
         """Say whether this run added the key."""
@@ -64,6 +79,16 @@ class Known:
             stats = (path.stat() for path in paths if path.is_file())
             self._changed[dataset] = any(max(stat.st_mtime_ns, stat.st_ctime_ns) >= self._made for stat in stats)
         return self._changed[dataset]
+
+
+def _job_key(key: str) -> str:
+    """Return a key without the number of its episode within the job."""
+    return re.sub(r"#\d+$", "", key)
+
+
+def _name(key: str) -> str:
+    """Return a key without its digest."""
+    return re.sub(r"@[^@#]*(#\d+)?$", r"\1", key)
 
 
 def _split(key: str) -> tuple[str, set[str]]:

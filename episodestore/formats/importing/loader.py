@@ -10,6 +10,7 @@ from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
 from episodestore.formats.containers.columns import plain
 from episodestore.formats.importing.conform import conform
+from episodestore.formats.importing.corrections import check_is_no_correction
 from episodestore.formats.importing.destination import Destination
 from episodestore.formats.importing.discovery import Dataset
 from episodestore.formats.importing.drafts import draft_of
@@ -80,6 +81,8 @@ class Loader:
             self.report.failed.append(Failure(source=str(dataset.path), episode=None, error=str(error)))
             return []
         self._first_jobs += jobs[:1]
+        for job in jobs:
+            self.destination.known.expect(job)
         return jobs
 
     def survey(self, jobs: list[Job]) -> None:
@@ -174,6 +177,7 @@ class Loader:
             self._gives_attrs = False
         check_fit(destination.signature, fields, source)
         self._check_rate(rate, fields)
+        check_is_no_correction(destination, key, length_of(episode), episode.steps)
         if self._gives_attrs and not destination.known.ids:
             destination.declare(plain(attrs))
         self._gives_attrs = False

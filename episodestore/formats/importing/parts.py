@@ -15,6 +15,8 @@ from episodestore.aliases import Attrs
 from episodestore.fields.rates import same_rate
 from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
+from episodestore.formats.importing.corrections import earlier_copy
+from episodestore.formats.importing.destination import Destination
 from episodestore.formats.importing.discovery import reader_of
 from episodestore.formats.importing.jobs import Job
 from episodestore.formats.importing.loader import Loader
@@ -22,6 +24,7 @@ from episodestore.formats.report import Report
 from episodestore.formats.source import Options
 from episodestore.io.scratch import scratch
 from episodestore.opening import open as open_store
+from episodestore.store.episode import Episode
 
 _MOST_JOBS = 256
 _BATCHES_PER_WORKER = 8
@@ -89,7 +92,7 @@ def _join_part(loader: Loader, jobs: Sequence[Job], part: Written) -> None:
     destination = loader.destination
     has_other_rate = destination.rate and part.rate and not same_rate(destination.rate, part.rate)
     has_wrong_rate = has_other_rate and not loader.mixes_rates(destination.signature)
-    if has_wrong_rate or any(episode.key in destination.known.ids for episode in new):
+    if has_wrong_rate or any(_is_stored(destination, episode) for episode in new):
         for job in jobs:
             loader.run(job)
     else:
@@ -102,6 +105,12 @@ def _join_part(loader: Loader, jobs: Sequence[Job], part: Written) -> None:
         loader.report.failed += part.report.failed
         loader.report.notes.update(part.report.notes)
     shutil.rmtree(part.path)
+
+
+def _is_stored(destination: Destination, episode: Episode) -> bool:
+    """Say whether the store has this episode, or an earlier copy of it."""
+    key = str(episode.key)
+    return key in destination.known.ids or earlier_copy(destination, key, len(episode), episode) is not None
 
 
 def run_in_parts(

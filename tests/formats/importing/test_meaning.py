@@ -126,6 +126,40 @@ def test_a_source_that_changed_under_the_same_key_is_not_passed_over(tmp_path, p
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("array, rows", [("actions", slice(None)), ("rewards", 0), ("obs/state", 0)])
+def test_a_corrected_episode_does_not_join_its_earlier_copy(tmp_path, path, array, rows, workers):
+    source = robomimic(tmp_path / "lift.hdf5", [5, 5, 5, 5])
+    es.import_dataset(source, path)
+    with h5py.File(source, "r+") as file:
+        file[f"data/demo_2/{array}"][rows] *= 2
+    with pytest.raises(es.FormatError, match=r"demo_2: it is stored as episode 2.*delete \S+ --ids 2"):
+        es.import_dataset(source, path, workers=workers)
+    es.Writer(path).delete(2)
+    assert es.import_dataset(source, path).episodes == 1
+    assert len(es.open(path)) == 4
+
+
+def test_a_corrected_log_is_known_and_one_that_was_overwritten_is_new(tmp_path, path):
+    log = tmp_path / "log.csv"
+    log.write_text("obs,action\n0.5,1\n1.5,0\n2.5,1\n")
+    es.import_dataset(log, path)
+    log.write_text("obs,action\n0.5,1\n1.5,1\n2.5,1\n")
+    with pytest.raises(es.FormatError, match="it is stored as episode 0"):
+        es.import_dataset(log, path)
+    log.write_text("obs,action\n0.5,1\n1.6,0\n2.7,1\n")
+    assert es.import_dataset(log, path).episodes == 1
+
+
+def test_namesakes_are_both_kept_if_their_states_differ_or_both_sources_are_given(tmp_path, path):
+    first, replayed = (robomimic(tmp_path / f"{name}/lift.hdf5", [5]) for name in "ab")
+    with h5py.File(replayed, "r+") as file:
+        file["data/demo_0/actions"][0] = 0
+    es.import_dataset(first, path)
+    assert es.import_dataset(robomimic(tmp_path / "c/lift.hdf5", [5], seed=1), path).episodes == 1
+    assert es.import_dataset([first, replayed], path).episodes == 1
+
+
+@pytest.mark.parametrize("workers", [1, 2])
 def test_a_namesake_with_other_steps_is_not_passed_over(tmp_path, path, workers):
     sources = [robomimic(tmp_path / f"{name}/lift.hdf5", [5, 4], side=64) for name in "ab"]
     with h5py.File(sources[1], "r+") as file:
