@@ -42,6 +42,7 @@ class Store:
 
     @property
     def path(self) -> str:
+        """The store's folder, or its URL."""
         return self._snapshot.folder.path
 
     @property

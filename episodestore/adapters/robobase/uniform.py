@@ -139,19 +139,23 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
 
     @property
     def replay_capacity(self) -> int:
+        """The most steps that the buffer draws from."""
         return self._ring.capacity
 
     @property
     def add_count(self) -> int:
+        """The number of steps that were ever added, evicted ones included."""
         return self._ring.count
 
     def __len__(self) -> int:
         return min(self.add_count, self.replay_capacity)
 
     def is_empty(self) -> bool:
+        """Say whether no step was added yet."""
         return not self.add_count
 
     def is_full(self) -> bool:
+        """Say whether the capacity is reached, so that each new step displaces the oldest."""
         return self.add_count >= self.replay_capacity
 
     def add(
@@ -207,6 +211,7 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
         return self._ring.read(read)
 
     def sample_single(self, global_index: int | None = None) -> Step:
+        """Return one sample with no batch axis: that at `global_index`, or a random one."""
         batch = self.sample(1, None if global_index is None else [global_index])
         return {key: values[0] for key, values in batch.items()}
 

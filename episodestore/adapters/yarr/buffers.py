@@ -90,22 +90,28 @@ class UniformReplayBuffer:
 
     @property
     def replay_capacity(self) -> int:
+        """The most steps that the buffer draws from."""
         return self._ring.capacity
 
     @property
     def add_count(self) -> Array:
+        """The number of steps that were ever added, evicted ones included."""
         return np.array(self._ring.count)
 
     def cursor(self) -> int:
+        """Return the index that the next step will take."""
         return self._ring.count % self.replay_capacity
 
     def is_empty(self) -> bool:
+        """Say whether no step was added yet."""
         return not self._ring.count
 
     def is_full(self) -> bool:
+        """Say whether the capacity is reached, so that each new step displaces the oldest."""
         return self._ring.count >= self.replay_capacity
 
     def using_disk(self) -> bool:
+        """Return the `disk_saving` that the buffer was made with."""
         return self._disk_saving
 
     def add(
@@ -142,9 +148,11 @@ class UniformReplayBuffer:
         self._ring.adopt(store.filter(task=task) if task in store.tasks else store, task)
 
     def is_valid_transition(self, index: int) -> bool:
+        """Say whether the step at this index can be drawn."""
         return bool(self._ring.view().holds(flat_integers(index, "indices"))[0])
 
     def sample_index_batch(self, batch_size: int, distribution_mode: str = "transition_uniform") -> list[int]:
+        """Return the indices of random steps, for `sample_transition_batch`."""
         count = self._ring.checked_size(batch_size, frames=0, steps=1)
         indices = self._ring.read(lambda view: view.indices(self._draw(view, count, distribution_mode)))
         return list(indices.tolist())
@@ -168,6 +176,7 @@ class UniformReplayBuffer:
         return batch if pack_in_dict else tuple(batch[element.name] for element in self.get_transition_elements())
 
     def get_transition_elements(self, batch_size: int | None = None) -> list[ReplayElement]:
+        """Return the name, shape and type of each array of a batch."""
         return batch_elements(self._ring.fields, self._size(batch_size), self.timesteps)
 
     def prepare_enumeration(self) -> int:
