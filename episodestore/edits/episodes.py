@@ -10,6 +10,7 @@ from episodestore.arguments import integers
 from episodestore.arrays.encoded import EncodedReader
 from episodestore.errors import UsageError
 from episodestore.fields.field import is_sequential
+from episodestore.fields.rates import rate_of
 from episodestore.storage import table
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, payload_arrays
@@ -50,6 +51,7 @@ def set_store_attrs(change: Change, updates: Mapping[str, object]) -> Attrs:
     if updates is None:
         raise UsageError("set_attrs takes a dict, got None; to remove an attr, give None as its value")
     about = updated_attrs(change.base.about(), updates, "the store")
+    _check_fps(about, updates)
     change.begin_edit("set the store's attrs")
     change.set_about(about)
     return about
@@ -63,7 +65,13 @@ def check_labels(task: str | None, attrs: Mapping[str, object] | None, ending: s
         raise UsageError(f"an ending is one of {listing(table.ENDINGS)}, got {ending!r:.60}")
     if task is not None:
         label(task, "the task")
-    attrs_to_json(attrs, "relabel")
+    _check_fps(json.loads(attrs_to_json(attrs, "relabel") or "{}"), attrs or {})
+
+
+def _check_fps(attrs: Attrs, updates: Mapping[str, object]) -> None:
+    """Raise if `updates` has given `attrs` an "fps" that would count as no rate at all."""
+    if updates.get("fps") is not None and not rate_of(attrs):
+        raise UsageError(f"fps must be a positive number, such as 30 or 29.97, got {updates['fps']!r:.60}")
 
 
 def relabel(

@@ -24,7 +24,7 @@ def restore(change: Change, at: int | str) -> int:
     positions = episodes.snapshot_positions.tolist()
     if _is_evicted(past, base):
         raise EvictedRowsError
-    change.begin_edit(f"restore version {past.commit.version}")
+    change.begin_edit(f"restore version {past.commit.version}", restores=past.commit.version)
     if past is base and episodes.chosen is None:
         return past.commit.version
     change.set_about(past.about())

@@ -14,7 +14,7 @@ from episodestore.storage.commit import VERSIONS, read_commit
 from episodestore.storage.history import History
 from episodestore.storage.snapshot import ATTEMPTS, Snapshot
 from episodestore.storage.space import history_bytes
-from episodestore.storage.versions import Entry
+from episodestore.storage.versions import Entry, with_standing
 
 T = TypeVar("T")
 
@@ -83,18 +83,14 @@ def log_rows(history: History) -> Iterator[LogRow]:
     tags: dict[int, list[str]] = {}
     for name, tag in history.tags.items():
         tags.setdefault(tag.version, []).append(name)
-    undone: set[int] = set()
-    for entry in reversed(history):
-        is_undone = entry.edit in undone
-        if entry.undoes and not is_undone:
-            undone.add(entry.undoes)
+    for entry, stands in with_standing(reversed(history)):
         yield LogRow(
             version=entry.version,
             time=_time(entry),
             summary=entry.summary,
             tags=tags.get(entry.version, []),
             is_edit=bool(entry.edit),
-            undone=is_undone,
+            undone=bool(entry.edit) and not stands,
         )
 
 

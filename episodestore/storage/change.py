@@ -53,9 +53,9 @@ class Change:
         self._added_ids: list[int] = []
         self._checked_labels: set[str] = set()
 
-    def begin_edit(self, summary: str, undoes: int = 0, *, partial: bool = False) -> None:
+    def begin_edit(self, summary: str, undoes: int = 0, *, partial: bool = False, restores: int | None = None) -> None:
         """Make this change an edit, which `undo` can take back. The summary quotes no task, key, attr or label."""
-        self.arrays.edit = Edit(summary=summary, undoes=undoes, partial=partial)
+        self.arrays.edit = Edit(summary=summary, undoes=undoes, partial=partial, restores=restores)
 
     def agree(self, signature: Signature) -> None:
         """Give a store that has no signature this one, or raise unless it is the store's."""

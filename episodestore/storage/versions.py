@@ -5,6 +5,8 @@ Rows never change, so a version is no more than the arrays that it had and how m
 
 import dataclasses
 import json
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
@@ -20,6 +22,8 @@ class Edit:
     undoes: int = 0
     #: Whether it gives a field new values in chosen episodes only, so that the field still means what it did.
     partial: bool = False
+    #: The version whose content it brings back, if it is a restore.
+    restores: int | None = None
     #: The version that its first commit made, once there is one.
     first_version: int = 0
     #: The version that its latest commit made. It stays None if the edit changes nothing.
@@ -75,6 +79,8 @@ class Entry(NamedTuple):
     rows: list[tuple[int, int]]
     #: True if the edit is `Edit.partial`.
     partial: bool | None = None
+    #: The version that a restore went back to.
+    restores: int | None = None
     #: In the tag of a view: its episodes, as runs of ids (first, stop).
     ids: list[tuple[int, int]] | None = None
     #: In the tag of a view of segments: the label's name, and the (id, start) of each segment.
@@ -98,11 +104,25 @@ def entry_for(commit: Commit, *, schema: int, time: float, summary: str, edit: E
         edit=(edit.first_version or commit.version) if edit else 0,
         undoes=edit.undoes if edit else 0,
         partial=True if edit and edit.partial else None,
+        restores=edit.restores if edit else None,
         schema=schema,
         first_id=commit.first_id,
         next_id=commit.next_id,
         rows=rows_of(commit),
     )
+
+
+def with_standing(newest_first: Iterable[Entry]) -> Iterator[tuple[Entry, bool]]:
+    """Yield each entry, and whether it is of an edit that stands: no undo or restore that stands has taken it back."""
+    undone: set[int] = set()
+    restored = math.inf
+    for entry in newest_first:
+        stands = bool(entry.edit) and entry.edit not in undone and entry.version <= restored
+        if stands:
+            undone.add(entry.undoes)
+        if stands and entry.restores is not None:
+            restored = entry.restores
+        yield entry, stands
 
 
 def rows_of(commit: Commit) -> list[tuple[int, int]]:

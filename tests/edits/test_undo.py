@@ -244,3 +244,48 @@ def test_a_store_has_a_history_before_it_has_fields(path):
     writer.undo()
     writer.compact(keep_days=0)
     assert es.open(path)[0]["x"].tolist() == [0, 1, 2] and es.open(path, version="empty").signature == {}
+
+
+def test_a_deleted_episode_does_not_come_back_with_values_that_were_taken_back(path, writer):
+    before = contents(path)
+    writer.update_field("obs", doubled, ids=3)
+    updated = es.open(path).version
+    writer.delete(3)
+    writer.undo(updated)
+    with pytest.raises(ValueError, match="the field 'obs' changed since"):
+        writer.undo(updated + 1)
+    writer.restore(updated - 1)
+    assert contents(path) == before
+
+
+def test_an_undo_puts_no_other_rate_on_episodes_that_were_recorded_since(path, writer):
+    writer.set_attrs({"fps": 30})
+    assert writer.undo() and es.open(path).attrs == {"fps": 10}
+    writer.set_attrs({"fps": 30})
+    writer.add_episode(**episode(4))
+    with pytest.raises(ValueError, match=r"episode 4 was recorded since, at 30 fps.*fps=10"):
+        writer.undo()
+    assert es.open(path).attrs == {"fps": 30}
+
+
+def test_an_edit_stands_only_while_no_restore_has_gone_back_before_it(path, writer):
+    before = contents(path)
+    writer.delete(2)
+    deleted = es.open(path).version
+    writer.restore(deleted - 1)
+    with pytest.raises(ValueError, match="taken back already"):
+        writer.undo(deleted)
+    writer.undo(deleted + 1)
+    writer.undo(deleted)
+    assert contents(path) == before
+    writer.restore(deleted)
+    writer.undo(deleted)
+    assert contents(path) == before
+
+
+@pytest.mark.parametrize("fps", ["29,97", 0, -1, True])
+def test_an_edit_refuses_a_rate_that_is_none(path, writer, fps):
+    with pytest.raises(ValueError, match="fps must be a positive number"):
+        writer.set_attrs({"fps": fps})
+    with pytest.raises(ValueError, match="fps must be a positive number"):
+        writer.relabel(0, attrs={"fps": fps})

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from episodestore.errors import NotFoundError, UsageError
 from episodestore.storage.history import History
-from episodestore.storage.versions import Entry
+from episodestore.storage.versions import Entry, with_standing
 from episodestore.wording import runs_of
 
 
@@ -39,17 +39,17 @@ def choose(history: History, version: int | None) -> Target:
         raise NotFoundError(f"version {chosen.version} ({chosen.summary}) cannot be taken back: {gone}")
     entries = [entry for entry in _standing(history, since=chosen.edit) if entry.edit == chosen.edit]
     if not entries:
-        raise UsageError(f"version {chosen.version} of {path} ({chosen.summary}) has been taken back already")
+        raise UsageError(
+            f"version {chosen.version} of {path} ({chosen.summary}) has been taken back already, by undo or restore"
+        )
     runs = runs_of(entry.version for entry in entries)
     return Target(entry=entries[0], spans=[(first - 1, stop - 1) for first, stop in reversed(runs)])
 
 
 def _standing(history: History, since: int) -> Iterator[Entry]:
     """Yield the versions of the edits that were not taken back, newest first. An undo that was counts for nothing."""
-    undone: set[int] = set()
-    for entry in reversed(history):
+    for entry, stands in with_standing(reversed(history)):
         if entry.version < max(since, history.recent.start):
             return
-        if entry.edit and entry.edit not in undone:
-            undone.add(entry.undoes)
+        if stands:
             yield entry

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from episodestore.aliases import Attrs
 from episodestore.edits.restore import bring_back, even_out
 from episodestore.edits.undo.choice import choose
 from episodestore.edits.undo.merging import (
@@ -15,6 +16,7 @@ from episodestore.edits.undo.merging import (
 )
 from episodestore.edits.undo.payload import Lines, Payload, States
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.rates import rate_of, same_rate
 from episodestore.fields.signature import Signature, resolve
 from episodestore.storage.change import Change
 from episodestore.storage.commit import ATTRS, payload_arrays
@@ -32,12 +34,13 @@ def undo(change: Change, version: int | None) -> Entry:
     history = History(change.base)
     target = choose(history, version)
     entry = target.entry
-    is_partial = bool(entry.partial) or _keeps_arrays(history, entry)
-    change.begin_edit(f"undo version {entry.version} ({entry.summary:.200})", undoes=entry.edit, partial=is_partial)
     reversal = _Reversal(change)
     try:
         for before, after in target.spans:
             reversal.take_back(*(Ledger(history.snapshot(history.entry(number))) for number in (before, after)))
+        # Values that a deleted episode still has from the edit must not come back with it, so that undo is refused.
+        is_partial = _keeps_arrays(history, entry) or (bool(entry.partial) and not reversal.missed_an_episode)
+        change.begin_edit(f"undo version {entry.version} ({entry.summary:.200})", undoes=entry.edit, partial=is_partial)
         reversal.write()
     except ConflictError as conflict:
         path = change.base.folder.path
@@ -65,6 +68,8 @@ class _Reversal:
         self._fields = stored_fields(change.base)
         self._updated_twice: set[str] = set()
         self._about = change.base.about()
+        #: Whether an episode that the edit changed has been deleted since.
+        self.missed_an_episode = False
         #: What becomes of each episode that the edit touched: None if it goes.
         self._outcomes: dict[int, Record | None] = {}
         #: Around the span that changed fields or episodes. An edit's other spans can only have added episodes.
@@ -85,11 +90,27 @@ class _Reversal:
             self._take_back_episode(id_, before.get(id_), after.get(id_), may_be_gone=only_added or changed_fields)
         about = attrs_taken_back(before.snapshot.about(), after.snapshot.about(), self._about, "the store")
         # An import can bring attrs, such as the rate, which are then those of the episodes recorded since as well.
-        self._about = self._about | about if ids and only_added and self._has_newer_than(after) else about
+        if ids and only_added and self._newer_than(after):
+            about = self._about | about
+        self._check_rate(about, after)
+        self._about = about
 
-    def _has_newer_than(self, after: Ledger) -> bool:
+    def _newer_than(self, after: Ledger) -> list[int]:
         newer = self._now.ids[self._now.ids >= after.snapshot.commit.next_id]
-        return any(id_ not in self._outcomes for id_ in newer.tolist())
+        return [id_ for id_ in newer.tolist() if id_ not in self._outcomes]
+
+    def _check_rate(self, about: Attrs, after: Ledger) -> None:
+        """Refuse to put another rate on the episodes that were recorded under the edit's."""
+        rate = rate_of(self._about)
+        earlier = rate_of(about)
+        if not rate or not earlier or same_rate(rate, earlier):
+            return
+        for record in filter(None, map(self._now.record, self._newer_than(after))):
+            if not rate_of(self._change.base.attrs(record.attrs)):
+                raise ConflictError(
+                    f"episode {record.id} was recorded since, at {rate:g} fps (if {earlier:g} is right for it too, "
+                    f"use `set-attrs` with fps={earlier:g})"
+                )
 
     def _take_back_episode(self, id_: int, before: Line | None, after: Line | None, *, may_be_gone: bool) -> None:
         now = self._record_now(id_)
@@ -100,6 +121,7 @@ class _Reversal:
                 raise ConflictError(f"episode {id_} was deleted since")
             else:
                 self._outcomes[id_] = None
+                self.missed_an_episode = True
         elif before is not None and after is not None:
             self._outcomes[id_] = record_taken_back(self._change, before.record, after.record, now)
         elif after is not None:
