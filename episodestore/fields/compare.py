@@ -1,14 +1,21 @@
 """Where two sources meet: whether their fields hold the same things, in the same order."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 
+from episodestore.aliases import Attrs, Json
 from episodestore.fields.field import Field
+from episodestore.fields.rates import same_rate
 from episodestore.fields.roles import kind_of
 from episodestore.fields.signature import Signature
 from episodestore.wording import listing
 
 _SHOWN_NAMES = 40
+_ENTRY_NAMES = re.compile(
+    r"(.*[/_])?(joint|motor|dof|actuator|action|state|obs\w*|column|dim)s?_(names|order)", re.IGNORECASE
+)
+_TIME_STEP = re.compile(r"(.*/)?(control_|ctrl_|step_)?dt", re.IGNORECASE)
 
 
 def differences(stored: Signature, given: Signature, *, codecs: bool = True) -> list[str]:
@@ -53,6 +60,45 @@ def describe_conflict(name: str, ours: Field, theirs: Field) -> str:
     stored = listing(ours.names or (), _SHOWN_NAMES)
     given = listing(theirs.names or (), _SHOWN_NAMES)
     return f"the entries of {name!r} are stored in the order {stored}, got the order {given}"
+
+
+class NamedSoFar:
+    """The `names` of several sources that meet. Where the store has none, they must still agree with each other."""
+
+    def __init__(self) -> None:
+        self._fields: dict[str, Field] = {}
+
+    def conflicts(self, given: Signature) -> list[str]:
+        """Return a sentence for each field whose entries do not line up with an earlier source's."""
+        found = []
+        for name, theirs in given.items():
+            ours = self._fields.setdefault(name, theirs) if theirs.names else theirs
+            if ours is not theirs and names_conflict(ours, theirs):
+                found.append(describe_conflict(name, ours, theirs))
+        return found
+
+
+def attr_conflicts(stored: Attrs, given: Attrs, *, mix_fps: bool) -> list[str]:
+    """Return a sentence for each attr which shows that values mean something else: entry names, or a time step."""
+    found = []
+    for name in sorted(stored.keys() & given.keys()):
+        ours = stored[name]
+        theirs = given[name]
+        if _ENTRY_NAMES.fullmatch(name) and _is_reordered(ours, theirs):
+            found.append(f"{name!r} is {listing(ours, _SHOWN_NAMES)}, got the order {listing(theirs, _SHOWN_NAMES)}")
+        elif _TIME_STEP.fullmatch(name) and not mix_fps and _are_other_steps(ours, theirs):
+            found.append(f"{name!r} is {ours:g}, got {theirs:g}, which is another rate (--mix-fps takes it)")
+    return found
+
+
+def _is_reordered(ours: Json, theirs: Json) -> bool:
+    if not isinstance(ours, list) or not isinstance(theirs, list):
+        return False
+    return ours != theirs and sorted(map(str, ours)) == sorted(map(str, theirs))
+
+
+def _are_other_steps(ours: Json, theirs: Json) -> bool:
+    return isinstance(ours, float) and isinstance(theirs, float) and not same_rate(ours, theirs)
 
 
 def left_to_store(given: Mapping[str, Field], stored: Signature) -> Signature:

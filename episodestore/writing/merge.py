@@ -11,7 +11,7 @@ from episodestore.aliases import Attrs, PathLike
 from episodestore.edits.copying import copies
 from episodestore.edits.split import copies_of_segments
 from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.compare import differences
+from episodestore.fields.compare import NamedSoFar, attr_conflicts, differences
 from episodestore.fields.field import Field, is_lossy
 from episodestore.fields.rates import check_rate, has_own_times, rate_of, same_rate
 from episodestore.fields.signature import Signature, flatten, lookup, with_codec
@@ -120,8 +120,14 @@ class _Merge:
         """Return the signature and the attrs of the result, or raise if a source does not fit."""
         signature = self._signature(stored)
         about = dict(about)
+        named = NamedSoFar()
         for store in self.stores:
             self._check_fields(store, signature)
+            conflicts = named.conflicts(store.signature) + attr_conflicts(about, store.attrs, mix_fps=self.mix_fps)
+            if conflicts:
+                raise SignatureError(
+                    f"{store.path} cannot be merged with the others: {'; '.join(conflicts[:5])}; make them agree first"
+                )
             about = store.attrs | about
         if not self.mix_fps and not has_own_times(signature):
             self._check_rates(target, rate_of(about))

@@ -111,3 +111,21 @@ def test_the_seed_still_decides_the_split_of_many_merged_single_episodes(path, t
     one = recorded(tmp_path / "one")
     es.merge([one] * 20, path)
     assert len({tuple(es.open(path).split(0.8, seed=seed)[1].episodes["id"]) for seed in range(5)}) == 5
+
+
+def test_sources_must_agree_in_their_names_even_if_the_target_has_none(tmp_path, path):
+    for folder, names in {"plain": None, "abc": list("abc"), "bac": list("bac")}.items():
+        es.Writer(tmp_path / folder, {"action": es.Field((3,), "float32", names=names)}).add_episode(STEPS)
+    with pytest.raises(es.SignatureError, match="order 'a', 'b', 'c', got the order 'b', 'a', 'c'"):
+        es.merge([tmp_path / folder for folder in ("plain", "abc", "bac")], path)
+    assert not path.exists()
+
+
+def test_a_merge_minds_attrs_that_give_the_joints_order_or_the_time_step(tmp_path, path):
+    first = recorded(tmp_path / "first", joint_names=list("abc"), dt=0.05)
+    with pytest.raises(es.SignatureError, match="got the order 'b', 'a', 'c'"):
+        es.merge([first, recorded(tmp_path / "reordered", joint_names=list("bac"))], path)
+    slower = recorded(tmp_path / "slower", dt=0.1)
+    with pytest.raises(es.SignatureError, match=r"'dt' is 0.05, got 0.1"):
+        es.merge([first, slower], path)
+    assert es.merge([first, slower], path, mix_fps=True) == [0, 1]

@@ -33,8 +33,10 @@ def common_rate(store: Store, rates: Mapping[int, float | None], given: float | 
                 f"episode {id_} has {rate:g} fps, and an export does not resample, so --fps {given:g} would only "
                 f"mislabel it; leave --fps out. If {rate:g} is wrong, mend it with `{_fix_command(store, id_, given)}`"
             )
-    if not known:
-        _check_clock(store, given)
+    clock = clock_name(store.signature)
+    if clock is not None:
+        for id_ in sorted(rates.keys() - known.keys()):
+            _check_clock(store, id_, clock, given)
     return plain_rate(given)
 
 
@@ -45,15 +47,12 @@ def _fix_command(store: Store, id_: int, fps: float) -> str:
     return f"episodestore set-attrs {path} fps={fps:g}"
 
 
-def _check_clock(store: Store, fps: float) -> None:
-    clock = clock_name(store.signature)
-    if clock is None:
-        return
-    episode = store[0]
-    times = store.take(clock, episode.id, np.arange(min(len(episode), MEASURED_STEPS)))
+def _check_clock(store: Store, id_: int, clock: str, fps: float) -> None:
+    times = store.take(clock, id_, np.arange(min(len(store.by_id(id_)), MEASURED_STEPS)))
     measured = measured_rate(times, near=fps)
     if measured and not fits_measured(measured, fps):
         raise UsageError(
-            f"{clock!r} shows {measured:.3g} steps a second, and an export does not resample, so --fps {fps:g} would "
-            f"only mislabel them; give that rate. If the times are wrong, run `{_fix_command(store, episode.id, fps)}`"
+            f"{clock!r} shows {measured:.3g} steps a second in episode {id_}, and an export does not resample, so "
+            f"--fps {fps:g} would only mislabel them; give that rate, or leave the episode out. If the times are "
+            f"wrong, run `{_fix_command(store, id_, fps)}`"
         )

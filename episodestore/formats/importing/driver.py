@@ -152,7 +152,7 @@ def import_dataset(
     left_out = [name for name in sorted(options.asked) if not options.wants(name)]
     if left_out:
         report.notes["skipped", f"{listing(left_out, 100)}, as asked"] += 1
-    _check_result(loader, paths)
+    _check_result(loader, paths, len(datasets))
     _check_met(loader)
     return report
 
@@ -192,7 +192,7 @@ def _check_understood(formats: list[str], options: Options) -> None:
             raise UsageError(f"{format} has no setting {unknown[0]!r}; it has {known}")
 
 
-def _check_result(loader: Loader, sources: list[Path]) -> None:
+def _check_result(loader: Loader, sources: list[Path], datasets: int) -> None:
     """Raise if the run stopped at a failure, or found nothing."""
     report = loader.report
     stored = report.episodes + report.existing
@@ -205,6 +205,8 @@ def _check_result(loader: Loader, sources: list[Path]) -> None:
                 f"; `episodestore undo {shell_word(str(loader.destination.path))} {report.version}` takes this run back"
             )
         failure = str(report.failed[0])
+        if not stored and report.failed[0].episode is None and datasets == 1:
+            raise FormatError(failure)  # There is nothing to go on to.
         gap = "  " if failure.endswith("\n") else " "  # After a list of commands, this is a line of its own.
         raise FormatError(f"{failure}{gap}({kept}--skip-bad goes on past it{remedy})")
     if not stored and report.failed:

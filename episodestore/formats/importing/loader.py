@@ -5,6 +5,7 @@ from pathlib import Path
 
 from episodestore.aliases import Attrs
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.compare import NamedSoFar, attr_conflicts
 from episodestore.fields.rates import check_rate, has_own_times
 from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
@@ -56,6 +57,7 @@ class Loader:
         self._gives_attrs = signature is None  # To a store with no episodes, as after an undo. A worker's has them.
         self._first_jobs: list[Job] = []  # Of each dataset.
         self._usual_fields: Signature = {}
+        self._named = NamedSoFar()
         self._dataset: Dataset | None = None
         self._source: Source | None = None
         if signature or self.destination.exists():
@@ -177,6 +179,7 @@ class Loader:
             self._gives_attrs = False
         check_fit(destination.signature, fields, source)
         self._check_rate(rate, fields)
+        self._check_meaning(fields, attrs)
         check_is_no_correction(destination, key, length_of(episode), episode.steps)
         if self._gives_attrs and not destination.known.ids:
             destination.declare(plain(attrs))
@@ -190,6 +193,15 @@ class Loader:
     def _check_rate(self, rate: float | None, fields: Signature) -> None:
         if not self.mixes_rates(fields):
             check_rate(self.destination.rate, rate, store="the store", source="it")
+
+    def _check_meaning(self, fields: Signature, attrs: Attrs) -> None:
+        """Raise if the dataset's names or attrs show that its values mean something else than the others'."""
+        conflicts = self._named.conflicts(fields)
+        conflicts += attr_conflicts(self.destination.attrs, attrs, mix_fps=self.mixes_rates(fields))
+        if conflicts:
+            raise MisfitError(
+                f"it does not go with the store's episodes: {'; '.join(conflicts)}; give it its own store"
+            )
 
     def _pass_over(self, job: Job, key: str, raw: SourceEpisode | None) -> None:
         """Count a stored episode, having read it again if it may have changed, or is the first."""

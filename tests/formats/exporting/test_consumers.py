@@ -120,3 +120,10 @@ def test_each_episode_is_exported_at_its_own_rate(tmp_path, path, format):
     again, _ = imported(tmp_path / "both", tmp_path / "again", mix_fps=True)
     rates = [e["infos/fps"][0] if format == "d4rl" else e.attrs.get("fps", again.attrs["fps"]) for e in again]
     assert rates == [20, 15]
+
+
+def test_a_given_rate_must_fit_the_times_of_every_episode(tmp_path, path):
+    for fps in (20, 10):
+        store = written(path, {"obs": np.ones(9), "action": np.ones(9), "time": np.arange(9) / fps})
+    with pytest.raises(ValueError, match="shows 10 steps a second in episode 1"):
+        es.export_dataset(store, tmp_path / "out", format="d4rl", fps=20)

@@ -92,7 +92,8 @@ def test_one_undo_keeps_what_was_there_and_what_was_recorded_meanwhile(source, t
     earlier = shutil.copy(source, tmp_path / "earlier.hdf5")
     with h5py.File(earlier, "r+") as file:
         for demo in file["data"].values():
-            demo["actions"][0] += 1
+            for name in ("obs/state", "next_obs/state"):
+                demo[name][:] += 1
     before, _ = imported(earlier, path)
     recorded = []
     es.import_dataset(source, path, workers=workers, progress=lambda done, total: recorded.append(record(path)))

@@ -218,3 +218,22 @@ def test_paths_may_start_at_home(tmp_path, monkeypatch):
     es.import_dataset("~/a.h5", "~/store")
     es.export_dataset(es.open(tmp_path / "store"), "~/out.h5", format="d4rl")
     assert (tmp_path / "out.h5").is_file()
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"), [({"joint_names": list("bac")}, "got the order 'b', 'a', 'c'"), ({"dt": 0.1}, "--mix-fps")]
+)
+def test_files_whose_attrs_give_another_order_or_time_step_are_not_joined(tmp_path, path, other, cause):
+    rng = np.random.default_rng(0)
+    usual = {"joint_names": list("abc"), "dt": 0.05}
+    for name, attrs in {"a": usual, "b": usual, "c": usual | other}.items():
+        np.savez(tmp_path / f"{name}.npz", obs=rng.random((9, 3)), actions=rng.random((9, 3)), **attrs)
+    with pytest.raises(es.FormatError, match=cause):
+        es.import_dataset([tmp_path / f"{name}.npz" for name in "abc"], path)
+    assert len(es.open(path)) == 2
+
+
+def test_skipping_is_not_offered_where_the_only_file_is_bad(tmp_path, path):
+    (tmp_path / "cut.csv").write_text("obs,action\n" + "1.5,2.5\n" * 6 + "6.1")
+    with pytest.raises(es.FormatError, match=r"remove the cut line$"):
+        es.import_dataset(tmp_path / "cut.csv", path)
