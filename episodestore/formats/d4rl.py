@@ -21,9 +21,9 @@ class D4rl(Hdf5):
     they are large.
 
     **Borders** come from the arrays that are named as marks: end flags (`terminals`, `dones`, `timeouts`), first-step
-    flags, episode numbers, step counts that start again, and lists of starts, ends, offsets or lengths. An episode
-    also ends wherever `next_observations` is not the following row. `--split-on` names the marks to use, and
-    `--set marks=` their kind: `starts`, `starts_from_1`, `starts_of_obs`, `ends`, `last_rows`, `lengths`,
+    flags, episode numbers, step counts that start again, and lists of starts, ends, offsets or lengths, which may be
+    attrs. An episode also ends wherever `next_observations` is not the following row. `--split-on` names the marks to
+    use, and `--set marks=` their kind: `starts`, `starts_from_1`, `starts_of_obs`, `ends`, `last_rows`, `lengths`,
     `first_flags`, `last_flags`, `continues`, `ids` or `steps`. AntMaze sets `terminals` on every step at the goal and
     goes on, which gives many episodes of one step. Their transitions equal D4RL's own; `--split-on timeouts` keeps
     whole trajectories and makes `terminals` a field.

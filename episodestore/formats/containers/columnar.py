@@ -38,6 +38,8 @@ _NEXT_OBS = {
     "drop": "the following row's observation is the one to use",
 }
 _MAX_ATTR_VALUES = 4096
+#: An array with this many rows may be a sensor's at another rate, rather than metadata.
+_FEWEST_READINGS = 16
 _TASK_ATTRS = ("task", "language_instruction", "instruction")
 _RATE_ATTRS = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "control_hz", "hz")
 
@@ -122,6 +124,8 @@ class Columnar(Source):
                 value = plain(column[:] if column.shape else column[()])
                 is_one_text = column.shape == (1,) and isinstance(value[0], str)
                 found[name] = value[0] if is_one_text else value
+                if count(column) >= _FEWEST_READINGS and not under(name, "metadata", "meta"):
+                    self.note("converted", f"{name!r} to an attr, since it has no row for each step")
             elif is_empty or under(name, "metadata"):  # D4RL keeps a policy's weights there.
                 self.note("skipped", f"{name!r}: it has no row for each step, and is too large for an attr")
             elif self.options.wants(name):

@@ -19,6 +19,7 @@ from episodestore.formats.containers.columns import (
     Columns,
     Span,
     count,
+    count_steps,
     digest,
     has_next,
     plain,
@@ -26,6 +27,7 @@ from episodestore.formats.containers.columns import (
     under,
 )
 from episodestore.formats.source import SourceEpisode, Unit
+from episodestore.wording import listing
 
 TABLE_SETTINGS = {**layout.SETTINGS, **columnar.SETTINGS}
 #: The borders and endings say all that these do, so they are no fields if they cut the table.
@@ -55,9 +57,13 @@ class Table:
 
     def __init__(self, source: Columnar, columns: Columns, ends: Array | None = None, *, is_flat: bool = False) -> None:
         self._source = source
+        named = _by_role(columns)
+        _check_not_by_episode(named)
+        if ends is None:
+            named = _lists_among(source.attrs, named) | named
         self.layout = layout.Layout(
             source.options,
-            _by_role(columns),
+            named,
             dataset_attrs=lambda small: source.attrs | source.metadata(small),
             listed_ends=ends,
             is_flat=is_flat,
@@ -192,6 +198,28 @@ def _by_role(columns: Columns) -> dict[str, Column]:
         elif "action" in named and count(named[name]) > count(named["action"]) > 0:
             named["obs"] = named.pop(name)
     return named
+
+
+def _check_not_by_episode(columns: Columns) -> None:
+    """Raise for an array of actions for each episode. As a table, they would be the fields of a single one."""
+    episodes = [name for name in columns if under(name, "action") and names.is_one_episode(name)]
+    if len(episodes) > 1:
+        raise FormatError(
+            f"{listing(episodes, 3)} look like episodes, and this layout cannot be imported; put each array's episodes "
+            "end to end, with their `episode_lengths`, or add them with a Writer"
+        )
+
+
+def _lists_among(attrs: Attrs, columns: Columns) -> dict[str, Column]:
+    """Return the attrs that list episodes' lengths or borders, as columns."""
+    found: dict[str, Column] = {}
+    for name, value in attrs.items():
+        kind = names.list_mark(name)
+        if not (kind and isinstance(value, list) and len(value) > 1 and all(type(item) is int for item in value)):
+            continue
+        if names.is_plainly_episode(name) or (kind == "lengths" and sum(value) == count_steps(columns)):
+            found[name] = np.array(value)
+    return found
 
 
 def _says_no_timeout(name: str) -> bool:

@@ -19,6 +19,7 @@ _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 18
 _OPENS_LIST = re.compile(r"([\w.]+\()?[\[(][\[(\s']*([-+.\d]|np\.|array|tensor|nan|inf|True|False)")
 _SPACED_COMMENT = re.compile(r"^# +")  # As NumPy starts a header. Where spaces part cells, the mark is no cell.
+_TYPED_SEPARATOR = re.compile(r"[,;] *")
 _TOTAL = re.compile(r"(.{1,40} )?(sub)?(totals?|totale|totaal|summe|gesamt|gesamtergebnis|ergebnis|合计|合計|итого):?")
 _STATISTIC = re.compile(r"(sum|mean|average|avg|median|min|max|std|stdev|count|mittelwert|moyenne|somme|suma)[.:]?")
 #: A comment that may announce an episode.
@@ -175,8 +176,15 @@ class _Feed:
         for line in self._lines:
             self.has_brackets = "[" in line or "(" in line
             self.is_unfinished = not line.endswith("\n")
-            yield _SPACED_COMMENT.sub("#", line.strip()) + "\n" if self._strip else line
+            yield _spaced(line.strip()) + "\n" if self._strip else line
         self.is_used_up = True
+
+
+def _spaced(line: str) -> str:
+    """Return a line of a file whose cells are parted by spaces. NumPy's header is as typed, often with commas."""
+    if not line.startswith("#"):
+        return line
+    return _TYPED_SEPARATOR.sub(" ", _SPACED_COMMENT.sub("#", line))
 
 
 def check_unique(names: list[str]) -> None:

@@ -266,3 +266,9 @@ def test_a_real_joint_log_keeps_its_sums(shared, path):
     (episode,) = store
     assert episode["obs"].shape == (2099, 12)
     np.testing.assert_allclose(episode["obs"].sum(0)[[0, 1, 9]], [728.63203883, 4061.74159795, 15557.1555494])
+
+
+@pytest.mark.parametrize("header", ["obs_0, obs_1, action", "obs_0; obs_1; action", "obs_0,obs_1,action"])
+def test_a_header_may_have_commas_where_numpy_parts_the_numbers_by_spaces(tmp_path, header):
+    found = read(tmp_path, f"# {header}\n1.5 2.5 0.5\n3.5 4.5 0.25\n")
+    assert column(found, "obs") == [[[1.5, 2.5], [3.5, 4.5]]] and column(found, "action") == [[0.5, 0.25]]

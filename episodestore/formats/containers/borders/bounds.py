@@ -87,6 +87,8 @@ def covers(kind: str, values: Array, rows: int) -> bool:
 def likely_row_kinds(values: Array) -> list[RowMark]:
     """Return the ways in which an array of no known name looks as if it marked episodes."""
     if are_flags(values):
+        if stay_set(values) and values[0] and not stay_set(values == 0):
+            return ["continues"]
         if stay_set(values):
             return ["ids"] if values[0] == 0 and (values[1:] >= values[:-1]).all() else []
         kinds: list[RowMark] = ["first_flags"] if values[0] else []

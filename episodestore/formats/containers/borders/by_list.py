@@ -109,6 +109,15 @@ class ListMarks(RowMarks):
             bounds = list_bounds(kind, values, self.rows + self.spare_observations())
         return None if bounds is None else Mark(name=name, kind=kind, bounds=self.in_steps(bounds))
 
+    def values(self, name: str) -> Array:
+        """Of pairs of a first row and a last row, the second becomes the row after, as in the other kind of pair."""
+        values = super().values(name)
+        if self.columns[name].shape[1:] != (2,) or len(values) < 4 or values.dtype.kind not in "iuf":
+            return values
+        pairs = values.reshape(-1, 2)
+        has_last_rows = (pairs[1:, 0] == pairs[:-1, 1] + 1).all()
+        return (pairs + np.array([0, 1])).reshape(-1) if has_last_rows else values
+
     def is_list(self, name: str) -> bool:
         """Say whether the array holds one whole number for each episode, or a first row and an end."""
         column = self.columns[name]

@@ -130,15 +130,15 @@ class RowMarks:
         """Yield what looks like a mark by its values, whatever its name."""
         for name, column in self.free_columns():
             if self.is_by_row(column) and count(column) == self.rows > 1:
-                yield from (self.by_row(name, kind) for kind in self._likely_kinds(name))
+                yield from (self.by_row(name, kind) for kind in self.likely_kinds(name))
 
-    def _likely_kinds(self, name: str) -> Sequence[str]:
+    def likely_kinds(self, name: str) -> Sequence[str]:
         values = self.values(name)
         if names.row_mark(name) == "steps" and values.dtype.kind in "iuf":
             return ["steps"]
         if names.is_measured(name):
             return []
-        kinds = likely_row_kinds(values)
+        kinds = likely_row_kinds(values != 0 if names.is_discount(name) else values)
         if names.is_success(name):  # A success may end an episode, but does not number or start one.
             return [kind for kind in kinds if kind == "last_flags"]
         return kinds

@@ -111,6 +111,8 @@ class Borders(ListMarks):
         named = self.named_row_marks(name, names.row_mark(name))
         if named:
             return named[0]
+        if self.likely_kinds(name) == ["continues"]:
+            return self.by_row(name, "continues")
         return self.by_row(name, "last_flags" if are_flags(self.values(name)) else "ids")
 
     def _stays_set_within(self, mark: Mark, listed: Mark) -> bool:

@@ -77,6 +77,8 @@ def unstack(options: Options, columns: Columns) -> Unstacked | None:
     if grid is None:
         raise UsageError(f"episode_axis={asked} needs actions with two axes or more")
     axis = int(asked) if asked else _episode_axis(options, columns, grid)
+    if not asked and _has_one_reward_for_all_lanes(columns, lanes=grid[axis], steps=grid[1 - axis]):
+        raise _which_axis(options, grid, "but its rewards have only one of them")
     return _Stack(options, columns, axis, grid).unstacked()
 
 
@@ -84,12 +86,22 @@ def _episode_axis(options: Options, columns: Columns, grid: tuple[int, int]) -> 
     time = time_axis.shown(columns, grid)
     if time is not None:
         return 1 - time
+    raise _which_axis(options, grid, "and nothing shows which is time")
+
+
+def _has_one_reward_for_all_lanes(columns: Columns, *, lanes: int, steps: int) -> bool:
+    """Such rewards suggest that the lanes are stacked frames, or chunks of actions."""
+    rewards = [column for name, column in columns.items() if under(name, "reward")]
+    return any(one_value_a_row(column) and count(column) == steps != lanes for column in rewards)
+
+
+def _which_axis(options: Options, grid: tuple[int, int], doubt: str) -> FormatError:
     readings = [
         setting(f"{counted(grid[0], 'episode')} of {counted(grid[1], 'step')}", "episode_axis", 0),
         setting(f"{counted(grid[1], 'episode')} of {counted(grid[0], 'step')}", "episode_axis", 1),
         setting(f"{counted(grid[0], 'step')}, each with {grid[1]} actions", "episode_axis", "none"),
     ]
-    raise question(options, f"its arrays start with the axes {grid}, and nothing shows which is time", readings)
+    return question(options, f"its arrays start with the axes {grid}, {doubt}", readings)
 
 
 class _Stack:

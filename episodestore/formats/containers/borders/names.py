@@ -99,6 +99,15 @@ def is_real_mask(name: str) -> bool:
     return _says(r"(is_)?(valids?|filled|alive|active)(_masks?)?|((attention|step|time|seq|loss)_)?masks?", name)
 
 
+def is_discount(name: str) -> bool:
+    return _says(r"discounts?|gammas?", name)
+
+
+def is_one_episode(name: str) -> bool:
+    """Say whether the name is that of a single episode, as episode_3 is."""
+    return _says(r"(episode|ep|traj|trajectory|demo|rollout|trial)_?\d+", name)
+
+
 def is_validity(name: str) -> bool:
     """Say whether a mask of this name can only tell data from padding."""
     return _says(r"(is_)?(valids?|filled)(_masks?)?|attention_masks?", name)

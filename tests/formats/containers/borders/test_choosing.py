@@ -156,3 +156,36 @@ def test_the_rewards_of_an_early_d3rlpy_file_are_asked_about(tmp_path, path):
 def test_rows_past_a_demos_count_are_asked_about(tmp_path, path):
     source = write_hdf5(tmp_path / "a.h5", {"data/demo_0/actions": ACTIONS}, {"data/demo_0": {"num_samples": 5}})
     assert [lengths(store) for store in answers(source, path, "num_samples is 5").values()] == [[5], [12]]
+
+
+@pytest.mark.parametrize(("name", "scale"), [("masks", 1), ("cont", 1), ("discount", 0.99)])
+def test_an_array_that_is_zero_on_last_rows_is_asked_about(tmp_path, path, name, scale):
+    source = table(tmp_path, **{name: scale * (1.0 - LASTS)})
+    stores = answers(source, path, f"'{name}' may mark episodes")
+    assert [lengths(store) for store in stores.values()] == [[4, 3, 5], [12]]
+    assert lengths(imported(source, path, split_on=name)[0]) == [4, 3, 5]
+
+
+def test_pairs_of_first_and_last_rows_cut_the_table(tmp_path, path):
+    stores = answers(table(tmp_path, ep_start_end_ids=[[0, 3], [4, 6], [7, 11]]), path, "may mark episodes")
+    assert lengths(stores["marks=starts"]) == [4, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("attrs", "expected"),
+    [({"episode_lengths": [4, 3, 5]}, [4, 3, 5]), ({"lengths": [4, 3, 5]}, [4, 3, 5]), ({"bounds": [0, 1]}, [12])],
+)
+def test_an_attr_that_lists_episodes_cuts_the_table(tmp_path, path, attrs, expected):
+    source = write_hdf5(tmp_path / "a.h5", {"observations": SEEN[:12], "actions": ACTIONS}, {"/": attrs})
+    assert lengths(imported(source, path)[0]) == expected
+
+
+def test_an_array_for_each_episode_does_not_become_a_field_each(tmp_path, path):
+    arrays = {f"{group}/episode_{number}": ACTIONS for group in ("observations", "actions") for number in range(3)}
+    with pytest.raises(es.FormatError, match="look like episodes"):
+        es.import_dataset(write_hdf5(tmp_path / "a.h5", arrays), path)
+
+
+def test_readings_at_another_rate_are_reported(tmp_path, path):
+    store, notes = imported(table(tmp_path, force=np.ones((120, 6))), path)
+    assert "'force' to an attr" in notes and np.shape(store.attrs["force"]) == (120, 6)

@@ -94,3 +94,11 @@ def test_environments_that_were_reset_give_several_episodes_each(tmp_path, path)
     store, _ = imported(saved(tmp_path, **turned(STACKED | {"dones": dones, "observations": NOISE})), path)
     assert lengths(store) == [5, 15, 20, 10, 10]
     assert np.array_equal(rows(store, "obs"), NOISE[:, :20].reshape(60, 4))
+
+
+def test_stacked_frames_with_one_reward_a_step_are_asked_about(tmp_path, path):
+    rng = np.random.default_rng(0)
+    frames = np.cumsum(rng.normal(size=(20, 4, 3)) / 100, axis=0) + np.arange(4)[:, None]
+    source = saved(tmp_path, obs=frames, actions=rng.random((20, 4, 2)), rewards=np.ones(20))
+    stores = answers(source, path, "its rewards have only one of them")
+    assert lengths(stores["episode_axis=none"]) == [20]
