@@ -136,7 +136,12 @@ class RawReader(Reader):
 
     def _copy_on_threads(self, rows: Array, out: Array) -> None:
         step = max(1, _BYTES_PER_TASK // self.layout.row_bytes)
-        threads.each(lambda at: self._copy(rows[at : at + step], out[at : at + step]), range(0, len(rows), step))
+
+        def copy(at: int) -> None:
+            self._copy(rows[at : at + step], out[at : at + step])
+
+        threads.each(copy, range(0, len(rows), step))
+        self.check(rows)
 
     def _copy(self, rows: Array, out: Array) -> None:
         """Fill `out`, with one call for each stretch of rows that lie in the same shard."""
@@ -145,8 +150,6 @@ class RawReader(Reader):
         borders = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
         for start, stop in itertools.pairwise([0, *borders.tolist(), len(rows)]):
             gather.take(self.shard(int(numbers[start])).content, within[start:stop], out[start:stop])
-        if not self.passed.complete:  # Now, while the rows are still in the processor's cache.
-            self.check(rows)
 
     def read(self, start: int, stop: int) -> Array:
         rows = self._stored(start, stop)
