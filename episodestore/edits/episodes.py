@@ -50,8 +50,8 @@ def set_store_attrs(change: Change, updates: Mapping[str, object]) -> Attrs:
     """Update the store's own attrs, and return them."""
     if updates is None:
         raise UsageError("set_attrs takes a dict, got None; to remove an attr, give None as its value")
+    _check_updates(updates, "the store")
     about = updated_attrs(change.base.about(), updates, "the store")
-    _check_fps(about, updates)
     change.begin_edit("set the store's attrs")
     change.set_about(about)
     return about
@@ -65,13 +65,14 @@ def check_labels(task: str | None, attrs: Mapping[str, object] | None, ending: s
         raise UsageError(f"an ending is one of {listing(table.ENDINGS)}, got {ending!r:.60}")
     if task is not None:
         label(task, "the task")
-    _check_fps(json.loads(attrs_to_json(attrs, "relabel") or "{}"), attrs or {})
+    _check_updates(attrs, "relabel")
 
 
-def _check_fps(attrs: Attrs, updates: Mapping[str, object]) -> None:
-    """Raise if `updates` has given `attrs` an "fps" that would count as no rate at all."""
-    if updates.get("fps") is not None and not rate_of(attrs):
-        raise UsageError(f"fps must be a positive number, such as 30 or 29.97, got {updates['fps']!r:.60}")
+def _check_updates(updates: Mapping[str, object] | None, place: str) -> None:
+    """Raise unless JSON holds these attrs, and an "fps" among them counts as a rate."""
+    given = updated_attrs({}, updates, place)
+    if "fps" in given and not rate_of(given):
+        raise UsageError(f"fps must be a positive number, such as 30 or 29.97, got {given['fps']!r:.60}")
 
 
 def relabel(

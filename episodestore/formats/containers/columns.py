@@ -233,11 +233,12 @@ def breaks(columns: Columns) -> Iterator[int]:
         block = max(1, BLOCK_BYTES // row_size(observations))
         for start in range(0, last, block):
             stop = min(last, start + block)
-            differs = _rows_differ(np.asarray(observations[start + 1 : stop + 1]), np.asarray(following[start:stop]))
+            differs = rows_differ(np.asarray(observations[start + 1 : stop + 1]), np.asarray(following[start:stop]))
             yield from (start + np.flatnonzero(differs)).tolist()
 
 
-def _rows_differ(ours: Array, theirs: Array) -> Array:
+def rows_differ(ours: Array, theirs: Array) -> Array:
+    """Say for each row whether it has another value. NaN equals itself."""
     if ours.dtype.kind == "O":
         return np.array([not np.array_equal(one, other) for one, other in zip(ours, theirs)])
     if ours.dtype.kind == theirs.dtype.kind == "f" and ours.dtype != theirs.dtype:  # One was rounded when it was saved.

@@ -1,6 +1,5 @@
 """The rate of an export. No step is resampled, so it is never another than the episodes' own."""
 
-import shlex
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +8,7 @@ from episodestore.errors import UsageError
 from episodestore.fields.rates import has_own_times, rate_of, same_rate
 from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate
 from episodestore.store.store import Store
+from episodestore.wording import shell_word
 
 
 def episode_rates(store: Store) -> dict[int, float | None]:
@@ -41,7 +41,7 @@ def common_rate(store: Store, rates: Mapping[int, float | None], given: float | 
 
 
 def _fix_command(store: Store, id_: int, fps: float) -> str:
-    path = shlex.quote(store.path)
+    path = shell_word(store.path)
     if "fps" in store.by_id(id_).attrs:
         return f"episodestore relabel {path} --ids {id_} --set fps={fps:g}"
     return f"episodestore set-attrs {path} fps={fps:g}"

@@ -1,6 +1,5 @@
 """A source that was corrected after its import. Its episode has another key, and would join its own earlier copy."""
 
-import shlex
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,10 +8,12 @@ from episodestore.aliases import Array
 from episodestore.errors import SignatureError
 from episodestore.fields import roles
 from episodestore.fields.field import Field
+from episodestore.formats.containers.columns import rows_differ
 from episodestore.formats.importing.destination import Destination
 from episodestore.formats.importing.drafts import blocks
 from episodestore.formats.source import Steps
 from episodestore.store.episode import Episode
+from episodestore.wording import shell_word
 
 _COMPARED_STEPS = 256
 #: Every dataset has an episode 0, so only the newest namesakes are read.
@@ -44,7 +45,7 @@ def check_is_no_correction(destination: Destination, key: str, length: int, step
     if id_ is not None:
         raise SignatureError(
             f"it is stored as episode {id_}, but some values have changed since; to take the source's, run "
-            f"`episodestore delete {shlex.quote(destination.store.path)} --ids {id_}` and import again, "
+            f"`episodestore delete {shell_word(destination.store.path)} --ids {id_}` and import again, "
             "or to keep both, import into a new store and merge that"
         )
 
@@ -64,6 +65,5 @@ def _first_steps(steps: Steps) -> Array:
 def _is_mostly_equal(stored: Array, given: Array) -> bool:
     if stored.shape != given.shape:
         return False
-    equal = (stored == given) | (np.isnan(stored) & np.isnan(given))
-    equal_steps = equal.reshape(len(equal), -1).all(axis=1)
-    return bool(equal_steps.mean() > 0.5)
+    exact = np.promote_types(stored.dtype, given.dtype)  # `rows_differ` would round the finer of two floats.
+    return bool(rows_differ(stored.astype(exact), given.astype(exact)).mean() < 0.5)

@@ -196,7 +196,8 @@ def _check_result(loader: Loader, sources: list[Path], datasets: int) -> None:
     """Raise if the run stopped at a failure, or found nothing."""
     report = loader.report
     stored = report.episodes + report.existing
-    if loader.stopped and (stored or report.formats):
+    is_all_unreadable = datasets == 1 and any(failure.episode is None for failure in report.failed)
+    if loader.stopped and (stored or (report.formats and not is_all_unreadable)):
         kept = f"{stored:,} episodes are stored, and a second run goes on from there; " if stored else ""
         may_be_odd = stored == 1 and loader.has_misfit
         remedy = "; if the stored one is the odd one, use it with a new store" if may_be_odd else ""
@@ -205,8 +206,6 @@ def _check_result(loader: Loader, sources: list[Path], datasets: int) -> None:
                 f"; `episodestore undo {shell_word(str(loader.destination.path))} {report.version}` takes this run back"
             )
         failure = str(report.failed[0])
-        if not stored and report.failed[0].episode is None and datasets == 1:
-            raise FormatError(failure)  # There is nothing to go on to.
         gap = "  " if failure.endswith("\n") else " "  # After a list of commands, this is a line of its own.
         raise FormatError(f"{failure}{gap}({kept}--skip-bad goes on past it{remedy})")
     if not stored and report.failed:

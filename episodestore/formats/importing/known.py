@@ -1,5 +1,6 @@
 """The episodes that a store has already, by key, and when a key alone does not show that one is the same."""
 
+import functools
 import itertools
 import os
 import re
@@ -17,7 +18,6 @@ class Known:
         self.ids: dict[str, int | None] = {}
         self._origins: dict[str, Path | None] = {}  # The datasets of the keys that this run added.
         self._parts: dict[str, list[str]] = {}  # The keys that have optional parts, by what precedes those.
-        self._by_name: dict[str, dict[str, int]] = {}  # The id of each key that was stored before this run.
         self._listed: set[str] = set()  # The keys of this run's jobs, without their optional parts.
         self._made = 0  # When the store was made.
         self._changed: dict[Path, bool] = {}
@@ -29,8 +29,6 @@ class Known:
             key = episode.key
             if key is not None:
                 self.ids[key] = episode.id
-            if key and "@" in key and key not in self._origins:
-                self._by_name.setdefault(_name(key), {})[key] = episode.id
             if key and "+" in key:
                 stem, _ = _split(key)
                 self._parts.setdefault(stem, []).append(key)
@@ -47,8 +45,17 @@ class Known:
 
     def namesakes(self, key: str) -> list[int]:
         """Return the ids of the stored episodes that have this key's name, and that no source of this run has."""
-        stored = self._by_name.get(_name(key), {})
-        return [id_ for other, id_ in stored.items() if _split(_job_key(other))[0] not in self._listed]
+        return self._unlisted.get(_name(key), [])
+
+    @functools.cached_property
+    def _unlisted(self) -> dict[str, list[int]]:
+        """The ids of those episodes, by name. Every job is listed before the first is run."""
+        by_name: dict[str, list[int]] = {}
+        for key, id_ in self.ids.items():
+            stem, _ = _split(_job_key(key))
+            if id_ is not None and "@" in key and not self.is_new(key) and stem not in self._listed:
+                by_name.setdefault(_name(key), []).append(id_)
+        return by_name
 
     def is_new(self, key: str) -> bool:
         """Say whether this run added the key."""

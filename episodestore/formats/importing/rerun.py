@@ -20,7 +20,7 @@ from episodestore.formats.source import Options, Source, SourceEpisode, Steps
 from episodestore.storage.conform import conform_steps, pad
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
-from episodestore.wording import listing
+from episodestore.wording import listing, shell_word
 
 _NEW_STORE = "import into a new store"
 
@@ -30,7 +30,7 @@ def unmet_labels(store: Store, id_: int, past: Past, options: Options) -> list[s
     if not (options.task or options.ending or options.fps):
         return []
     stored = store.by_id(id_)
-    path = shlex.quote(store.path)
+    path = shell_word(store.path)
     unmet = []
     if options.task and stored.task != options.task:
         unmet.append(f"--task: use `episodestore relabel {path} --set-task {shlex.quote(options.task)}`")
@@ -83,7 +83,7 @@ class Comparison(NamedTuple):
         elif changed:
             raise SignatureError(
                 f"it is stored as episode {self.id}, but with other values of {changed!r}; to take the source's, run "
-                f"`episodestore delete {shlex.quote(self.store.path)} --ids {self.id}` and import again, "
+                f"`episodestore delete {shell_word(self.store.path)} --ids {self.id}` and import again, "
                 f"or to keep both, {_NEW_STORE}"
             )
 
