@@ -7,7 +7,7 @@ from episodestore.errors import StaleSnapshotError
 from episodestore.io.remote.folder import folder_at
 from episodestore.io.retry import retried
 from episodestore.storage import held_back
-from episodestore.storage.commit import read_commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.history import History
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import ATTEMPTS, Snapshot

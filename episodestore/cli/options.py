@@ -8,7 +8,8 @@ from episodestore.aliases import Attrs
 from episodestore.errors import EpisodeStoreError
 from episodestore.inspect.attributes import typed_value
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import Commit, read_commit
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import read_commit
 
 #: A command's function, before click has made a command of it.
 Command = Callable[..., None]

@@ -16,7 +16,7 @@ from episodestore.errors import EpisodeStoreError
 from episodestore.fields.field import Field, describe
 from episodestore.fields.roles import is_picture
 from episodestore.storage import step_labels, table
-from episodestore.storage.commit import TASKS
+from episodestore.storage.names import TASKS
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot

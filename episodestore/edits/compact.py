@@ -11,9 +11,9 @@ from episodestore.edits.retention import Needs, eras_of, needs_of, recent_entrie
 from episodestore.edits.rewriting import Plan, rewrite
 from episodestore.errors import UsageError
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import DAMAGED, KEPT, TABLE, TAGGED, TASKS, payload_arrays
 from episodestore.storage.extent import extents
 from episodestore.storage.history import History
+from episodestore.storage.names import DAMAGED, KEPT, TABLE, TAGGED, TASKS, payload_arrays
 from episodestore.storage.rehearsal import check_writable
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot

@@ -6,10 +6,10 @@ from episodestore.codecs import codec_for
 from episodestore.fields.field import Field, is_mapped, is_sequential, row_bytes
 from episodestore.fields.signature import Signature
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS, KEYS, payload_arrays
 from episodestore.storage.draft import Draft, Part, to_rows
 from episodestore.storage.extent import extent
 from episodestore.storage.ledger import earlier_of
+from episodestore.storage.names import ATTRS, KEYS, payload_arrays
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record

@@ -13,9 +13,9 @@ from episodestore.fields.field import is_sequential
 from episodestore.fields.rates import rate_of
 from episodestore.storage import table
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS, payload_arrays
 from episodestore.storage.draft import digest_of
 from episodestore.storage.labels import attrs_to_json, label
+from episodestore.storage.names import ATTRS, payload_arrays
 from episodestore.storage.segments import attrs_text, within
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot

@@ -11,7 +11,7 @@ from episodestore.aliases import Array
 from episodestore.edits.copying import copies
 from episodestore.storage import runs, table
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
+from episodestore.storage.names import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
 from episodestore.storage.runs import Run
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot

@@ -7,10 +7,10 @@ from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.field import KINDS, Field, Kind
 from episodestore.fields.signature import Signature, lookup, resolve
 from episodestore.storage.change import Change
-from episodestore.storage.commit import payload_arrays
 from episodestore.storage.draft import Earlier, digest_of
 from episodestore.storage.labels import label
 from episodestore.storage.ledger import Ledger
+from episodestore.storage.names import payload_arrays
 from episodestore.storage.segments import clashing
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot

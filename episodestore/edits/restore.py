@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from episodestore.fields.signature import Signature
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS, KEYS, payload_arrays
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger
+from episodestore.storage.names import ATTRS, KEYS, payload_arrays
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import Transaction
 

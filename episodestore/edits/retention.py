@@ -11,9 +11,9 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.fields.field import is_sequential
 from episodestore.storage import table
-from episodestore.storage.commit import ABOUT, ATTRS, KEYS, TABLE, all_arrays, payload_arrays
 from episodestore.storage.extent import episode_rows, extents
 from episodestore.storage.history import History
+from episodestore.storage.names import ABOUT, ATTRS, KEYS, TABLE, all_arrays, payload_arrays
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.versions import Entry

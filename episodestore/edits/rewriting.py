@@ -7,7 +7,10 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.edits.retention import Era, Needs, span_of
 from episodestore.storage import table
-from episodestore.storage.commit import (
+from episodestore.storage.commit import Tag
+from episodestore.storage.extent import extent
+from episodestore.storage.history import History
+from episodestore.storage.names import (
     ABOUT,
     ATTRS,
     KEPT,
@@ -19,12 +22,9 @@ from episodestore.storage.commit import (
     TASKS,
     TEXT,
     VERSIONS,
-    Tag,
     all_arrays,
     payload_arrays,
 )
-from episodestore.storage.extent import extent
-from episodestore.storage.history import History
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import Transaction
 from episodestore.storage.versions import Entry, Schema

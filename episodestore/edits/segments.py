@@ -6,8 +6,8 @@ from typing import NamedTuple
 from episodestore.arguments import integers
 from episodestore.errors import UsageError
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS
 from episodestore.storage.labels import label
+from episodestore.storage.names import ATTRS
 from episodestore.storage.segments import attrs_text, check_label_name, overlaid
 from episodestore.storage.selection import Selection
 from episodestore.wording import episodes_named, listing

@@ -12,8 +12,8 @@ from episodestore.errors import UsageError
 from episodestore.fields.signature import Signature
 from episodestore.storage import table
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS, payload_arrays
 from episodestore.storage.draft import Draft, digest_of
+from episodestore.storage.names import ATTRS, payload_arrays
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, within
 from episodestore.storage.selection import Selection

@@ -3,8 +3,9 @@
 import os
 
 from episodestore.errors import UsageError
-from episodestore.storage.commit import TAGGED, Tag
+from episodestore.storage.commit import Tag
 from episodestore.storage.history import History
+from episodestore.storage.names import TAGGED
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.transaction import Transaction

@@ -17,11 +17,11 @@ from episodestore.fields.field import Field
 from episodestore.fields.signature import Signature, lookup
 from episodestore.storage import held_back, table
 from episodestore.storage.change import Change
-from episodestore.storage.commit import payload_arrays
 from episodestore.storage.conform import conform, conform_steps, count_steps
 from episodestore.storage.draft import Part, encode
 from episodestore.storage.extent import extent, rows_from_start
 from episodestore.storage.ledger import Ledger
+from episodestore.storage.names import payload_arrays
 from episodestore.storage.selection import Selection
 from episodestore.storage.table import Record
 from episodestore.store.episode import Episode, record_of, snapshot_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from episodestore.aliases import Array, Json
 from episodestore.inspect.series import split_where_changed
-from episodestore.storage.commit import ATTRS
+from episodestore.storage.names import ATTRS
 from episodestore.storage.snapshot import Snapshot
 
 _BLOCK_ROWS = 1024

@@ -13,9 +13,9 @@ import numpy as np
 from episodestore.aliases import Array, Attrs, Json
 from episodestore.fields.field import Field
 from episodestore.storage import table
-from episodestore.storage.commit import TASKS, array_of, payload_arrays
 from episodestore.storage.extent import extent
 from episodestore.storage.ledger import Ledger
+from episodestore.storage.names import TASKS, array_of, payload_arrays
 from episodestore.storage.segments import within
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot

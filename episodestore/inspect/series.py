@@ -8,7 +8,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.fields.field import Field, is_text, row_bytes
-from episodestore.storage.commit import lengths_of
+from episodestore.storage.names import lengths_of
 from episodestore.store.episode import Episode, record_of, snapshot_of
 
 #: How much of a field is decoded at once.

@@ -17,8 +17,8 @@ from episodestore.inspect.versions import is_past
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
-from episodestore.storage.commit import TASKS, array_of
 from episodestore.storage.extent import extents
+from episodestore.storage.names import TASKS, array_of
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection

@@ -10,8 +10,9 @@ from episodestore.errors import CorruptStoreError, StaleSnapshotError
 from episodestore.io.folder import Folder
 from episodestore.io.retry import retried
 from episodestore.storage import held_back
-from episodestore.storage.commit import VERSIONS, read_commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.history import History
+from episodestore.storage.names import VERSIONS
 from episodestore.storage.snapshot import ATTEMPTS, Snapshot
 from episodestore.storage.space import history_bytes
 from episodestore.storage.versions import Entry, with_standing

@@ -14,9 +14,10 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import changing
-from episodestore.storage.commit import CONTROL, VERSIONS, read_commit, write_commit, write_spare
+from episodestore.storage.commit_file import read_commit, write_commit, write_spare
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.locking import lock
+from episodestore.storage.names import CONTROL, VERSIONS
 from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
 

@@ -22,7 +22,9 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.replay.journal import Ended, Journal, not_yet_stored
 from episodestore.storage.change import Change
-from episodestore.storage.commit import CONTROL, Commit, read_commit
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import read_commit
+from episodestore.storage.names import CONTROL
 from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import Transaction

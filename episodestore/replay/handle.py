@@ -18,7 +18,8 @@ from episodestore.replay.priorities import Priorities
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.storage import held_back, runs, table
 from episodestore.storage.change import changing
-from episodestore.storage.commit import COMMIT, read_commit
+from episodestore.storage.commit_file import read_commit
+from episodestore.storage.names import COMMIT
 from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
 from episodestore.writing.writer import Writer

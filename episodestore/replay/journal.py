@@ -22,8 +22,8 @@ from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import Change
-from episodestore.storage.commit import JOURNALS, payload_arrays
 from episodestore.storage.draft import Draft, Part
+from episodestore.storage.names import JOURNALS, payload_arrays
 from episodestore.storage.runs import Run, run_numbers
 from episodestore.storage.transaction import migrate
 from episodestore.writing.committer import Committer

@@ -13,8 +13,8 @@ from episodestore.codecs import codec_for
 from episodestore.fields.field import is_media, is_sequential, memory_dtype, row_bytes
 from episodestore.replay.spill import Spill
 from episodestore.replay.steps import Checked, decoded
-from episodestore.storage.commit import CONTROL, array_of, lengths_of, payload_arrays
 from episodestore.storage.draft import Part, to_rows
+from episodestore.storage.names import CONTROL, array_of, lengths_of, payload_arrays
 from episodestore.storage.narrowing import Narrowing
 from episodestore.storage.snapshot import Snapshot
 

@@ -10,7 +10,7 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.opening import open
 from episodestore.replay import journal
-from episodestore.storage.commit import JOURNALS
+from episodestore.storage.names import JOURNALS
 from episodestore.upkeep.repair import Repair, repair_store
 
 

@@ -11,8 +11,8 @@ from episodestore.codecs import codec_for
 from episodestore.errors import SignatureError
 from episodestore.fields.field import Field, is_sequential, is_text, memory_dtype
 from episodestore.fields.signature import Signature, flatten
-from episodestore.storage.commit import array_of, lengths_of, payload_arrays
 from episodestore.storage.conform import Given, check_names, conform, pad
+from episodestore.storage.names import array_of, lengths_of, payload_arrays
 from episodestore.storage.narrowing import UNCHECKED_BELOW, Narrowing
 
 #: Values by array: an encoded image, or anything that can be assigned to a row of that array without harm.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from episodestore.storage import table
-from episodestore.storage.commit import KEYS, TABLE, TASKS
+from episodestore.storage.names import KEYS, TABLE, TASKS
 from episodestore.storage.snapshot import Snapshot
 
 

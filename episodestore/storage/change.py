@@ -15,11 +15,11 @@ from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
-from episodestore.storage.commit import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, all_arrays, payload_arrays
 from episodestore.storage.draft import Draft, Earlier, digest_of
 from episodestore.storage.extent import extent
 from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.ledger import Ledger
+from episodestore.storage.names import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, all_arrays, payload_arrays
 from episodestore.storage.segments import check_label_name, label_names
 from episodestore.storage.table import Record
 from episodestore.storage.transaction import Transaction, transaction

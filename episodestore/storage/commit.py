@@ -1,113 +1,41 @@
-"""The commit: the one small file that says what a store holds."""
+"""The commit: one state of a store, and its bytes. `commit_file` reads and writes those."""
 
-import contextlib
 import dataclasses
 import functools
 import json
-import os
-import weakref
 import zlib
 from typing import NamedTuple
 
 from episodestore.aliases import Json
 from episodestore.arrays.layout import MAX_SHARD_ROWS, Layout
-from episodestore.errors import CorruptStoreError, FormatError, SignatureError
+from episodestore.errors import CorruptStoreError, FormatError
 from episodestore.fields.field import Field, field_to_json
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
-from episodestore.io import files
-from episodestore.io.folder import Folder
-from episodestore.storage import table
+from episodestore.storage.names import (
+    ABOUT,
+    GROUPS,
+    HISTORY,
+    KEPT,
+    LEDGER,
+    SCHEMAS,
+    TABLE,
+    TAGGED,
+    TEXT,
+    TEXTS,
+    VERSIONS,
+    all_arrays,
+    payload_arrays,
+)
 
 FORMAT = 2
 #: What a commit may list under "requires". A feature that adds arrays or changes their meaning gets a name here, so
 #: that a build which lacks it refuses the store, and stores that do not use it stay readable by all.
 FEATURES: frozenset[str] = frozenset()
 
-#: To Zarr this folder is an empty array: it warns of strange files in a group, but not in an array.
-CONTROL = "_store"
-COMMIT = f"{CONTROL}/commit.json"
-COPY = f"{CONTROL}/commit.copy"
-LOCK = f"{CONTROL}/lock"
-SPOOLS = f"{CONTROL}/spool"
-JOURNALS = f"{CONTROL}/journal"
-DAMAGED = f"{CONTROL}/damaged"
-RECOVERED = f"{CONTROL}/recovered"
-
-#: The folders that hold arrays.
-GROUPS = ("steps", "values", "lengths", "episodes", "history")
-TABLE = "episodes/table"
-LEDGER = "episodes/ledger"
-TASKS = "episodes/tasks"
-KEYS = "episodes/keys"
-ATTRS = "episodes/attrs"
-#: The store's own attrs, in its last row.
-ABOUT = "episodes/about"
-#: An entry for each recent version, the current one last.
-VERSIONS = "history/versions"
-#: Each set of fields and arrays that a version has had, the current one last.
-SCHEMAS = "history/schemas"
-#: The entry of each tagged version, which outlives its row in VERSIONS.
-TAGGED = "history/tagged"
-HISTORY = (VERSIONS, SCHEMAS, TAGGED)
-#: How the names of the arrays begin that only earlier versions have.
-KEPT = "history/kept/"
-TEXTS = (TASKS, KEYS, ATTRS, ABOUT, *HISTORY)
-
 _HEAD = '{{"crc32": "{:08x}", '
-_MOST_BYTES = 64 << 20
 _COUNTERS = ("sequence", "first_id", "next_id", "shard_steps")
 #: What parsing a damaged or forged file can raise.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError, SyntaxError)
-TEXT = Field((), "str")
-_STEP_LENGTH = Field((), "int32")
-_EPISODE_LENGTH = Field((), "int32", per_episode=True)
-_OBSERVATION_LENGTH = Field((), "int32", observation=True)
-
-
-def array_of(name: str, field: Field) -> str:
-    """Return the name of the array that holds a field's values."""
-    return f"values/{name}" if field.per_episode else f"steps/{name}"
-
-
-def lengths_of(name: str) -> str:
-    """Return the name of the array that says how many rows of each block of a ragged field are real."""
-    return f"lengths/{name}"
-
-
-def payload_arrays(signature: Signature) -> dict[str, Field]:
-    """Return the arrays that hold the fields, in the order of the ledger's checksums."""
-    arrays = {}
-    for name, field in signature.items():
-        arrays[array_of(name, field)] = field
-        if field.ragged:
-            arrays[lengths_of(name)] = _lengths_field(field)
-    return arrays
-
-
-def _lengths_field(ragged: Field) -> Field:
-    if ragged.per_episode:
-        return _EPISODE_LENGTH
-    return _OBSERVATION_LENGTH if ragged.observation else _STEP_LENGTH
-
-
-def all_arrays(signature: Signature) -> dict[str, Field]:
-    """Return every array of one version. Until it has a signature, it has only its own attrs."""
-    if not signature:
-        return {ABOUT: TEXT}
-    payload = payload_arrays(signature)
-    width = len(table.COLUMNS)
-    tables = {TABLE: _record_field(width), LEDGER: _record_field(width + len(payload))}
-    return payload | tables | dict.fromkeys((TASKS, KEYS, ATTRS, ABOUT), TEXT)
-
-
-@functools.cache  # Every commit asks several times.
-def _record_field(width: int) -> Field:
-    return Field((width,), "int64")
-
-
-def is_history(name: str) -> bool:
-    """Say whether an array is no part of the current version."""
-    return name.startswith("history/")
 
 
 class Tag(NamedTuple):
@@ -191,7 +119,7 @@ class Commit:
             if needs is None:
                 commit = _parse(data, content)
                 if as_stored:
-                    _check_whole(commit)
+                    check_whole(commit)
                 return commit
         except _MALFORMED as error:
             raise CorruptStoreError(f"{place}: the commit is damaged ({error}); run `episodestore repair`") from None
@@ -208,7 +136,7 @@ def _unknown_needs(content: Json) -> str | None:
 
 
 def _parse(data: bytes, content: Json) -> Commit:
-    if not _is_sealed(data):
+    if not is_sealed(data):
         raise ValueError("its CRC does not match")
     signature = signature_from_json(content["signature"])
     fields = all_arrays(signature)
@@ -239,7 +167,8 @@ def _kept_layout(text: str) -> Layout:
     return Layout.from_json(Field(**options), entry, checked=False)
 
 
-def _check_whole(commit: Commit) -> None:
+def check_whole(commit: Commit) -> None:
+    """Raise ValueError unless the arrays, the history and the tags go together."""
     arrays = commit.arrays
     if commit.signature and not _lengths_agree(commit.signature, arrays):
         raise ValueError("its arrays differ in length")
@@ -263,89 +192,7 @@ def _lengths_agree(signature: Signature, arrays: dict[str, Layout]) -> bool:
     return (arrays[TABLE].start, arrays[TABLE].stop) == (arrays[LEDGER].start, arrays[LEDGER].stop)
 
 
-def _is_sealed(data: bytes) -> bool:
+def is_sealed(data: bytes) -> bool:
+    """Say whether a commit's bytes match their CRC."""
     head_size = len(_HEAD.format(0))
     return data[:head_size] == _HEAD.format(zlib.crc32(data[head_size:])).encode()
-
-
-#: By a writer's own Folder. Parsing back what it wrote a moment ago would take a sixth of its next commit's time.
-_expected: weakref.WeakKeyDictionary[Folder, Commit] = weakref.WeakKeyDictionary()
-
-
-def expect_commit(folder: Folder, commit: Commit) -> None:
-    """Have `read_commit` return this very commit if it finds its bytes. Parsing those must give just the same."""
-    _expected[folder] = commit
-
-
-def read_commit(folder: Folder) -> Commit:
-    """Return the current commit. Takes no lock: the file is replaced atomically."""
-    with files.explained(f"read {folder.path}", "check the path and the permissions"):
-        data = _read(folder, COMMIT)
-        expected = _expected.get(folder)
-        if expected and expected.to_bytes() == data:
-            return expected
-        if data:
-            return Commit.from_bytes(data, folder.path)
-        # With a spare, the commit is lost, unless the store was created since the line above.
-        if _read(folder, COPY):
-            return Commit.from_bytes(_read(folder, COMMIT), folder.path)
-    if not os.path.exists(folder.path):
-        raise FormatError(f"there is no store at {folder.path}; check the path, or create one with es.Writer")
-    raise FormatError(
-        f"{folder.path} is not an episode store (it has no {COMMIT}); "
-        "if it is a dataset of another kind, convert it with `episodestore import`"
-    )
-
-
-def _read(folder: Folder, name: str) -> bytes:
-    try:
-        return folder.read(name, _MOST_BYTES)
-    except FileNotFoundError:
-        return b""
-
-
-def _read_spare(folder: Folder) -> bytes:
-    return _read(folder, COPY).rstrip(b" ")
-
-
-def read_or_spare(folder: Folder) -> tuple[Commit, bool]:
-    """Return the commit, or else its spare copy, which can be older after a crash, and whether it is the spare."""
-    try:
-        return read_commit(folder), False
-    except (CorruptStoreError, FormatError) as error:
-        # A newer format is no damage, and an older spare must never take its place.
-        is_newer = isinstance(error, FormatError) and _is_sealed(_read(folder, COMMIT))
-        if not is_newer:
-            with contextlib.suppress(CorruptStoreError, FormatError):
-                return Commit.from_bytes(_read_spare(folder), folder.path), True
-        raise
-
-
-def write_commit(folder: Folder, commit: Commit) -> None:
-    """Make `commit` the store's state, durably. All that it points at must be durable already."""
-    try:
-        _check_whole(commit)
-    except ValueError as error:
-        problem = f"this change would leave a commit that cannot be read ({error}), so it was not made"
-        raise CorruptStoreError(f"{folder.path}: {problem}; run `episodestore verify`") from None
-    data = commit.to_bytes()
-    if len(data) > _MOST_BYTES:
-        raise SignatureError(f"a signature may take {_MOST_BYTES:,} bytes, got {len(data):,}; give fewer `names`")
-    files.put(folder.locate(COMMIT), data)
-    files.sync(folder.locate(CONTROL))
-
-
-def write_spare(folder: Folder, commit: Commit) -> None:
-    """Overwrite the spare copy in place, which costs no fsync. The commit must be durable."""
-    old = _read(folder, COPY)
-    new = commit.to_bytes().ljust(len(old))
-    if new == old:
-        return
-    if not files.is_private(folder.locate(COPY)):
-        files.unlink(folder.locate(COPY))
-    files.write(folder.locate(COPY), [(0, new)])
-
-
-def is_settled(folder: Folder) -> bool:
-    """Say whether the commit is known to be durable: its writer may have died before syncing it."""
-    return _read_spare(folder) == _read(folder, COMMIT)

@@ -9,15 +9,10 @@ from episodestore.fields.field import Field
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import paths
-from episodestore.storage.commit import (
-    COMMIT,
-    CONTROL,
-    COPY,
-    TABLE,
-    Commit,
-    read_commit,
-)
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.locking import lock
+from episodestore.storage.names import COMMIT, CONTROL, COPY, TABLE
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.tidying import tidy
 from episodestore.storage.transaction import Transaction, move_home

@@ -17,9 +17,9 @@ from episodestore.fields.field import Field, is_mapped, is_sequential
 from episodestore.fields.signature import Signature, flatten, resolve
 from episodestore.io import threads
 from episodestore.storage import table
-from episodestore.storage.commit import array_of, lengths_of, payload_arrays
 from episodestore.storage.conform import check_names, conform, conform_steps, count_steps, infer, pad
 from episodestore.storage.labels import attrs_to_json, label
+from episodestore.storage.names import array_of, lengths_of, payload_arrays
 
 #: An array's name and some of its rows. An array's parts come in order, and make up its extent.
 Part = tuple[str, StoredRows]

@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from episodestore.errors import NotFoundError, UsageError
-from episodestore.storage.commit import COMMIT, SCHEMAS, TAGGED, VERSIONS, Commit, Tag, all_arrays, payload_arrays
+from episodestore.storage.commit import Commit, Tag
+from episodestore.storage.names import COMMIT, SCHEMAS, TAGGED, VERSIONS, all_arrays, payload_arrays
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot

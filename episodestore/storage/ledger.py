@@ -8,8 +8,8 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.storage import table
-from episodestore.storage.commit import payload_arrays
 from episodestore.storage.draft import Earlier
+from episodestore.storage.names import payload_arrays
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
 

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from episodestore.errors import UsageError
 from episodestore.io import files, locks
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import (
-    LOCK,
-)
+from episodestore.storage.names import LOCK
 
 #: The process, thread and real path of each store lock that is held.
 _held: set[tuple[int, int, str]] = set()

@@ -9,7 +9,8 @@ import warnings
 from episodestore.errors import MigrationWarning, UsageError
 from episodestore.io import locks
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import FORMAT, JOURNALS, SPOOLS
+from episodestore.storage.commit import FORMAT
+from episodestore.storage.names import JOURNALS, SPOOLS
 
 
 def check_no_old_writer(folder: Folder) -> None:

@@ -11,7 +11,8 @@ from episodestore.arrays.layout import SHARD_NAME
 from episodestore.errors import FormatError
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import CONTROL, DAMAGED, GROUPS, RECOVERED, SPOOLS, Commit
+from episodestore.storage.commit import Commit
+from episodestore.storage.names import CONTROL, DAMAGED, GROUPS, RECOVERED, SPOOLS
 
 # Names that Windows, Zarr or this library's own files have a meaning for.
 _SPECIAL = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|zarr\.json.*|__.*|\..*|.*\.", re.IGNORECASE)

@@ -2,12 +2,7 @@
 
 from episodestore.arrays.layout import Layout, plan, with_blocks
 from episodestore.fields.field import Field, is_mapped
-from episodestore.storage.commit import (
-    ABOUT,
-    SCHEMAS,
-    TAGGED,
-    TEXTS,
-)
+from episodestore.storage.names import ABOUT, SCHEMAS, TAGGED, TEXTS
 
 
 def layout_for(name: str, field: Field, path: str, shard_steps: int, most_rows: int | None) -> Layout:

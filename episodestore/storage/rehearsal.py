@@ -11,7 +11,8 @@ from episodestore.fields.field import Field
 from episodestore.storage import migration, paths
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change
-from episodestore.storage.commit import FORMAT, TEXTS
+from episodestore.storage.commit import FORMAT
+from episodestore.storage.names import TEXTS
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import Transaction
 

@@ -15,7 +15,7 @@ from episodestore.aliases import Array
 from episodestore.io import files, locks
 from episodestore.io.folder import Folder
 from episodestore.storage import table
-from episodestore.storage.commit import CONTROL
+from episodestore.storage.names import CONTROL
 from episodestore.storage.snapshot import Snapshot
 
 _SERIAL_BITS = 42

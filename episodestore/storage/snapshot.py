@@ -18,20 +18,10 @@ from episodestore.errors import CorruptStoreError, StaleSnapshotError, corrupt_s
 from episodestore.io.folder import Folder
 from episodestore.io.retry import retried
 from episodestore.storage import table
-from episodestore.storage.commit import (
-    ABOUT,
-    ATTRS,
-    KEYS,
-    LEDGER,
-    TABLE,
-    TASKS,
-    Commit,
-    array_of,
-    lengths_of,
-    payload_arrays,
-    read_commit,
-)
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.extent import extent, extents
+from episodestore.storage.names import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, array_of, lengths_of, payload_arrays
 from episodestore.storage.segments import Segments, parse_attrs
 from episodestore.storage.table import Record
 from episodestore.storage.whereabouts import Whereabouts

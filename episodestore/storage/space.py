@@ -6,8 +6,8 @@ import numpy as np
 
 from episodestore.arrays.layout import Layout
 from episodestore.io import threads
-from episodestore.storage.commit import KEPT, payload_arrays
 from episodestore.storage.extent import episode_rows
+from episodestore.storage.names import KEPT, payload_arrays
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot
 

@@ -9,7 +9,7 @@ from episodestore.aliases import Array
 from episodestore.errors import NotFoundError, SignatureError
 from episodestore.fields.field import Field, describe
 from episodestore.fields.signature import Signature, resolve
-from episodestore.storage.commit import ATTRS
+from episodestore.storage.names import ATTRS
 from episodestore.storage.segments import Segment, holds_step_text, parse_attrs, within
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot

@@ -7,14 +7,10 @@ from episodestore.arrays.layout import Layout
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import paths
-from episodestore.storage.commit import (
-    COPY,
-    KEPT,
-    Commit,
-    Tag,
-    write_spare,
-)
+from episodestore.storage.commit import Commit, Tag
+from episodestore.storage.commit_file import write_spare
 from episodestore.storage.history import History
+from episodestore.storage.names import COPY, KEPT
 
 
 def only_for_tags(arrays: dict[str, Layout], tags: tuple[Tag, ...], history: History) -> dict[str, Layout]:

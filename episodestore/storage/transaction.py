@@ -18,24 +18,11 @@ from episodestore.fields.signature import Signature
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import migration, paths
-from episodestore.storage.commit import (
-    CONTROL,
-    FORMAT,
-    HISTORY,
-    KEPT,
-    SCHEMAS,
-    TEXT,
-    VERSIONS,
-    Commit,
-    all_arrays,
-    expect_commit,
-    is_history,
-    is_settled,
-    read_commit,
-    write_commit,
-)
+from episodestore.storage.commit import FORMAT, Commit
+from episodestore.storage.commit_file import expect_commit, is_settled, read_commit, write_commit
 from episodestore.storage.history import History, entry_before_history
 from episodestore.storage.locking import lock
+from episodestore.storage.names import CONTROL, HISTORY, KEPT, SCHEMAS, TEXT, VERSIONS, all_arrays, is_history
 from episodestore.storage.planning import layout_for
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.tidying import gives_up_shards, only_for_tags, tidy

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
-from episodestore.storage.commit import Commit, all_arrays
+from episodestore.storage.commit import Commit
+from episodestore.storage.names import all_arrays
 
 
 @dataclasses.dataclass

@@ -5,7 +5,8 @@ import dataclasses
 from episodestore.arrays.layout import Layout
 from episodestore.errors import CorruptStoreError, FormatError
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import Commit, read_commit
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import read_commit
 
 _MOVED = "the store was moved or deleted after it was opened"
 

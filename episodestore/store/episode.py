@@ -10,8 +10,8 @@ from episodestore.aliases import Array, Attrs
 from episodestore.display.notebook import episode_html
 from episodestore.fields.field import Field
 from episodestore.storage import table
-from episodestore.storage.commit import KEYS, TASKS
 from episodestore.storage.extent import extent
+from episodestore.storage.names import KEYS, TASKS
 from episodestore.storage.segments import Segment
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.step_labels import (

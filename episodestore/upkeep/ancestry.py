@@ -14,9 +14,10 @@ from episodestore.aliases import Array
 from episodestore.arrays.layout import Layout
 from episodestore.io import files
 from episodestore.storage import runs, table
-from episodestore.storage.commit import CONTROL, KEYS, TABLE, Commit
+from episodestore.storage.commit import Commit
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger
+from episodestore.storage.names import CONTROL, KEYS, TABLE
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.versions import Entry
 from episodestore.upkeep.uploads import check_rows

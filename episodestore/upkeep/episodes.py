@@ -9,8 +9,8 @@ import numpy as np
 from episodestore.errors import CorruptStoreError
 from episodestore.fields.field import Field
 from episodestore.storage import table
-from episodestore.storage.commit import ATTRS, KEYS, TASKS, payload_arrays
 from episodestore.storage.extent import extent
+from episodestore.storage.names import ATTRS, KEYS, TASKS, payload_arrays
 from episodestore.storage.table import Record
 from episodestore.upkeep.damage import Findings, field_of
 from episodestore.upkeep.healing import Healer

@@ -16,7 +16,8 @@ from episodestore.io.remote.bucket import BadSource, Conflict, Mark, Options, Pu
 from episodestore.io.remote.folder import RemoteFolder
 from episodestore.io.retry import retried
 from episodestore.storage import held_back
-from episodestore.storage.commit import COMMIT, CONTROL, GROUPS, TAGGED, Commit
+from episodestore.storage.commit import Commit
+from episodestore.storage.names import COMMIT, CONTROL, GROUPS, TAGGED
 from episodestore.storage.snapshot import Snapshot
 from episodestore.upkeep.ancestry import descends_from, keep_receipt
 from episodestore.upkeep.shared_history import shared_commit

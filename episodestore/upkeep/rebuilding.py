@@ -8,8 +8,9 @@ import numpy as np
 from episodestore.arrays.rows import StoredRows
 from episodestore.edits.retention import Needs, needs_of
 from episodestore.edits.rewriting import Plan, rewrite
-from episodestore.storage.commit import Commit, Tag, payload_arrays
+from episodestore.storage.commit import Commit, Tag
 from episodestore.storage.history import History
+from episodestore.storage.names import payload_arrays
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.transaction import Transaction

@@ -13,9 +13,10 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import changing
-from episodestore.storage.commit import RECOVERED, read_commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.creation import create_or_open
 from episodestore.storage.draft import Draft
+from episodestore.storage.names import RECOVERED
 from episodestore.writing.crash_log import CrashLog, abandoned, lock_of
 
 #: A file of more than this, with no whole header, was damaged rather than torn.

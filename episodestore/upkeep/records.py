@@ -9,7 +9,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.edits.retention import span_of, table_of
 from episodestore.storage import table
-from episodestore.storage.commit import LEDGER, TABLE
+from episodestore.storage.names import LEDGER, TABLE
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.versions import Entry
 from episodestore.upkeep.damage import Findings, Versions

@@ -10,18 +10,10 @@ from episodestore.errors import UsageError
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import table
-from episodestore.storage.commit import (
-    COMMIT,
-    CONTROL,
-    COPY,
-    DAMAGED,
-    GROUPS,
-    Commit,
-    is_settled,
-    read_commit,
-    write_commit,
-)
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import is_settled, read_commit, write_commit
 from episodestore.storage.locking import lock
+from episodestore.storage.names import COMMIT, CONTROL, COPY, DAMAGED, GROUPS
 from episodestore.storage.paths import check_inside
 from episodestore.storage.tidying import tidy
 from episodestore.storage.transaction import move_home

@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from episodestore.storage.commit import SCHEMAS, TAGGED, VERSIONS, Tag, all_arrays
+from episodestore.storage.commit import Tag
 from episodestore.storage.history import History, entry_before_history
+from episodestore.storage.names import SCHEMAS, TAGGED, VERSIONS, all_arrays
 from episodestore.storage.versions import Entry, Schema, entry_for, rows_of
 from episodestore.upkeep.damage import Findings
 from episodestore.upkeep.shards import ShardScan

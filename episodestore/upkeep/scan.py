@@ -10,8 +10,9 @@ from episodestore.arrays import metadata
 from episodestore.edits.retention import span_of
 from episodestore.io.folder import Folder
 from episodestore.storage import table
-from episodestore.storage.commit import ABOUT, TABLE, TASKS, payload_arrays, read_or_spare
+from episodestore.storage.commit_file import read_or_spare
 from episodestore.storage.extent import extents
+from episodestore.storage.names import ABOUT, TABLE, TASKS, payload_arrays
 from episodestore.storage.snapshot import Snapshot
 from episodestore.upkeep.damage import Findings, Versions, field_of
 from episodestore.upkeep.episodes import TEXT_COLUMNS, EpisodeScan

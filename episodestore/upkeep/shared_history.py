@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from episodestore.storage.commit import KEPT, VERSIONS, Commit, payload_arrays
+from episodestore.storage.commit import Commit
 from episodestore.storage.history import History
+from episodestore.storage.names import KEPT, VERSIONS, payload_arrays
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.versions import Schema
 

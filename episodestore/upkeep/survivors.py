@@ -11,7 +11,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.edits.retention import Era, era_from
 from episodestore.storage import table
-from episodestore.storage.commit import ABOUT, all_arrays
+from episodestore.storage.names import ABOUT, all_arrays
 from episodestore.storage.versions import Entry
 from episodestore.upkeep.records import SalvagedEra
 from episodestore.upkeep.salvage import AS_COMMITTED

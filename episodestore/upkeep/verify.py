@@ -8,7 +8,8 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.io.remote.folder import folder_at
 from episodestore.io.retry import retried
-from episodestore.storage.commit import Commit, read_or_spare
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import read_or_spare
 from episodestore.upkeep.damage import Damage
 from episodestore.upkeep.scan import DamageScan
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from episodestore.aliases import PathLike
 from episodestore.errors import CorruptStoreError
 from episodestore.opening import open as open_store
-from episodestore.storage.commit import ATTRS, KEYS, TASKS, payload_arrays
+from episodestore.storage.names import ATTRS, KEYS, TASKS, payload_arrays
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import episodes_or_segments
 from episodestore.upkeep.damage import Damage

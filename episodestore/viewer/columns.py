@@ -6,7 +6,7 @@ import numpy as np
 
 from episodestore.aliases import Array, Json
 from episodestore.inspect.attributes import SortKey, attrs_texts, sort_key
-from episodestore.storage.commit import ATTRS
+from episodestore.storage.names import ATTRS
 from episodestore.storage.segments import parse_attrs
 from episodestore.storage.selection import Selection
 from episodestore.storage.table import ENDINGS

@@ -10,7 +10,7 @@ from episodestore.aliases import Array, Json
 from episodestore.fields.field import Field, is_text, row_bytes
 from episodestore.fields.signature import lookup
 from episodestore.inspect.series import rows_per_block
-from episodestore.storage.commit import lengths_of
+from episodestore.storage.names import lengths_of
 from episodestore.store.episode import Episode, record_of, snapshot_of
 from episodestore.viewer.steps import steps_of
 from episodestore.viewer.text import LONGEST_CELL

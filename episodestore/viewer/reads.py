@@ -12,7 +12,8 @@ from episodestore.inspect.shell import why_no_commands
 from episodestore.inspect.summary import summarize
 from episodestore.inspect.versions import from_history, is_past
 from episodestore.io.retry import retried
-from episodestore.storage.commit import Commit, read_commit
+from episodestore.storage.commit import Commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.history import History
 from episodestore.storage.selection import Selection
 from episodestore.store.episode import Episode

@@ -17,7 +17,7 @@ from episodestore.io.folder import Folder
 from episodestore.storage import held_back
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
-from episodestore.storage.commit import read_commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.creation import create_or_open
 from episodestore.storage.draft import Draft, content_digest
 from episodestore.storage.versions import Edit

@@ -24,8 +24,8 @@ from episodestore.fields.field import Field, is_mapped
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
 from episodestore.io import files, locks
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import SPOOLS, payload_arrays
 from episodestore.storage.draft import Part
+from episodestore.storage.names import SPOOLS, payload_arrays
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import ORIGIN
 

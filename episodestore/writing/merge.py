@@ -20,9 +20,10 @@ from episodestore.opening import open as open_store
 from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change
-from episodestore.storage.commit import Commit, array_of
+from episodestore.storage.commit import Commit
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.draft import Draft
+from episodestore.storage.names import array_of
 from episodestore.storage.rehearsal import check_writable
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, parse_attrs

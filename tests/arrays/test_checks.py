@@ -15,7 +15,7 @@ import episodestore as es
 from episodestore.arrays import crcs
 from episodestore.io.folder import Folder
 from episodestore.storage import planning, witness
-from episodestore.storage.commit import LEDGER, payload_arrays
+from episodestore.storage.names import LEDGER, payload_arrays
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import CHECK
 from episodestore.store.episode import snapshot_of

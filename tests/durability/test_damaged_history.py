@@ -10,7 +10,7 @@ import pytest
 import episodestore as es
 from episodestore.edits.own_episodes import OwnEpisodes
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import read_commit
+from episodestore.storage.commit_file import read_commit
 from tests.durability import stores
 from tests.durability.stores import build, contents, episode, flip, flip_value, tree
 

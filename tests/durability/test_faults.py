@@ -15,7 +15,7 @@ import pytest
 
 import episodestore as es
 from episodestore.io.folder import Folder
-from episodestore.storage.commit import read_commit
+from episodestore.storage.commit_file import read_commit
 from tests.durability import release, stores
 from tests.durability.disk import Disk, Fault, restore
 from tests.durability.stores import SIGNATURE, THOROUGH, build, contents, episode

@@ -5,7 +5,7 @@ import pytest
 import episodestore as es
 from episodestore.inspect import pace
 from episodestore.inspect.pace import Duration
-from episodestore.storage.commit import ATTRS
+from episodestore.storage.names import ATTRS
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import selection_of
 

@@ -66,7 +66,7 @@ def fill(path, episodes):
     """Write that many episodes of two steps, with their records made in bulk: the writer would take minutes."""
     from episodestore.io.folder import Folder
     from episodestore.storage import table
-    from episodestore.storage.commit import LEDGER, TABLE
+    from episodestore.storage.names import LEDGER, TABLE
     from episodestore.storage.transaction import transaction
 
     es.Writer(path).add_episode({"obs": np.ones((2, 4), np.float32)})

@@ -11,9 +11,9 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.io.scratch import scratch, sweep
 from episodestore.replay.checkpoints import keep_only_run, link_store
-from episodestore.storage.commit import CONTROL
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.locking import lock
+from episodestore.storage.names import CONTROL
 from episodestore.storage.runs import Run
 
 #: A checkpoint's store has its token in this file. Only such a store is ever replaced.

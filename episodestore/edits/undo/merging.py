@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from episodestore.aliases import Attrs
 from episodestore.fields.field import Field, Kind
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS, payload_arrays
+from episodestore.storage.names import ATTRS, payload_arrays
 from episodestore.storage.segments import attrs_text
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record

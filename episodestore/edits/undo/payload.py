@@ -12,10 +12,10 @@ from episodestore.fields.field import Field, is_sequential
 from episodestore.fields.signature import Signature
 from episodestore.storage import table
 from episodestore.storage.change import Change
-from episodestore.storage.commit import array_of, payload_arrays
 from episodestore.storage.extent import extent
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger, Line
+from episodestore.storage.names import array_of, payload_arrays
 from episodestore.storage.table import Record
 
 

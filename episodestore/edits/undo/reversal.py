@@ -19,10 +19,10 @@ from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.rates import rate_of, same_rate
 from episodestore.fields.signature import Signature, resolve
 from episodestore.storage.change import Change
-from episodestore.storage.commit import ATTRS, payload_arrays
 from episodestore.storage.draft import Earlier, digest_of
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger, Line
+from episodestore.storage.names import ATTRS, payload_arrays
 from episodestore.storage.segments import clashing
 from episodestore.storage.table import Record
 from episodestore.storage.versions import Entry

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from episodestore.formats.importing.jobs import Job
-from episodestore.storage.commit import CONTROL
+from episodestore.storage.names import CONTROL
 from episodestore.store.store import Store
 
 

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Collection
 
-from episodestore.storage.commit import payload_arrays
 from episodestore.storage.draft import digest_of
 from episodestore.storage.ledger import Ledger, Line
+from episodestore.storage.names import payload_arrays
 from episodestore.store.store import Store, selection_of
 
 

@@ -14,7 +14,7 @@ from episodestore.hashing import GOLDEN
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import DeleteCopy, Finding
 from episodestore.storage import table
-from episodestore.storage.commit import payload_arrays
+from episodestore.storage.names import payload_arrays
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record

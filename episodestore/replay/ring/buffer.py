@@ -22,7 +22,7 @@ from episodestore.replay.handle import shard_steps_for
 from episodestore.replay.ring.view import LedgerLine, RingView
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.transition_spec import TransitionSpec
-from episodestore.storage.commit import read_commit
+from episodestore.storage.commit_file import read_commit
 from episodestore.storage.conform import Given, check_names
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store, selection_of

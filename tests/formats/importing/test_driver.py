@@ -24,7 +24,7 @@ from episodestore.formats.importing import destination, drafts
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.robomimic import Robomimic
 from episodestore.io import locks
-from episodestore.storage.commit import CONTROL, LOCK
+from episodestore.storage.names import CONTROL, LOCK
 from tests.formats.array_sets import (
     contents,
     encoded,
