@@ -19,6 +19,7 @@ from episodestore.sampling.samples.mixture import Mixture
 from episodestore.sampling.samples.sequences import Sequences
 from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.samples.windows import Windows
+from episodestore.sampling.units import Readings, Seconds
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
 from episodestore.writing.merge import merge
@@ -51,8 +52,10 @@ __all__ = [
     "Mixture",
     "NoSamplesError",
     "Normalizer",
+    "Readings",
     "ReplayBuffer",
     "Sampler",
+    "Seconds",
     "Sequences",
     "SignatureError",
     "StaleSnapshotError",

@@ -9,6 +9,7 @@ from episodestore.cli.options import complete_fields
 from episodestore.cli.values import as_values, constant, load, rows_by_episode
 from episodestore.edits import fields as edits
 from episodestore.edits.values import add_field
+from episodestore.edits.widening import make_optional
 from episodestore.errors import UsageError
 from episodestore.fields.field import KINDS, Field, Kind
 from episodestore.fields.signature import with_codec
@@ -16,7 +17,7 @@ from episodestore.fields.signature import with_codec
 
 @click.group()
 def field() -> None:
-    """Add, update, drop or rename a field, or set its kind. The other fields' files are not touched.
+    """Add, update, drop or rename a field, make it optional, or set its kind. Other fields are not touched.
 
     \b
     Examples:
@@ -101,6 +102,21 @@ def rename(job: EditJob, name: str, new_name: str) -> None:
     with job.changing() as (_, change):
         edits.rename_field(change, name, new_name)
     job.report("rename", f"{name!r} to {new_name!r}", field=new_name)
+
+
+@field.command()
+@edit_arguments
+@click.argument("name", shell_complete=complete_fields)
+def optional(job: EditJob, name: str) -> None:
+    """Let later episodes, or their steps, lack a field. Its values are copied once.
+
+    \b
+    Example:
+      episodestore field optional demos.zarr obs/wrist
+    """
+    with job.changing() as (_, change):
+        make_optional(change, name)
+    job.report("mark", f"{name!r} as optional", field=name)
 
 
 @field.command("set-kind")

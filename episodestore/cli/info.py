@@ -20,7 +20,7 @@ from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.store.store import Store, episodes_or_segments
 from episodestore.wording import counted, size_text
-from episodestore.writing.crash_log import waiting
+from episodestore.writing.log_owner import waiting
 
 _MOST = 10
 _WIDEST_BAR = 40

@@ -9,7 +9,7 @@ from episodestore.errors import NotFoundError
 from episodestore.opening import open as open_store
 from episodestore.store.store import Store
 from episodestore.wording import counted
-from episodestore.writing.merge import merge_stores, rehearse_merge
+from episodestore.writing.merge import MergeJob, merge_stores, rehearse_merge
 
 
 @click.command()
@@ -27,6 +27,7 @@ from episodestore.writing.merge import merge_stores, rehearse_merge
     "--codec", "codecs", multiple=True, callback=parse_pairs, metavar="FIELD=CODEC", help="Encode a field anew."
 )
 @click.option("--mix-fps", is_flag=True, help="Accept different rates; each episode keeps its own.")
+@click.option("--mix-fields", is_flag=True, help="Accept sources that lack some fields; those become optional.")
 def merge(
     sources: tuple[str, ...],
     job: EditJob,
@@ -34,6 +35,7 @@ def merge(
     criteria: Criteria,
     codecs: dict[str, str],
     mix_fps: bool,
+    mix_fields: bool,
 ) -> None:
     """Append the episodes of other stores to STORE, which may be new.
 
@@ -51,10 +53,11 @@ def merge(
         if not any(task in store.tasks for store in stores):
             raise NotFoundError(f"no source has the task {task!r}; `episodestore info` lists their tasks")
     views = [select(store, criteria, strict=len(stores) == 1) for store in stores]
+    merging = MergeJob(stores=views, codecs=codecs, mix_fps=mix_fps, mix_fields=mix_fields)
     if job.dry_run:
-        ids = rehearse_merge(views, job.path, codecs=codecs, mix_fps=mix_fps)
+        ids = rehearse_merge(merging, job.path)
     else:
-        ids, job.version = merge_stores(views, job.path, codecs=codecs, mix_fps=mix_fps)
+        ids, job.version = merge_stores(merging, job.path)
     job.changed = bool(ids)
     skipped = sum(map(len, views)) - len(ids)
     what = f"{counted(len(ids), 'episode')} into {job.path}"

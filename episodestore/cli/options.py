@@ -6,6 +6,7 @@ import click
 
 from episodestore.aliases import Attrs
 from episodestore.errors import EpisodeStoreError
+from episodestore.fields.clock import without_clock
 from episodestore.inspect.attributes import typed_value
 from episodestore.io.folder import Folder
 from episodestore.storage.commit import Commit
@@ -30,7 +31,7 @@ def parse_attrs(context: click.Context, parameter: click.Parameter, pairs: tuple
 
 def complete_fields(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     """Give the shell the fields of the store that is named on the line."""
-    return [name for name in _commit_named(context).signature if name.startswith(start)]
+    return [name for name in without_clock(_commit_named(context).signature) if name.startswith(start)]
 
 
 def complete_tags(context: click.Context, _: click.Parameter, start: str) -> list[str]:

@@ -11,9 +11,9 @@ from episodestore.edits.retention import Needs, eras_of, needs_of, recent_entrie
 from episodestore.edits.rewriting import Plan, rewrite
 from episodestore.errors import UsageError
 from episodestore.io.folder import Folder
-from episodestore.storage.extent import extents
+from episodestore.storage.extent import STEPS, arrays_on, extents
 from episodestore.storage.history import History
-from episodestore.storage.names import DAMAGED, KEPT, TABLE, TAGGED, TASKS, payload_arrays
+from episodestore.storage.names import DAMAGED, KEPT, TABLE, TAGGED, TASKS
 from episodestore.storage.rehearsal import check_writable
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot
@@ -121,15 +121,18 @@ def _bytes_kept(head: Snapshot, plan: Plan, array: str, held: int) -> int:
     needed = bytes_of_rows(head, array, plan.needs.payload[layout.uid])
     if array.startswith(KEPT):
         return min(held, needed)
-    return min(held, needed - bytes_of_rows(head, array, RowSet.of([extents(layout.field, head.records.T)])))
+    return min(
+        held,
+        needed - bytes_of_rows(head, array, RowSet.of([extents(head.signature, array, layout.field, head.records.T)])),
+    )
 
 
 def _removed_rows(head: Snapshot, plan: Plan) -> int:
-    steps = [array for array, field in payload_arrays(head.signature).items() if not field.per_episode]
+    steps = arrays_on(STEPS, head.signature)
     if not steps:
         return 0
     layout = head.commit.arrays[steps[0]]
-    return plan.needs.shared[False].outside(layout.start, layout.stop).size
+    return plan.needs.shared[STEPS].outside(layout.start, layout.stop).size
 
 
 def _saved_by_repair(folder: Folder) -> str | None:
@@ -167,7 +170,7 @@ def _worth_copying(head: Snapshot, needs: Needs) -> set[int]:
     copied = set()
     for uid, rows in needs.payload.items():
         layout = head.commit.arrays[names[uid]]
-        shared = needs.shared[layout.field.per_episode]
+        shared = needs.shared[needs.axes[uid]]
         stays_in_place = layout.start == 0 and not shared.outside(0, max([layout.stop, *shared.stops[-1:]])).size
         if not stays_in_place or _has_values(head, names[uid], rows.outside(0, layout.stop)):
             copied.add(uid)

@@ -9,6 +9,7 @@ from episodestore.aliases import Attrs
 from episodestore.arguments import integers
 from episodestore.arrays.encoded import EncodedReader
 from episodestore.errors import UsageError
+from episodestore.fields.clock import has_observations
 from episodestore.fields.field import is_sequential
 from episodestore.fields.rates import rate_of
 from episodestore.storage import table
@@ -16,6 +17,7 @@ from episodestore.storage.change import Change
 from episodestore.storage.draft import digest_of
 from episodestore.storage.labels import attrs_to_json, label
 from episodestore.storage.names import ATTRS, payload_arrays
+from episodestore.storage.portions import cut_portion
 from episodestore.storage.segments import attrs_text, within
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
@@ -137,11 +139,11 @@ def trim(change: Change, ids: int | Iterable[int], start: int | None, stop: int 
 def trimmed(base: Snapshot, record: Record, kept: range) -> Record:
     """Return the record of an episode with only these of its steps. Its digest and attrs are still the old ones."""
     start = record.start + kept.start
-    videos = [base.field(name) for name, field in base.signature.items() if is_sequential(field)]
+    never_missing = {name: field for name, field in base.signature.items() if name not in base.portioned}
+    videos = [base.field(name) for name, field in never_missing.items() if is_sequential(field)]
     keyframes = [video.keyframe_before(start) for video in videos if isinstance(video, EncodedReader)]
     shorter = record._replace(start=start, length=len(kept), lead=start - min(keyframes, default=start))
-    if kept.stop == record.length:
-        return shorter
-    has_observations = any(field.observation for field in base.signature.values())
-    ending = table.UNFINISHED if record.ending == table.TERMINATED else record.ending
-    return shorter._replace(final=int(has_observations), ending=ending)
+    if kept.stop < record.length:
+        ending = table.UNFINISHED if record.ending == table.TERMINATED else record.ending
+        shorter = shorter._replace(final=int(has_observations(base.signature)), ending=ending)
+    return shorter._replace(portions={name: cut_portion(base, name, shorter) for name in base.portioned})

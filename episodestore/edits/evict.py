@@ -11,6 +11,7 @@ from episodestore.aliases import Array
 from episodestore.edits.copying import copies
 from episodestore.storage import runs, table
 from episodestore.storage.change import Change
+from episodestore.storage.extent import STEPS, arrays_on, axis_of, episode_rows
 from episodestore.storage.names import ATTRS, KEYS, LEDGER, TABLE, payload_arrays
 from episodestore.storage.runs import Run
 from episodestore.storage.selection import Selection
@@ -69,7 +70,7 @@ def keep_only(change: Change, kept: Array, lowest_id: int) -> None:
     lingering = base.commit.arrays[TABLE].start + base.places >= arrays.arrays[TABLE].start
     still_live = lingering & (records[:, table.ID] >= arrays.first_id)
     for position in np.flatnonzero(still_live & ~kept).tolist():
-        record = table.record_from(records[position])
+        record = table.record_from(records[position], base.portioned)
         change.put(record._replace(deleted=1), base.checksums(position))
 
 
@@ -90,7 +91,7 @@ def others_hold_too_much(snapshot: Snapshot, run: Run) -> bool:
     others = records[~own]
     rows = others[:, [table.LENGTH, table.FINAL, table.LEAD]].sum(axis=1)
     oldest_own = records[own, table.START].min()
-    front = max(layout.start for name, layout in snapshot.commit.arrays.items() if name.startswith("steps/"))
+    front = snapshot.commit.arrays[arrays_on(STEPS, snapshot.signature)[0]].start
     dead = oldest_own - front - rows[others[:, table.START] < oldest_own].sum()
     return bool(dead > rows.sum())
 
@@ -115,8 +116,9 @@ def _retire_before(change: Change, records: Array, places: Array) -> None:
         KEYS: records[records[:, table.KEY] >= 0, table.KEY],
         ATTRS: records[records[:, table.ATTRS] >= 0, table.ATTRS],
     }
-    first_rows = records[:, table.START] - records[:, table.LEAD]
-    for array, field in payload_arrays(change.base.signature).items():
-        needed[array] = records[:, table.SLOT] if field.per_episode else first_rows
+    signature = change.base.signature
+    for array, field in payload_arrays(signature).items():
+        starts, stops = episode_rows(signature, axis_of(array, field), records.T)
+        needed[array] = starts[starts < stops]
     for array, rows in needed.items():
         change.arrays.retire(array, int(rows.min(initial=layouts[array].stop)))

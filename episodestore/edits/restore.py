@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from episodestore.fields.signature import Signature
 from episodestore.storage.change import Change
+from episodestore.storage.extent import EPISODES, STEPS, arrays_on, axis_of
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger
 from episodestore.storage.names import ATTRS, KEYS, payload_arrays
@@ -63,12 +64,13 @@ def bring_back(arrays: Transaction, signature: Signature, uids: Mapping[str, int
 
 def even_out(arrays: Transaction, signature: Signature) -> None:
     """Add filler to the arrays that missed episodes while they were set aside, so that all share their row numbers."""
-    payload = payload_arrays(signature)
-    stops = {False: 0, True: 0}
-    for name, field in payload_arrays(arrays.base.signature).items():
-        stops[field.per_episode] = arrays.base.commit.arrays[name].stop
-    for name, field in payload.items():
-        stops[field.per_episode] = max(stops[field.per_episode], arrays.stop(name))
-    for name, field in payload.items():
-        if arrays.stop(name) < stops[field.per_episode]:
-            arrays.appender(name).skip(stops[field.per_episode] - arrays.stop(name))
+    axes = {name: axis_of(name, field) for name, field in payload_arrays(signature).items()}
+    stops = dict.fromkeys(axes.values(), 0)
+    for axis in (STEPS, EPISODES):
+        for name in arrays_on(axis, arrays.base.signature):
+            stops[axis] = arrays.base.commit.arrays[name].stop
+    for name, axis in axes.items():
+        stops[axis] = max(stops[axis], arrays.stop(name))
+    for name, axis in axes.items():
+        if arrays.stop(name) < stops[axis]:
+            arrays.appender(name).skip(stops[axis] - arrays.stop(name))

@@ -11,9 +11,10 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.fields.field import is_sequential
 from episodestore.storage import table
-from episodestore.storage.extent import episode_rows, extents
+from episodestore.storage.commit import Commit
+from episodestore.storage.extent import EPISODES, STEPS, Axis, axis_of, episode_rows, extents
 from episodestore.storage.history import History
-from episodestore.storage.names import ABOUT, ATTRS, KEYS, TABLE, all_arrays, payload_arrays
+from episodestore.storage.names import ABOUT, ATTRS, KEYS, TABLE, all_arrays, array_of, payload_arrays
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.versions import Entry
@@ -107,11 +108,21 @@ def era_from(snapshot: Snapshot, ledger: Array, entries: list[Entry], sizes: Arr
     return Era(snapshot=snapshot, rows=rows[stays], counts=counts[stays], versions=versions)
 
 
+#: An axis in all versions. That of a field which may be missing goes by the uid of its values, as its name can change.
+LastingAxis = Axis | int
+
+
+def lasting_axis(commit: Commit, axis: Axis) -> LastingAxis:
+    return axis if axis in (STEPS, EPISODES) else commit.arrays[array_of(axis, commit.signature[axis])].uid
+
+
 class Needs(NamedTuple):
     """The rows that the kept versions need."""
 
-    #: Of the steps (False) and of the per-episode values (True). All arrays of either share their row numbers.
-    shared: dict[bool, RowSet]
+    #: Of each axis, whose arrays share their row numbers.
+    shared: dict[LastingAxis, RowSet]
+    #: The axis of each payload array, by uid.
+    axes: dict[int, LastingAxis]
     #: Of each payload array, by uid.
     payload: dict[int, RowSet]
     #: Of the keys, the attrs and the store's own attrs.
@@ -120,15 +131,19 @@ class Needs(NamedTuple):
 
 
 def needs_of(history: History, eras: list[Era]) -> Needs:
-    shared: dict[bool, list[tuple[Array, Array]]] = {False: [], True: []}
+    shared: dict[LastingAxis, list[tuple[Array, Array]]] = {STEPS: [], EPISODES: []}
+    axes: dict[int, LastingAxis] = {}
     payload: dict[int, list[tuple[Array, Array]]] = {}
     for era in eras:
         columns = era.columns
-        arrays = payload_arrays(era.snapshot.signature)
-        for per_episode in {field.per_episode for field in arrays.values()}:
-            shared[per_episode].append(episode_rows(columns, per_episode=per_episode))
+        commit = era.snapshot.commit
+        arrays = payload_arrays(commit.signature)
+        for axis in set(itertools.starmap(axis_of, arrays.items())):
+            shared.setdefault(lasting_axis(commit, axis), []).append(episode_rows(commit.signature, axis, columns))
         for array, field in arrays.items():
-            payload.setdefault(era.snapshot.commit.arrays[array].uid, []).append(extents(field, columns))
+            uid = commit.arrays[array].uid
+            axes[uid] = lasting_axis(commit, axis_of(array, field))
+            payload.setdefault(uid, []).append(extents(commit.signature, array, field, columns))
     abouts = np.array([span_of(history, entry, ABOUT)[1] - 1 for era in eras for entry, _ in era.versions])
     texts = {
         KEYS: RowSet.of_rows(era.rows[:, table.KEY] for era in eras),
@@ -136,7 +151,8 @@ def needs_of(history: History, eras: list[Era]) -> Needs:
         ABOUT: RowSet.of_rows([abouts]),
     }
     return Needs(
-        shared={per_episode: RowSet.of(ranges) for per_episode, ranges in shared.items()},
+        shared={axis: RowSet.of(ranges) for axis, ranges in shared.items()},
+        axes=axes,
         payload={uid: RowSet.of(ranges) for uid, ranges in payload.items()},
         texts=texts,
         tasks={task for era in eras for task in np.unique(era.columns[table.TASK]).tolist()},

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.edits.retention import Era, Needs, span_of
+from episodestore.edits.retention import Era, Needs, lasting_axis, span_of
 from episodestore.storage import table
 from episodestore.storage.commit import Tag
-from episodestore.storage.extent import extent
+from episodestore.storage.extent import EPISODES, STEPS, extent, portions_of
 from episodestore.storage.history import History
 from episodestore.storage.names import (
     ABOUT,
@@ -75,8 +75,8 @@ def _check_episodes(plan: Plan) -> None:
         for column, (array, field) in enumerate(payload_arrays(snapshot.signature).items(), table.CHECK):
             uid = snapshot.commit.arrays[array].uid
             for row in era.rows[era.counts] if uid in plan.copied else ():
-                record = table.record_from(row)
-                rows = (uid, *extent(field, record))
+                record = table.record_from(row, snapshot.portioned)
+                rows = (uid, *extent(array, field, record))
                 if rows not in checked:
                     snapshot.check_array(array, record, int(row[column]))
                 if len(plan.eras) > 1:
@@ -110,14 +110,15 @@ class _Rewriter:
             self._renew(name)
             appender = self._arrays.appender(name)
             rows = self._needs.payload[uid]
-            shared = self._needs.shared[self._arrays.arrays[name].field.per_episode]
+            shared = self._needs.shared[self._needs.axes[uid]]
             for (start, stop), new_start in zip(rows.runs(), shared.packed(rows.starts).tolist()):
                 appender.skip(new_start - appender.stop)
                 for block in self._head.rows_unchecked(name, start, stop):
                     appender.append(block)
-        for name, field in payload_arrays(self._head.signature).items():
+        for name in payload_arrays(self._head.signature):
             # Also those that stay: a field that is only kept can have more per-episode rows than they do.
-            missing = self._needs.shared[field.per_episode].size - self._arrays.stop(name)
+            axis = self._needs.axes[self._head.commit.arrays[name].uid]
+            missing = self._needs.shared[axis].size - self._arrays.stop(name)
             if missing > 0:
                 self._arrays.appender(name).skip(missing)
 
@@ -139,31 +140,35 @@ class _Rewriter:
         arrays = self._arrays
         if not self._head.signature:
             return [0] * len(self._plan.eras)
-        self._renew(TABLE)
         firsts = []
         renewed: set[str] = set()
+        first = 0
         for era in self._plan.eras:
-            first = arrays.stop(TABLE)
             firsts.append(first)
             if not era.snapshot.signature:
                 continue
-            ledger = self._names[era.snapshot.commit.arrays[LEDGER].uid]
-            if ledger not in renewed:
-                self._renew(ledger, first)
-                renewed.add(ledger)
-            rows = self._renumbered(era.rows)
-            arrays.appender(TABLE).append(table.seal(rows[:, : table.CHECK + 1].copy(), first))
-            arrays.appender(ledger).skip(first - arrays.stop(ledger))
-            arrays.appender(ledger).append(table.seal(rows, first))
+            ledger = self._renumbered(era)
+            for array, rows in ((TABLE, table.without_checksums(ledger, era.snapshot.portioned)), (LEDGER, ledger)):
+                name = self._names[era.snapshot.commit.arrays[array].uid]
+                if name not in renewed:
+                    self._renew(name, first)
+                    renewed.add(name)
+                arrays.appender(name).skip(first - arrays.stop(name))
+                arrays.appender(name).append(table.seal(rows, first))
+            first += len(ledger)
         arrays.retire(TABLE, firsts[-1])
         arrays.retire(LEDGER, firsts[-1])
         return firsts
 
-    def _renumbered(self, rows: Array) -> Array:
+    def _renumbered(self, era: Era) -> Array:
         needs = self._needs
-        rows = np.ascontiguousarray(rows).copy()
-        rows[:, table.START] = needs.shared[False].packed(rows[:, table.START])
-        rows[:, table.SLOT] = needs.shared[True].packed(rows[:, table.SLOT])
+        rows = np.ascontiguousarray(era.rows).copy()
+        for name in era.snapshot.portioned:
+            portions = portions_of(era.snapshot.signature, name, rows.T)
+            packed = needs.shared[lasting_axis(era.snapshot.commit, name)].packed(portions.start)
+            portions.start[:] = np.where(portions.length > 0, packed, 0)
+        rows[:, table.START] = needs.shared[STEPS].packed(rows[:, table.START])
+        rows[:, table.SLOT] = needs.shared[EPISODES].packed(rows[:, table.SLOT])
         rows[:, table.KEY] = needs.texts[KEYS].packed(rows[:, table.KEY])
         rows[:, table.ATTRS] = needs.texts[ATTRS].packed(rows[:, table.ATTRS])
         return rows

@@ -1,7 +1,4 @@
-"""Writing a field's values for episodes that are stored: a new field's, or new ones for a field that is there.
-
-Either makes new arrays for that field alone, with the row numbers of the others.
-"""
+"""A field's values from a caller's function, for episodes that are stored: a new field's, or new ones for a field."""
 
 from collections.abc import Callable, Collection, Iterable
 
@@ -9,21 +6,23 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arguments import integers
-from episodestore.edits.copying import copy_rows
+from episodestore.edits.copying import FieldRows, checked_copy
 from episodestore.edits.fields import check_labels_stay, renew_records, with_field
+from episodestore.edits.new_arrays import write_field
 from episodestore.edits.restore import even_out
 from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.field import Field
+from episodestore.fields.clock import CLOCK
+from episodestore.fields.field import Field, has_mask, is_sequential
 from episodestore.fields.signature import Signature, lookup
 from episodestore.storage import held_back, table
 from episodestore.storage.change import Change
 from episodestore.storage.conform import conform, conform_steps, count_steps
-from episodestore.storage.draft import Part, encode
-from episodestore.storage.extent import extent, rows_from_start
-from episodestore.storage.ledger import Ledger
-from episodestore.storage.names import payload_arrays
+from episodestore.storage.draft import Draft, Part, encode
+from episodestore.storage.extent import first_row, rows_from_start
+from episodestore.storage.names import array_of
+from episodestore.storage.readings import Timeline
 from episodestore.storage.selection import Selection
-from episodestore.storage.table import Record
+from episodestore.storage.table import Portion
 from episodestore.store.episode import Episode, record_of, snapshot_of
 from episodestore.wording import episodes_named
 
@@ -39,14 +38,12 @@ def add_field(change: Change, name: str, field: Field, fn: ValuesOf) -> None:
 
 def update_field(change: Change, name: str, fn: ValuesOf, ids: int | Iterable[int] | None) -> None:
     base = change.base
-    field = lookup(base.signature, name)
+    lookup(base.fields, name)
     episodes = Selection(base)
     chosen = episodes.column("id") if ids is None else np.unique(integers(ids, "ids"))
     positions = set(episodes.positions_of(chosen).tolist())
     change.begin_edit(f"update the field {name!r} in {episodes_named(chosen.tolist())}", partial=ids is not None)
     if positions:
-        for array in payload_arrays({name: field}):
-            change.arrays.set_aside(array)
         _write_field(change, base.signature, name, fn, positions)
 
 
@@ -56,55 +53,60 @@ def _write_field(change: Change, signature: Signature, name: str, fn: ValuesOf, 
         raise UsageError(f"fn must be a function from an episode to its values, got a {type(fn).__name__}")
     base = change.base
     field = signature[name]
-    # The first per-episode field has no peer to share its row numbers with, and gives each episode a slot.
-    layouts = [base.commit.arrays[array] for array in payload_arrays(base.signature)]
-    peer = next((layout for layout in layouts if layout.field.per_episode == field.per_episode), None)
-    arrays = payload_arrays({name: field})
-    for array, array_field in arrays.items():
-        change.arrays.create(array, array_field, peer.start if peer else 0)
-    ledger = Ledger(base)
-    checksums = {array: np.zeros(len(base.records), np.int64) for array in arrays}
-    # A replay buffer numbers episodes as they start, so the order of ids need not be that of the rows.
-    rows_in_use = base.records[:, table.SLOT if field.per_episode else table.START]
+
+    def rows_at(position: int) -> FieldRows:
+        if position in computed_at:
+            return computed(name, field, fn, Episode(base, base.records[position]))
+        return checked_copy(base, name, position, field)
+
     with held_back.paused(base.folder):
-        for position in np.argsort(rows_in_use).tolist() if peer else range(len(base.records)):
-            line = ledger.line(position)
-            record = line.record if peer else line.record._replace(slot=position)
-            if position in computed_at:
-                for array, rows in computed(name, field, fn, Episode(base, base.records[position])):
-                    checksums[array][position] = _write_part(change, (array, rows), arrays[array], record)
-            else:
-                for array in arrays:
-                    checksums[array][position] = copy_rows(change, array, record, line.checksums[ledger.uids[array]])
+        written = write_field(change, name, field, rows_at)
     even_out(change.arrays, signature)
-    renew_records(change, signature, checksums, new_slots=peer is None)
+    renew_records(change, signature, {name: written})
 
 
-def _write_part(change: Change, part: Part, field: Field, record: Record) -> int:
-    array, rows = part
-    start, stop = extent(field, record)
-    appender = change.arrays.appender(array)
-    appender.skip(start - appender.stop)
-    if isinstance(rows, list):
-        lead = [None] * (stop - start - len(rows))  # A video's, in a trimmed episode.
-        rows = [*lead, *rows]
-    return change.write(array, rows, 0)
-
-
-def computed(name: str, field: Field, fn: ValuesOf, episode: Episode) -> list[Part]:
+def computed(name: str, field: Field, fn: ValuesOf, episode: Episode) -> FieldRows:
     """Return a field's new values for one episode, checked and encoded."""
     place = f"episode {episode.id}"
     values = fn(episode)
-    if field.ragged and name in snapshot_of(episode).signature:
+    if field.stream:
+        return _readings(name, field, values, episode)
+    if has_mask(field) and name in snapshot_of(episode).signature:
         values = _without_padding(name, field, values, episode)
+    if field.optional and values is None:
+        return FieldRows()
     if field.per_episode:
-        return encode(name, field, [conform(name, field, values, place)], place)
-    wanted = rows_from_start(field, record_of(episode))
+        return FieldRows(encode(name, field, [conform(name, field, values, place)], place), Portion(length=1))
+    record = record_of(episode)
+    wanted = rows_from_start(field, record)
     got = count_steps({name: values}, place)
     if got != wanted:
         why = _why_one_more(name, episode) if wanted > len(episode) else ""
         raise SignatureError(f"{place}: {name!r} needs {wanted} values{why}, got {got}")
-    return encode(name, field, conform_steps(name, field, values, place), place)
+    checked = conform_steps(name, field, values, place)
+    if field.optional and all(value is None for value in checked):
+        return FieldRows()
+    lead: list[Part] = []
+    if is_sequential(field) and not field.optional:
+        lead = [(array_of(name, field), [None] * record.lead)]
+    return FieldRows(lead + encode(name, field, checked, place), Portion(length=wanted))
+
+
+def _readings(name: str, field: Field, given: object, episode: Episode) -> FieldRows:
+    place = f"episode {episode.id}"
+    if given is not None and not isinstance(given, tuple):
+        raise SignatureError(
+            f"{place}: {name!r} is a stream, so give a tuple (times_ns, values), as episode.readings does, or None"
+        )
+    if given is None or (len(given) == 2 and not np.size(given[0])):
+        return FieldRows()
+    record = record_of(episode)
+    if episode.times_ns is None:
+        raise SignatureError(f"{place} has no times, so readings cannot be lined up with its steps; give None for it")
+    step_times = snapshot_of(episode).read(CLOCK, record.start, record.start + record.length + record.final)
+    draft = Draft(signature={name: field}, parts=[], length=record.length, final=bool(record.final))
+    parts = Timeline(draft, step_times).given_parts(name, given, in_seconds=False, place=place)
+    return FieldRows(parts, draft.portions.get(name, table.NOTHING))
 
 
 def _why_one_more(name: str, episode: Episode) -> str:
@@ -114,13 +116,19 @@ def _why_one_more(name: str, episode: Episode) -> str:
 
 
 def _without_padding(name: str, field: Field, values: object, episode: Episode) -> object:
-    """Whole blocks, such as `episode[name]` gives, keep their lengths: their padding must not become real."""
+    """Whole arrays, such as `episode[name]` gives, keep their masks: what is not real must not become so."""
     record = record_of(episode)
-    start, stop = extent(field, record)
-    shape = field.shape if field.per_episode else (stop - start, *field.shape)
-    if getattr(values, "shape", None) != shape:
+    snapshot = snapshot_of(episode)
+    count = 1 if field.per_episode else rows_from_start(field, record)
+    shape = field.shape if field.per_episode else (count, *field.shape)
+    if getattr(values, "shape", None) != shape or isinstance(values, np.ma.MaskedArray):
         return values
-    blocks: Array = np.asarray(values).reshape(stop - start, *field.shape)
-    masks = snapshot_of(episode).row_mask(name, np.arange(start, stop))
-    real = [block[mask] for block, mask in zip(blocks, masks)]
+    blocks: Array = np.asarray(values).reshape(count, *field.shape)
+    rows = first_row(field, record) + np.arange(count)
+    masks = snapshot.row_mask(name, rows)
+    if field.optional == "entries":
+        return np.ma.MaskedArray(blocks, ~masks)
+    real: list[Array | None] = [block[mask] for block, mask in zip(blocks, masks)] if field.ragged else list(blocks)
+    if field.optional:
+        real = [value if present else None for value, present in zip(real, snapshot.placed(name, rows).present)]
     return real[0] if field.per_episode else real

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 
 from episodestore.aliases import Attrs, Json
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, may_be_missing
+from episodestore.fields.joining import loosened
 from episodestore.fields.rates import same_rate
 from episodestore.fields.roles import kind_of
 from episodestore.fields.signature import Signature
@@ -21,9 +22,9 @@ _TIME_STEP = re.compile(r"(.*/)?(control_|ctrl_|step_)?dt", re.IGNORECASE)
 def differences(stored: Signature, given: Signature, *, codecs: bool = True) -> list[str]:
     """Return one sentence for each way in which two resolved signatures disagree.
 
-    Without `codecs`, only the values count, not how they are stored.
+    Without `codecs`, only the values count, not how they are stored. What may be missing need not be given.
     """
-    found = [f"{name!r} is missing" for name in stored if name not in given]
+    found = [f"{name!r} is missing" for name in stored if name not in given and not may_be_missing(stored[name])]
     found += [f"{name!r} is not in the store" for name in given if name not in stored]
     for name, ours in stored.items():
         theirs = given.get(name)
@@ -41,7 +42,7 @@ def differences(stored: Signature, given: Signature, *, codecs: bool = True) -> 
 def _same_form(ours: Field, theirs: Field) -> bool:
     return all(
         getattr(ours, option) == getattr(theirs, option)
-        for option in ("shape", "dtype", "ragged", "per_episode", "observation")
+        for option in ("shape", "dtype", "ragged", "per_episode", "observation", "optional", "stream", "max_age")
     )
 
 
@@ -102,12 +103,13 @@ def _are_other_steps(ours: Json, theirs: Json) -> bool:
 
 
 def left_to_store(given: Mapping[str, Field], stored: Signature) -> Signature:
-    """Return flat, unresolved fields, with the store's `observation` and `kind` wherever they leave these out."""
+    """Return flat, unresolved fields, with the store's `observation`, `kind` and `optional` where they have none."""
     fields = dict(given)
     for name, field in given.items():
         ours = stored.get(name)
         if ours is None or not isinstance(field, Field):
             continue
+        field = loosened(field, ours.optional)
         if dataclasses.replace(field, names=None) == dataclasses.replace(ours, names=None):
             observation = ours.observation if field.observation is None else field.observation
             fields[name] = dataclasses.replace(field, observation=observation, kind=field.kind or ours.kind)

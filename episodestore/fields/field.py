@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 import operator
 import re
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ MAX_AXES = 16
 LOSSY_CODECS = ("jpeg", "video")
 MEDIA_CODECS = ("jpeg", "png", "video")
 CODECS = ("raw", "zstd", "lz4", *MEDIA_CODECS)
+#: How an infinite `max_age` is written, since JSON has no such number.
+_FOR_EVER = "inf"
 _NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 
 
@@ -43,6 +46,14 @@ class Field:
         kind: "image", "depth", "labels" (a segmentation) or "numbers". The first three are pictures: they are shown
             as such, and have statistics by channel. Only an image takes a lossy codec. By default, a signature
             infers it from the field's name, shape and dtype.
+        optional: A step, or a whole episode, may lack the value: leave it out, or give None. It then reads as zeros,
+            and its mask is False. With "entries", single entries of a vector may be missing too: give a NumPy
+            masked array. The mask then has the vector's axis.
+        stream: The field has readings at its own times, which `Recording.push` takes. A step reads the latest at or
+            before it. An episode may have none.
+        max_age: The seconds after which a stream's reading is stale, and so masked; `math.inf` holds it until the
+            next. By default this is three times the 90th percentile of the episode's intervals, and at least one
+            step. With under 10 readings, a value holds.
     """
 
     shape: tuple[int, ...]
@@ -54,6 +65,9 @@ class Field:
     observation: bool | None = dataclasses.field(compare=False)
     names: tuple[str, ...] | None
     kind: Kind | None = dataclasses.field(compare=False)
+    optional: bool | Literal["entries"] = False
+    stream: bool = False
+    max_age: float | None = None
 
     def __init__(
         self,
@@ -67,6 +81,9 @@ class Field:
         observation: bool | None = None,
         names: Sequence[str] | None = None,
         kind: Kind | None = None,
+        optional: bool | Literal["entries"] = False,
+        stream: bool = False,
+        max_age: float | None = None,
     ) -> None:
         checked_dtype = _dtype(dtype)
         default_codec = "text" if checked_dtype.kind == "U" else "raw"
@@ -80,8 +97,11 @@ class Field:
             observation=None if observation is None else bool(observation),
             names=None if names is None else tuple(map(str, names)),
             kind=kind,
+            optional=optional if isinstance(optional, str) else bool(optional) and not stream,
+            stream=bool(stream),
+            max_age=_max_age(max_age),
         )
-        problem = _layout_problem(self) or _codec_problem(self) or _kind_problem(self)
+        problem = _layout_problem(self) or _presence_problem(self) or _codec_problem(self) or _kind_problem(self)
         if problem:
             raise SignatureError(f"{self!r}: {problem}")
 
@@ -117,6 +137,29 @@ def _dtype(dtype: DTypeLike) -> Dtype:
     if not _NUMBERS.fullmatch(given.name):
         raise SignatureError(f"a field's dtype is bool, an int, a float, a complex or 'str', got {dtype!r}")
     return np.dtype(given.name)  # In this machine's byte order.
+
+
+def _max_age(seconds: object) -> float | None:
+    if seconds is None:
+        return None
+    if seconds == _FOR_EVER:
+        return math.inf
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not float(seconds) >= 0:
+        raise SignatureError(f"max_age is a number of seconds, 0 or more, or math.inf; got {seconds!r:.60}")
+    return float(seconds)
+
+
+def _presence_problem(field: Field) -> str | None:
+    if field.stream and field.per_episode:
+        return "a stream has readings all through an episode, so it cannot be per_episode"
+    if field.max_age is not None and not field.stream:
+        return "only a stream has a max_age; give stream=True"
+    if field.optional not in (False, True, "entries"):
+        return "optional is True, False or 'entries'"
+    is_vector = len(field.shape) == 1 and not (field.ragged or field.per_episode or field.stream or is_text(field))
+    if field.optional == "entries" and not is_vector:
+        return "only a vector of numbers at each step can lack single entries; give optional=True"
+    return None
 
 
 def _layout_problem(field: Field) -> str | None:
@@ -201,6 +244,15 @@ def is_sequential(field: Field) -> bool:
     return field.codec == "video"
 
 
+def may_be_missing(field: Field) -> bool:
+    """Say whether the field is optional or a stream. Its values then have rows of their own."""
+    return bool(field.optional) or field.stream
+
+
+def has_mask(field: Field) -> bool:
+    return field.ragged or may_be_missing(field)
+
+
 def can_be_picture(field: Field) -> bool:
     """Say whether the shape and dtype allow a picture, whatever the field's kind."""
     shape = field.shape
@@ -238,5 +290,8 @@ def field_to_json(field: Field) -> dict[str, Json]:
         "observation": field.observation,
         "names": field.names,
         "kind": field.kind,
+        "optional": field.optional or None,
+        "stream": field.stream or None,
+        "max_age": _FOR_EVER if field.max_age == math.inf else field.max_age,
     }
     return {name: value for name, value in options.items() if value is not None}

@@ -8,6 +8,7 @@ import numpy as np
 
 from episodestore.aliases import Json
 from episodestore.errors import NotFoundError, SignatureError
+from episodestore.fields.clock import CLOCK, CLOCK_FIELD, has_step_fields
 from episodestore.fields.field import LOSSY_CODECS, Field, field_to_json, is_text
 from episodestore.fields.roles import inferred_kind, kind_of, named_like_observation
 from episodestore.wording import listing
@@ -43,14 +44,15 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def resolve(signature: Mapping[str, object]) -> Signature:
     """Return a flat, checked signature in which every field's `observation` and `kind` are decided."""
     fields = flatten(signature)
-    if len(fields) > MAX_FIELDS:
+    if len(fields.keys() - {CLOCK}) > MAX_FIELDS:
         raise SignatureError(f"a store holds at most {MAX_FIELDS} fields, got {len(fields)}; stack some")
     for name, field in fields.items():
-        _check_name(name, fields)
+        if name != CLOCK or field != CLOCK_FIELD:
+            _check_name(name, fields)
         if not isinstance(field, Field):
             raise SignatureError(f"{name!r} must be an episodestore.Field(shape, dtype), got {field!r}")
         fields[name] = _decided(name, field)
-    if fields and all(field.per_episode for field in fields.values()):
+    if fields and not has_step_fields(fields):
         raise SignatureError("a signature needs at least one field that is not per_episode")
     return fields
 

@@ -13,7 +13,7 @@ import numpy as np
 from episodestore.aliases import Array, Attrs, Json
 from episodestore.fields.field import Field
 from episodestore.storage import table
-from episodestore.storage.extent import extent
+from episodestore.storage.extent import step_extent
 from episodestore.storage.ledger import Ledger
 from episodestore.storage.names import TASKS, array_of, payload_arrays
 from episodestore.storage.segments import within
@@ -120,8 +120,8 @@ def compare(before: Selection, after: Selection) -> Diff:
     )
     updated = {name for change in changed for name in change.values}
     fields = FieldChanges(
-        added=[name for name in new.signature if name not in old_names],
-        dropped=[name for name in old.signature if name not in old_names.values()],
+        added=[name for name in new.fields if name not in old_names],
+        dropped=[name for name in old.fields if name not in old_names.values()],
         renamed=[Changed(before=old_name, after=name) for name, old_name in old_names.items() if name != old_name],
         changed=_redefined(old, new, old_names),
         updated=[name for name in new.signature if name in updated],
@@ -223,10 +223,10 @@ class _EpisodeComparison:
     def _has_other_values(self, suspect: _Rewritten, was: Record, now: Record) -> bool:
         """Say whether an episode's checksums differ for more reason than that they cover other steps."""
         field = suspect.field
-        if field.per_episode or extent(field, was) == extent(field, now):
+        if suspect.name in now.portions or field.per_episode or step_extent(field, was) == step_extent(field, now):
             return True
         start = max(was.start, now.start)
-        stop = min(extent(field, was)[1], extent(field, now)[1])
+        stop = min(step_extent(field, was)[1], step_extent(field, now)[1])
         shared = now._replace(start=start, length=max(0, stop - start), final=0, lead=0)
         return self._old.checksum(suspect.array, shared) != self._new.checksum(suspect.array, shared)
 

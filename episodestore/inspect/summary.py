@@ -17,7 +17,7 @@ from episodestore.inspect.versions import is_past
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
-from episodestore.storage.extent import extents
+from episodestore.storage.extent import STEPS, arrays_on, extents
 from episodestore.storage.names import TASKS, array_of
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.segment_selection import SegmentSelection
@@ -147,7 +147,7 @@ def _field_summary(snapshot: Snapshot, name: str) -> dict[str, Json]:
     array = array_of(name, field)
     layout = snapshot.commit.arrays[array]
     if is_past(snapshot):  # Its files hold later versions' rows too.
-        rows = RowSet.of([extents(field, snapshot.records.T)])
+        rows = RowSet.of([extents(snapshot.signature, array, field, snapshot.records.T)])
         stored = bytes_of_rows(snapshot, array, rows)
         decoded = rows.size * layout.row_bytes
     else:
@@ -184,7 +184,7 @@ def _removed_steps(snapshot: Snapshot) -> int:
     """Count the rows of deleted and trimmed steps, which stay until a compaction forgets their versions."""
     if is_past(snapshot) or not snapshot.signature:
         return 0
-    array = next(array_of(name, field) for name, field in snapshot.signature.items() if not field.per_episode)
+    array = arrays_on(STEPS, snapshot.signature)[0]
     layout = snapshot.commit.arrays[array]
     live = sum(int(snapshot.records[:, column].sum()) for column in (table.LENGTH, table.FINAL, table.LEAD))
     return max(0, layout.stop - layout.start - live)

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 
 from episodestore.edits import evict
 from episodestore.errors import FormatError, SignatureError, UsageError
-from episodestore.fields.signature import Signature
+from episodestore.fields.clock import without_clock
+from episodestore.fields.signature import Signature, resolve
 from episodestore.io.folder import Folder
 from episodestore.replay import journal, unclosed
 from episodestore.replay.commits import RunCommits
@@ -19,9 +20,10 @@ from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.storage import held_back, runs, table
 from episodestore.storage.change import changing
 from episodestore.storage.commit_file import read_commit
-from episodestore.storage.names import COMMIT
+from episodestore.storage.names import COMMIT, portioned
 from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
+from episodestore.wording import listing
 from episodestore.writing.writer import Writer
 
 _CLOSED = 0
@@ -29,16 +31,27 @@ _CLOSED = 0
 
 def stored_fields(folder: Folder, signature: Mapping[str, object] | None) -> Signature:
     """Return a store's fields, with which `signature` must agree, or none if it is to give them."""
+    check_has_every_value(resolve(signature or {}), folder.path)
     if signature and not os.path.exists(folder.locate(COMMIT)):
         return {}
     if not os.path.exists(folder.path):
         raise FormatError(f"there is no store at {folder.path}; check the path, or give a signature to make one")
-    stored = read_commit(folder).signature
+    stored = without_clock(read_commit(folder).signature)
+    check_has_every_value(stored, folder.path)
     if not stored and not signature:
         raise SignatureError(f"{folder.path} has no signature yet; give the buffer one")
     if stored and signature:
         Writer(folder.path, signature).close()
     return stored
+
+
+def check_has_every_value(signature: Signature, path: str) -> None:
+    missing = portioned(signature)
+    if missing:
+        raise SignatureError(
+            f"a replay buffer needs every field at every step, and in {path}, {listing(missing)} may be missing; "
+            "record with a Writer, and draw from es.Transitions"
+        )
 
 
 def shard_steps_for(capacity: int | None) -> int | None:

@@ -27,7 +27,7 @@ from episodestore.storage.names import JOURNALS, payload_arrays
 from episodestore.storage.runs import Run, run_numbers
 from episodestore.storage.transaction import migrate
 from episodestore.writing.committer import Committer
-from episodestore.writing.crash_log import Frame, LogFile, Piece, json_piece, pieces_of, read_frames, rows_of
+from episodestore.writing.frames import Frame, LogFile, Piece, json_piece, pieces_of, read_frames, rows_of
 
 #: The attributes of a draft that an episode's header holds.
 _LABELS = ("length", "final", "ending", "task", "attrs", "origin")
@@ -101,13 +101,14 @@ def _store_journal(change: Change, path: str) -> None:
         return
     start = json.loads(bytes(frames[0][0]))
     commit = change.base.commit
-    found = differences(commit.signature, signature_from_json(start["signature"]))
+    signature = signature_from_json(start["signature"])
+    found = differences(change.base.signature, signature)
     if found:
         raise SignatureError(
             f"{path} holds episodes from before the store's fields were changed ({found[0]}); undo that change, "
             "or delete the file to give them up"
         )
-    episodes = not_yet_stored(change, [_read_episode(frame, commit.signature) for frame in frames[1:]])
+    episodes = not_yet_stored(change, [_read_episode(frame, signature) for frame in frames[1:]])
     if not episodes:
         return
     ids = [episode.id for episode in episodes]

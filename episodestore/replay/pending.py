@@ -9,11 +9,10 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays.raw import RawReader
-from episodestore.codecs import codec_for
 from episodestore.fields.field import is_media, is_sequential, memory_dtype, row_bytes
 from episodestore.replay.spill import Spill
 from episodestore.replay.steps import Checked, decoded
-from episodestore.storage.draft import Part, to_rows
+from episodestore.storage.draft import Part, RowEncoder, to_rows
 from episodestore.storage.names import CONTROL, array_of, lengths_of, payload_arrays
 from episodestore.storage.narrowing import Narrowing
 from episodestore.storage.snapshot import Snapshot
@@ -71,7 +70,7 @@ class PendingRows:
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.signature = snapshot.signature
+        self.signature = snapshot.fields
         self._spill_folder = snapshot.folder.locate(CONTROL)
         self._fields = payload_arrays(self.signature)
         self._array_of = {name: array_of(name, field) for name, field in self.signature.items()}
@@ -162,7 +161,7 @@ class PendingRows:
         """Yield an episode's first steps and its values as a store keeps them, a bounded amount at a time."""
         for array, cells in self._cells.items():
             field = self._fields[array]
-            encoder = codec_for(field).encoder() if is_sequential(field) else None
+            encoder = RowEncoder(field) if is_sequential(field) else None
             wanted = self._cells_from(episode.start, length + 1 if final and field.observation else length)
             block_rows = math.ceil(_BLOCK_BYTES / max(1, row_bytes(field)))
             for first in range(0, len(wanted), block_rows):

@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, may_be_missing
 from episodestore.fields.roles import is_picture
 from episodestore.fields.signature import Signature
 from episodestore.sampling.plan import Batch, Plan
 
-#: What a key holds where its mask is False: repeated steps, zeros, or repeated steps whose ragged rows end in zeros.
-Padding = Literal["none", "edge", "zero", "ragged edge", "unknown"]
+#: What a key holds where its mask is False: repeated steps, zeros, or either, as in ragged rows or missing values.
+Padding = Literal["none", "edge", "zero", "edge or zero", "unknown"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +33,10 @@ Entries = Mapping[str, Entry]
 def entry_of(field: Field, *, leading: int, pad: str | None) -> Entry:
     """Return the entry of a key whose steps are padded as `pad` says, or with None, not at all."""
     padding: Padding
-    if pad == "edge":
-        padding = "ragged edge" if field.ragged else "edge"
+    if may_be_missing(field):
+        padding = "edge or zero"
+    elif pad == "edge":
+        padding = "edge or zero" if field.ragged else "edge"
     else:
         padding = "zero" if pad == "zero" or field.ragged else "none"
     return Entry(field=field, leading=leading, padding=padding, names=field.names if field.shape else None)
@@ -72,8 +74,3 @@ def mask_of(batch: Batch, key: str, leading: int | None) -> Array | None:
         return None
     covers_key = tuple(batch[key].shape[: shared.ndim]) == tuple(shared.shape)
     return shared if covers_key else None
-
-
-def with_axes(mask: Array, axes: int) -> Array:
-    """Return a view of a mask that broadcasts against values with this many axes."""
-    return mask.reshape(mask.shape + (1,) * (axes - mask.ndim))

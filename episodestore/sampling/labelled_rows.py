@@ -16,6 +16,7 @@ class LabelledRows:
     def __init__(self, episodes: Selection, names: Iterable[str]) -> None:
         self._snapshot = episodes.snapshot
         self.signature = signature_with_labels(self._snapshot)
+        self.own = self._snapshot.own
         self.row_mask = self._snapshot.row_mask
         self.gather_runs = self._snapshot.gather_runs  # Only for mapped fields, which text is not.
         distinct = Selection(self._snapshot, np.unique(episodes.whole.snapshot_positions))

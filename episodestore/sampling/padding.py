@@ -39,7 +39,7 @@ def zero_places(
     if all_padding_is_zero or padding == "zero":
         return np.asarray(~real)
     step_axis = min(real.ndim, outer_axes) - 1
-    may_repeat_zeros = padding != "ragged edge" and step_axis >= batch_axes
+    may_repeat_zeros = padding != "edge or zero" and step_axis >= batch_axes
     return _told_by_values(values, real, step_axis if may_repeat_zeros else None)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,19 +11,20 @@ from episodestore.fields.field import is_mapped
 from episodestore.fields.signature import Signature
 from episodestore.io import threads
 from episodestore.sampling.labelled_rows import LabelledRows
+from episodestore.storage.own_rows import OwnRows, Placed
 from episodestore.storage.snapshot import Snapshot
 
 Batch = dict[str, Array]
 #: Where samples are. For each: its `step`, and its episode's `start`, `length`, `slot`, and the bools `final`,
-#: `terminated` and `truncated`.
+#: `terminated` and `truncated`. In a store, its episode's `position` in the snapshot too.
 Anchors = Mapping[str, Array]
 #: Gives a batch whose reading has begun, and waits for it if need be.
 Finish = Callable[[], Batch]
 
 #: With fewer rows than this, waking threads takes longer than the gathering.
 _THREADED_ROWS = 16_384
-#: The sources that have `gather_runs`.
-_WITH_RUNS = (Snapshot, LabelledRows)
+#: The sources that have `gather_runs` and `own`.
+_OF_STORES = (Snapshot, LabelledRows)
 
 
 class RowSource(Protocol):
@@ -36,6 +37,13 @@ class RowSource(Protocol):
 
     def row_mask(self, name: str, rows: Array) -> Array:
         """Return which rows of a ragged field's values are real, as a new array."""
+
+
+class Blend(NamedTuple):
+    """For each row of a read: another, and how far toward that one's value the result lies."""
+
+    rows: Array
+    weights: Array
 
 
 @dataclasses.dataclass(slots=True)
@@ -53,6 +61,9 @@ class Read:
     zero: bool = False
     #: Whether `real` goes into the batch as this key's mask.
     masked: bool = True
+    #: Given if the rows are the field's own, as it may be missing: which of them are real. See `Placed`.
+    present: Array | None = None
+    blend: Blend | None = None
 
 
 @dataclasses.dataclass(slots=True)
@@ -72,9 +83,14 @@ class Plan:
             values = gathered[key]
             batch[key] = values
             real = read.real
+            if read.blend is not None:
+                _blend(source, read, read.blend, values)
             if real is not None and read.zero:
                 values[~real] = blank_of(values)
-            if source.signature[read.field].ragged:
+            if read.present is not None:
+                mask = _own(source, read).mask(Placed(read.rows, read.present))
+                batch[f"mask/{key}"] = mask if real is None else mask & with_axes(real, mask.ndim)
+            elif source.signature[read.field].ragged:
                 mask = source.row_mask(read.field, read.rows)
                 if real is not None:
                     mask &= real[..., None]
@@ -103,20 +119,39 @@ class Plan:
         """Put this key's rows into `gathered`."""
         read = self.reads[key]
         if not is_mapped(source.signature[read.field]):
-            self._decode_together(source, read.field, gathered)
-        elif read.broken is not None and isinstance(source, _WITH_RUNS):
+            self._decode_together(source, read, gathered)
+        elif read.broken is None or not isinstance(source, _OF_STORES):
+            gathered[key] = _values_at(source, read, read.rows)
+        elif read.present is None:
             gathered[key] = source.gather_runs(read.field, read.rows, read.broken)
         else:
-            gathered[key] = source.gather(read.field, read.rows)
+            gathered[key] = source.own(read.field).take_runs(read.rows, read.broken)
 
-    def _decode_together(self, source: RowSource, field: str, gathered: Batch) -> None:
+    def _decode_together(self, source: RowSource, one: Read, gathered: Batch) -> None:
         """Gather all keys of an encoded field at once, so that a frame that they share is decoded once."""
-        rows_by_key = {key: read.rows for key, read in self.reads.items() if read.field == field}
-        values = source.gather(field, np.concatenate([rows.reshape(-1) for rows in rows_by_key.values()]))
+        rows_by_key = {key: read.rows for key, read in self.reads.items() if read.field == one.field}
+        values = _values_at(source, one, np.concatenate([rows.reshape(-1) for rows in rows_by_key.values()]))
         start = 0
         for key, rows in rows_by_key.items():
             gathered[key] = values[start : start + rows.size].reshape(rows.shape + values.shape[1:])
             start += rows.size
+
+
+def _own(source: RowSource, read: Read) -> OwnRows:
+    assert isinstance(source, _OF_STORES)
+    return source.own(read.field)
+
+
+def _values_at(source: RowSource, read: Read, rows: Array) -> Array:
+    """Return the values of a read's field at rows that are numbered as its own are."""
+    return source.gather(read.field, rows) if read.present is None else _own(source, read).take(rows)
+
+
+def _blend(source: RowSource, read: Read, blend: Blend, values: Array) -> None:
+    between = blend.weights > 0
+    lower = values[between].astype(np.float64)
+    upper = _values_at(source, read, blend.rows[between])
+    values[between] = lower + (upper - lower) * with_axes(blend.weights[between], lower.ndim)
 
 
 class SampleSpec(Protocol):
@@ -131,6 +166,11 @@ class SampleSpec(Protocol):
 
     def plan(self, at: Anchors, source: RowSource) -> Plan:
         """Return the plan of the samples at these anchors."""
+
+
+def with_axes(mask: Array, axes: int) -> Array:
+    """Return a view of a mask that broadcasts against values with this many axes."""
+    return mask.reshape(mask.shape + (1,) * (axes - mask.ndim))
 
 
 def blank_of(values: Array) -> str | int:

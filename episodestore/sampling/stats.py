@@ -9,7 +9,8 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, NotFoundError, UsageError
 from episodestore.fields.roles import is_picture, picture_shape
-from episodestore.sampling.entries import Entry, fitted, mask_of, with_axes
+from episodestore.sampling.entries import Entry, fitted, mask_of
+from episodestore.sampling.plan import with_axes
 from episodestore.sampling.reader import SampleReader
 from episodestore.sampling.transforms import Traced, Transform, apply_traced
 from episodestore.stats.moments import BLOCK_BYTES, Stats

@@ -9,13 +9,16 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arrays import buffers
 from episodestore.fields.field import is_mapped, row_bytes
+from episodestore.sampling.aligning import lead_to_own_rows
 from episodestore.sampling.entries import Entries, planned_entries
 from episodestore.sampling.index import Index, Located
 from episodestore.sampling.labelled_rows import LabelledRows
+from episodestore.sampling.masked import masked_lines
 from episodestore.sampling.plan import Anchors, Batch, Finish, Plan, SampleSpec
 from episodestore.sampling.provenance import IDENTIFYING_COLUMNS
 from episodestore.sampling.valid_steps import LeftOut
 from episodestore.sampling.weights import Draw, Weights, drawing
+from episodestore.storage.own_rows import NO_ROW
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
@@ -61,8 +64,7 @@ class StoreReader:
         return self.start(indices)()
 
     def start(self, indices: Array) -> Finish:
-        anchors = self.locate(indices)
-        plan = self.spec.plan(anchors, self._rows)
+        anchors, plan = self._planned(indices)
         finish = plan.start(self._rows)
         known = plan.known
         known["sample/index"] = indices
@@ -89,8 +91,11 @@ class StoreReader:
         for read in self._plan(indices).reads.values():
             rows_by_field.setdefault(read.field, []).append(read.rows.reshape(-1))
         for name, rows in rows_by_field.items():
-            if name in self._snapshot.signature:  # Labels are in memory.
-                self._snapshot.field(name).prefetch(np.concatenate(rows))
+            wanted = np.concatenate(rows)
+            if name in self._snapshot.portioned:
+                self._snapshot.own(name).values.prefetch(wanted[wanted != NO_ROW])
+            elif name in self._snapshot.signature:  # Labels are in memory.
+                self._snapshot.field(name).prefetch(wanted)
 
     @property
     def tasks(self) -> list[str]:
@@ -150,22 +155,42 @@ class StoreReader:
         lines = [f"{self.size:,} of {store.num_steps:,} steps are valid, in {counted(len(store), noun)}"]
         for left_out in self.left_out:
             lines += left_out.lines()
-        return "\n".join(lines)
+        return "\n".join(lines + self.masked())
+
+    def masked(self) -> list[str]:
+        """Return the lines that say how many values of optional fields and streams are masked, and why."""
+        if not self.size or not self._snapshot.portioned:
+            return []
+        return list(masked_lines(self._snapshot, self.size, self._planned, self._plan_of_one))
+
+    def _planned(self, indices: Array) -> tuple[Anchors, Plan]:
+        anchors = self.locate(indices)
+        plan = self.spec.plan(anchors, self._rows)
+        if self._snapshot.portioned:
+            lead_to_own_rows(plan, anchors, self._snapshot)
+        return anchors, plan
 
     def _plan(self, indices: Array) -> Plan:
-        return self.spec.plan(self.locate(indices), self._rows)
+        return self._planned(indices)[1]
 
     @functools.cached_property
     def _plan_of_one(self) -> Plan:
         return self._plan(np.zeros(1, np.int64))
 
 
-def _columns_by_run(selection: Selection, index: Index) -> dict[str, Array]:
-    """Return the columns that anchors have, with a value for each run of the index."""
+def anchor_columns(selection: Selection) -> dict[str, Array]:
+    """Return the columns that anchors have, with a value for each episode or segment."""
     columns = Store(selection.whole).episodes
     columns["task"] = selection.column("task")
     columns["final"] = columns.pop("has_final")
     columns["slot"] = selection.column("slot")
+    columns["position"] = selection.whole.snapshot_positions
+    return columns
+
+
+def _columns_by_run(selection: Selection, index: Index) -> dict[str, Array]:
+    """Return the columns that anchors have, with a value for each run of the index."""
+    columns = anchor_columns(selection)
     episodes = index.episodes
     has_one_run_each = len(episodes) == len(selection) and (episodes[1:] > episodes[:-1]).all()
     if has_one_run_each:

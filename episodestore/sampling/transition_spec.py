@@ -9,7 +9,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arguments import whole_number
 from episodestore.errors import NotFoundError, UsageError
-from episodestore.fields.field import describe
+from episodestore.fields.field import describe, may_be_missing
 from episodestore.fields.roles import action_names, reward_name
 from episodestore.fields.signature import Signature
 from episodestore.sampling.choices import PADS, check_choice, chosen_fields
@@ -80,6 +80,7 @@ class TransitionSpec:
         if needs_action and action is not None and not self.actions:
             raise _no_such_field(signature, "action", action)
         self._check_reward()
+        self._may_lack_reward = self.reward is not None and may_be_missing(signature[self.reward])
         self.settings = TransitionSettings(
             n_step=self.n_step,
             gamma=self.gamma,
@@ -118,6 +119,9 @@ class TransitionSpec:
         known = {}
         if self.reward is not None:
             known["reward"] = self._returns(source, self.reward, rows, count)
+            if self._may_lack_reward:
+                summed = rows[:, None] + np.minimum(np.arange(count.max(initial=1)), count[:, None] - 1)
+                known["mask/reward"] = np.asarray(source.row_mask(self.reward, summed).reshape(summed.shape).all(1))
         known["discount"] = discount
         known["terminated"] = terminated
         known["truncated"] = ended & at["truncated"]

@@ -55,7 +55,7 @@ class ValidSteps:
         self._first = selection.first_steps
         self._stop = self._first + selection.column("length")
 
-    def narrow(self, reason: str, *, first: int = 0, stop: Array | None = None) -> None:
+    def narrow(self, reason: str, *, first: int | Array = 0, stop: Array | None = None) -> None:
         """Leave out the steps before `first`, and those from each episode's `stop` on."""
         before = self._counts()
         self._first = np.maximum(self._first, first)
@@ -79,14 +79,14 @@ class ValidSteps:
         field = lookup(self._selection.signature, name)
         if field.dtype != bool or field.shape not in ((), (1,)) or field.per_episode or field.ragged:
             raise UsageError(f"anchors must name a field with one bool a step, but {name!r} is {describe(field)}")
-        reader = self._selection.snapshot.field(name)
+        snapshot = self._selection.snapshot
         starts = self._selection.whole.column("start")
         before = self._counts()
         runs = [np.empty((3, 0), np.int64)]  # A column for each run: its episode, its first step and its count.
         for episode in np.flatnonzero(before).tolist():
             start = int(starts[episode])
             first = int(self._first[episode])
-            marks = reader.read(start + first, start + int(self._stop[episode])).reshape(-1)
+            marks = snapshot.read(name, start + first, start + int(self._stop[episode])).reshape(-1)
             changes = np.flatnonzero(np.diff(marks, prepend=False, append=False))
             begins = changes[0::2]
             ends = changes[1::2]

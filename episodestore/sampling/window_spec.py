@@ -1,22 +1,23 @@
 """What a window is: for each key, a field's steps at fixed offsets from the anchor."""
 
-import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arguments import integers, whole_number
+from episodestore.arguments import whole_number
 from episodestore.errors import UsageError
+from episodestore.fields.field import describe
 from episodestore.fields.signature import Signature, flatten, lookup
+from episodestore.sampling.aligning import read_by_count
+from episodestore.sampling.by_time import ByTime
 from episodestore.sampling.choices import PADS, choices_by_key
-from episodestore.sampling.limits import MOST_STEPS
 from episodestore.sampling.offsets import OffsetRows, rows_at
 from episodestore.sampling.plan import Anchors, Plan, Read, RowSource
-
-#: Offsets stay below this, so that adding one to a row's number cannot overflow.
-_OFFSET_LIMIT = 1 << 53
+from episodestore.sampling.units import Readings, Seconds, whole_offsets
+from episodestore.storage.selection import Selection
+from episodestore.storage.step_labels import signature_with_labels
 
 
 class Window(NamedTuple):
@@ -25,10 +26,13 @@ class Window(NamedTuple):
     field: str
     #: One offset, with no axis, or a flat array of them.
     offsets: Array
+    #: What they count, if not steps.
+    unit: Readings | Seconds | None
     #: Whether the offset is a plain 0, which needs no padding and has no mask.
     is_anchor: bool
     is_observation: bool
     is_per_episode: bool
+    is_stream: bool
     #: Equal for windows that have the same rows, which are then worked out once.
     rows_key: tuple[int, bytes, bool]
 
@@ -38,7 +42,7 @@ class WindowSpec:
 
     def __init__(
         self,
-        signature: Signature,
+        selection: Selection,
         offsets: Mapping[str, object],
         *,
         pad: str | Mapping[str, str],
@@ -48,14 +52,21 @@ class WindowSpec:
     ) -> None:
         if not isinstance(offsets, Mapping) or not offsets:
             raise UsageError(f"offsets must be a dict such as {{'action': range(16)}}, got {offsets!r:.60}")
+        self._snapshot = selection.snapshot
+        self._by_time = ByTime(selection)
+        signature = signature_with_labels(self._snapshot)
         self.windows = {key: _window(signature, key, given) for key, given in flatten(offsets).items()}
+        if any(isinstance(window.unit, Seconds) and not window.is_stream for window in self.windows.values()):
+            self._by_time.check_rates()
         self.fields = [window.field for window in self.windows.values()]
         flat_pad = flatten(pad) if isinstance(pad, Mapping) else pad
         self.pads = choices_by_key(flat_pad, list(self.windows), PADS, what="pad", keys_are="the entries are")
         self.skip_first = whole_number(skip_first, "skip_first")
         self.skip_last = whole_number(skip_last, "skip_last")
         self.settings: dict[str, object] = {
-            "offsets": {key: (window.field, window.offsets.tolist()) for key, window in self.windows.items()},
+            "offsets": {
+                key: (window.field, window.unit or window.offsets.tolist()) for key, window in self.windows.items()
+            },
             "pad": self.pads,
             "skip_first": self.skip_first,
             "skip_last": self.skip_last,
@@ -69,16 +80,32 @@ class WindowSpec:
             if window.is_anchor:
                 reads[key] = Read(window.field, at["slot"] if window.is_per_episode else at["start"] + at["step"])
                 continue
+            if window.unit is not None:
+                reads[key] = self.read_in_unit(window, at)
+                reads[key].zero = self.pads[key] == "zero"
+                continue
             if window.rows_key not in shared:
                 shared[window.rows_key] = rows_at(at, window.offsets, observation=window.is_observation)
             rows, real, broken = shared[window.rows_key]
             reads[key] = Read(window.field, rows, real, broken, zero=self.pads[key] == "zero")
         return Plan(reads, {})
 
-    def spacing(self, key: str) -> float:
-        """Return how many steps lie between one value of a key's window and the next, on average."""
-        offsets = self.windows[key].offsets
-        return float(np.ptp(offsets)) / max(1, offsets.size - 1)
+    def read_in_unit(self, window: Window, at: Anchors) -> Read:
+        """Return the read of a window whose offsets do not count steps."""
+        name = window.field
+        if isinstance(window.unit, Seconds):
+            return self._by_time.read(
+                name, at, window.unit, is_stream=window.is_stream, observation=window.is_observation
+            )
+        return read_by_count(name, self._snapshot.own(name), at, window.offsets)
+
+    def spacing(self, key: str, rate: float | None) -> float | None:
+        """Return the seconds between one value of a key's window and the next, on average, if that is known."""
+        window = self.windows[key]
+        spacing = float(np.ptp(window.offsets)) / max(1, window.offsets.size - 1)
+        if window.unit is None:
+            return spacing / rate if rate else None
+        return spacing if isinstance(window.unit, Seconds) else None
 
 
 def _window(signature: Signature, key: str, given: object) -> Window:
@@ -87,29 +114,24 @@ def _window(signature: Signature, key: str, given: object) -> Window:
     if isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], str):
         name, given = given
     field = lookup(signature, name)
-    offsets = _as_array(key, given)
+    unit = given if isinstance(given, Readings | Seconds) else None
+    offsets = whole_offsets(given, repr(key)) if unit is None else unit.offsets
     if key.startswith(("mask/", "sample/")):
         raise UsageError(f"{key!r}: batches use the names that start with mask/ and sample/; rename the entry")
-    if offsets.ndim > 1 or not offsets.size or max(int(offsets.max()), -int(offsets.min())) >= _OFFSET_LIMIT:
-        raise UsageError(f"the offsets of {key!r} must be a number or a flat sequence of some, got {given!r:.60}")
-    is_anchor = offsets.ndim == 0 and int(offsets) == 0
+    is_anchor = unit is None and offsets.ndim == 0 and int(offsets) == 0
     if field.per_episode and not is_anchor:
         raise UsageError(f"{name!r} has one value an episode, so its offset can only be a plain 0")
+    if isinstance(unit, Readings) and not field.stream:
+        raise UsageError(f"{name!r} is no stream, so it has no readings to count; give plain offsets, or Seconds")
+    if isinstance(unit, Seconds) and unit.interpolate and (field.dtype.kind != "f" or field.ragged):
+        raise UsageError(f"only floats of a fixed shape can be interpolated, and {name!r} is {describe(field)}")
     return Window(
         field=name,
         offsets=offsets,
+        unit=unit,
         is_anchor=is_anchor,
         is_observation=bool(field.observation),
         is_per_episode=field.per_episode,
+        is_stream=field.stream,
         rows_key=(offsets.ndim, offsets.tobytes(), bool(field.observation)),
     )
-
-
-def _as_array(key: str, given: object) -> Array:
-    """Return the offsets as a new array, without spelling out a range that is too long."""
-    if isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "__array__"):
-        given = list(itertools.islice(given, MOST_STEPS + 1))
-    offsets = integers(given, f"the offsets of {key!r}")
-    if offsets.size > MOST_STEPS:
-        raise UsageError(f"the window of {key!r} may have at most {MOST_STEPS:,} offsets, and has more; shorten it")
-    return offsets.copy()

@@ -1,7 +1,7 @@
 """A transaction in terms of episodes: appending drafts, and writing records."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,18 +10,19 @@ from episodestore.arrays.rows import StoredRows, checksum
 from episodestore.errors import SignatureError
 from episodestore.fields.compare import differences
 from episodestore.fields.field import Field
+from episodestore.fields.joining import needs_mixing
 from episodestore.fields.signature import Signature
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
-from episodestore.storage.draft import Draft, Earlier, digest_of
-from episodestore.storage.extent import extent
+from episodestore.storage.draft import Draft, Earlier, Part, digest_of
+from episodestore.storage.extent import EPISODES, STEPS, Axis, axis_of, extent
 from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.ledger import Ledger
 from episodestore.storage.names import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, all_arrays, payload_arrays
 from episodestore.storage.segments import check_label_name, label_names
-from episodestore.storage.table import Record
+from episodestore.storage.table import Portion, Record
 from episodestore.storage.transaction import Transaction, transaction
 from episodestore.storage.versions import Edit
 from episodestore.wording import episodes_named
@@ -50,6 +51,7 @@ class Change:
         self._waiting_records: list[list[int]] = []
         self._agreed: Signature | None = None
         self._payload: dict[str, Field] = {}
+        self._axes: dict[str, Axis] = {}
         self._added_ids: list[int] = []
         self._checked_labels: set[str] = set()
 
@@ -58,19 +60,25 @@ class Change:
         self.arrays.edit = Edit(summary=summary, undoes=undoes, partial=partial, restores=restores)
 
     def agree(self, signature: Signature) -> None:
-        """Give a store that has no signature this one, or raise unless it is the store's."""
+        """Give a store that has no signature this one, or raise unless it is the store's, less what may be missing."""
         if signature is self._agreed:
             return
         if not self.arrays.signature:
             self.arrays.declare(signature)
         found = differences(self.arrays.signature, signature)
         if found:
+            remedy = "give the values as the store has them, and leave the signature out; or write to a new store"
+            if needs_mixing(self.arrays.signature, signature):
+                remedy += (
+                    ". For a rig that has changed, declare a new field with optional=True, and let one of the store's "
+                    "be missing with writer.make_optional or `episodestore field optional`"
+                )
             raise SignatureError(
-                f"the signature does not agree with that of {self.base.folder.path}: {'; '.join(found[:5])}; "
-                "give the values as the store has them, and leave the signature out; or write to a new store"
+                f"the signature does not agree with that of {self.base.folder.path}: {'; '.join(found[:5])}; {remedy}"
             )
         self._agreed = signature
         self._payload = payload_arrays(self.arrays.signature)
+        self._axes = {array: axis_of(array, field) for array, field in self._payload.items()}
 
     def digests(self, key: str) -> tuple[int, ...]:
         """Return the digests that the episode with this key has had. There are none if the key is free."""
@@ -129,23 +137,27 @@ class Change:
         if id_ is None:
             id_ = self.arrays.next_id
             self.arrays.next_id += 1
-        # The arrays of the steps share their row numbers, and so do the per-episode ones.
-        next_rows = {field.per_episode: self.arrays.appender(array).stop for array, field in self._payload.items()}
+        next_rows = {axis: self.arrays.stop(array) for array, axis in self._axes.items()}
         record = Record(
             id=id_,
-            start=next_rows[False] + draft.lead,
+            start=next_rows[STEPS] + draft.lead,
             length=draft.length,
             final=int(draft.final),
             ending=draft.ending,
             task=self.task(draft.task),
             key=self.text(KEYS, draft.key),
             attrs=self.text(ATTRS, draft.attrs),
-            slot=next_rows.get(True, 0),
+            slot=next_rows.get(EPISODES, 0),
             lead=draft.lead,
             digest=0,
             origin=draft.origin,
+            portions={name: placed_at(draft.portions.get(name), next_rows[name]) for name in self.arrays.portioned},
         )
-        checksums = self._write_rows(draft, record)
+        checksums = list(self.write_rows(self._payload, draft.parts, record).values())
+        for array, axis in self._axes.items():
+            if axis == STEPS:
+                appender = self.arrays.appender(array)
+                appender.skip(record.start + record.length + record.final - appender.stop)
         digest = digest_of(self._payload, checksums) if draft.digest is None else draft.digest
         self.put(record._replace(digest=digest), checksums, draft.earlier)
         self._added_ids.append(id_)
@@ -153,22 +165,20 @@ class Change:
             self.claim(draft.key, digest)
         return id_
 
-    def _write_rows(self, draft: Draft, record: Record) -> list[int]:
-        """Write an episode where its record says, with filler in the rows that an array has no value for."""
-        appenders = {array: self.arrays.appender(array) for array in self._payload}
-        extents = {array: extent(field, record) for array, field in self._payload.items()}
+    def write_rows(self, arrays: dict[str, Field], parts: Iterable[Part], record: Record) -> dict[str, int]:
+        """Write an episode's parts of these arrays where its record says, after filler. Return their checksums."""
+        appenders = {array: self.arrays.appender(array) for array in arrays}
+        extents = {array: extent(array, field, record) for array, field in arrays.items()}
         for array, (start, _) in extents.items():
             appenders[array].skip(start - appenders[array].stop)
-        checksums = dict.fromkeys(self._payload, 0)
-        for array, rows in draft.parts:
+        checksums = dict.fromkeys(arrays, 0)
+        for array, rows in parts:
             checksums[array] = self.write(array, rows, checksums[array])
-        for array, (_, stop) in extents.items():
+        for array, (start, stop) in extents.items():
             appender = appenders[array]
-            if appender.stop != stop:
+            if appender.stop != stop and start < stop:
                 raise SignatureError(f"{array} got {appender.stop - stop:+} rows more than its episode has")
-            if not self._payload[array].per_episode:
-                appender.skip(record.start + record.length + record.final - stop)
-        return list(checksums.values())
+        return checksums
 
     def id_from(self, origin: int) -> int | None:
         """Return the id of the episode that came from this crash log, if an earlier commit has stored it."""
@@ -179,18 +189,20 @@ class Change:
     def restart_table(self, signature: Signature) -> None:
         """Set the signature, whose arrays must be in place, and empty the table: the caller puts every episode again.
 
-        The ledger has a column for each array, so a new one begins where their number has changed.
+        Their columns follow the fields, so a new table or ledger begins where its width has changed.
         """
         self.flush()
         arrays = self.arrays
         first_row = arrays.stop(TABLE)
-        arrays.retire(TABLE, first_row)
-        if len(payload_arrays(signature)) == len(payload_arrays(self.base.signature)):
-            arrays.retire(LEDGER, first_row)
-        else:
-            arrays.set_aside(LEDGER)
-            arrays.create(LEDGER, all_arrays(signature)[LEDGER], first_row)
+        for array in (TABLE, LEDGER):
+            field = all_arrays(signature)[array]
+            if field.shape == arrays.arrays[array].field.shape:
+                arrays.retire(array, first_row)
+            else:
+                arrays.set_aside(array)
+                arrays.create(array, field, first_row)
         arrays.declare(signature)
+        self._agreed = None
 
     def shorten_table(self) -> None:
         """Start the table anew if most of it is superseded, so that opening does not slow down as edits add up.
@@ -208,7 +220,8 @@ class Change:
         for past in earlier:
             if past.digest != record.digest:
                 self.put(record._replace(length=past.length, digest=past.digest), checksums)
-        self._waiting_records.append([*record[: table.CHECK], *checksums, 0])
+        portions = [cell for name in self.arrays.portioned for cell in record.portions[name]]
+        self._waiting_records.append([*table.fixed_cells(record), *checksums, *portions, 0])
         if len(self._waiting_records) >= _MOST_WAITING_RECORDS:
             self.flush()
 
@@ -217,7 +230,7 @@ class Change:
         if not self._waiting_records:
             return
         ledger_rows = np.array(self._waiting_records, np.int64)
-        table_rows = ledger_rows[:, : table.CHECK + 1].copy()
+        table_rows = table.without_checksums(ledger_rows, self.arrays.portioned)
         for array, rows in ((TABLE, table_rows), (LEDGER, ledger_rows)):
             appender = self.arrays.appender(array)
             appender.append(table.seal(rows, appender.stop))
@@ -232,6 +245,13 @@ class Change:
             self.arrays.summary = f"{edit.summary}, adding {added}" if self._added_ids else edit.summary
         elif self._added_ids:
             self.arrays.summary = f"add {added}"
+
+
+def placed_at(portion: Portion | None, next_row: int) -> Portion:
+    """Return a draft's portion as it lies from this row on."""
+    if portion is None or not portion.length:
+        return table.NOTHING
+    return portion._replace(start=next_row + portion.lead)
 
 
 @contextlib.contextmanager

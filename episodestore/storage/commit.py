@@ -9,8 +9,9 @@ from typing import NamedTuple
 from episodestore.aliases import Json
 from episodestore.arrays.layout import MAX_SHARD_ROWS, Layout
 from episodestore.errors import CorruptStoreError, FormatError
-from episodestore.fields.field import Field, field_to_json
+from episodestore.fields.field import Field, field_to_json, may_be_missing
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
+from episodestore.storage.extent import Axis, axis_of
 from episodestore.storage.names import (
     ABOUT,
     GROUPS,
@@ -30,7 +31,8 @@ from episodestore.storage.names import (
 FORMAT = 2
 #: What a commit may list under "requires". A feature that adds arrays or changes their meaning gets a name here, so
 #: that a build which lacks it refuses the store, and stores that do not use it stay readable by all.
-FEATURES: frozenset[str] = frozenset()
+_OWN_ROWS = "own-rows"
+FEATURES = frozenset([_OWN_ROWS])
 
 _HEAD = '{{"crc32": "{:08x}", '
 _COUNTERS = ("sequence", "first_id", "next_id", "shard_steps")
@@ -89,7 +91,7 @@ class Commit:
     def _bytes(self) -> bytes:
         content: dict[str, object] = {
             "format": self.format,
-            "requires": [],
+            "requires": [_OWN_ROWS] if any(may_be_missing(one.field) for one in self.arrays.values()) else [],
             "signature": signature_to_json(self.signature),
             "arrays": {name: layout.to_json() for name, layout in self.arrays.items()},
             **{name: getattr(self, name) for name in _COUNTERS},
@@ -185,9 +187,9 @@ def check_whole(commit: Commit) -> None:
 
 def _lengths_agree(signature: Signature, arrays: dict[str, Layout]) -> bool:
     """A writer that believed a count too low would write over committed rows."""
-    stops: dict[bool, int] = {}
+    stops: dict[Axis, int] = {}
     for name, field in payload_arrays(signature).items():
-        if stops.setdefault(field.per_episode, arrays[name].stop) != arrays[name].stop:
+        if stops.setdefault(axis_of(name, field), arrays[name].stop) != arrays[name].stop:
             return False
     return (arrays[TABLE].start, arrays[TABLE].stop) == (arrays[LEDGER].start, arrays[LEDGER].stop)
 

@@ -9,7 +9,8 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.codecs import codec_for
 from episodestore.errors import SignatureError
-from episodestore.fields.field import Field, describe, is_mapped, is_media, is_text, memory_dtype
+from episodestore.fields.clock import CLOCK, without_clock
+from episodestore.fields.field import Field, describe, is_mapped, is_media, is_text, may_be_missing, memory_dtype
 from episodestore.fields.signature import Signature
 from episodestore.storage.labels import check_text
 from episodestore.storage.narrowing import Narrowing, check_steps
@@ -20,24 +21,49 @@ Given = Any
 _BYTES = (bytes, bytearray, memoryview)
 
 
+def step_names(signature: Signature) -> list[str]:
+    """Return the fields whose values come with each step."""
+    return [name for name, field in signature.items() if not (field.per_episode or field.stream or name == CLOCK)]
+
+
 def check_names(given: Collection[str], wanted: Collection[str], signature: Signature, what: str) -> None:
-    """Raise unless exactly the wanted fields are given in `what`, such as "episode 3: final"."""
-    missing = [name for name in wanted if name not in given]
+    """Raise unless just the wanted fields are given in `what`, such as "episode 3: final", or may be missing."""
+    absent = [name for name in wanted if name not in given]
+    missing = [name for name in absent if not may_be_missing(signature[name])]
     if missing:
         unknown = [name for name in given if name not in signature]
         hint = f", and has {listing(unknown)}, unknown to the signature" if unknown else ""
-        raise SignatureError(f"{what} lacks {listing(missing)}{hint}; give all of {listing(wanted)}")
-    if len(given) == len(wanted):
+        needed = [name for name in wanted if not may_be_missing(signature[name])]
+        raise SignatureError(f"{what} lacks {listing(missing)}{hint}; give all of {listing(needed)}")
+    if len(given) == len(wanted) - len(absent):
         return
     for name in given:
-        if name not in signature:
-            remedy = f"the fields are {listing(signature)}; leave it out, or use writer.add_field"
+        if name not in signature or name == CLOCK:
+            remedy = f"the fields are {listing(without_clock(signature))}; leave it out, or use writer.add_field"
             raise SignatureError(f"{what} has the unknown field {name!r}; {remedy}")
         if name not in wanted:
             kind = "per-episode; give it in values=" if signature[name].per_episode else "a field of the steps"
             if what.endswith("final") and not signature[name].per_episode:
                 kind = "not an observation; leave it out, or declare it with observation=True"
+            if signature[name].stream:
+                kind = "a stream; give its readings to push, or in streams="
             raise SignatureError(f"{what} has {name!r}, which is {kind}")
+
+
+def conform_or_none(name: str, field: Field, value: Given, place: str) -> Array | bytes | None:
+    """Return `conform`, or None where an optional field has no value. Missing entries come back as a masked array."""
+    if not field.optional:
+        return conform(name, field, value, place)
+    if value is None:
+        return None
+    if not isinstance(value, np.ma.MaskedArray):
+        return conform(name, field, value, place)
+    hidden = np.ma.getmaskarray(value)
+    if hidden.size and hidden.all():
+        return None
+    if field.optional != "entries":
+        return conform(name, field, value if hidden.any() else np.asarray(value), place)
+    return np.ma.MaskedArray(conform(name, field, value.filled(0), place), hidden)
 
 
 def conform(name: str, field: Field, value: Given, place: str) -> Array | bytes:
@@ -61,9 +87,10 @@ def conform(name: str, field: Field, value: Given, place: str) -> Array | bytes:
         raise SignatureError(f"{place}: {name!r} must be {describe(field)}, {error}") from None
 
 
-def conform_steps(name: str, field: Field, values: Given, place: str) -> Array | list[Array | bytes]:
+def conform_steps(name: str, field: Field, values: Given, place: str) -> Array | list[Array | bytes | None]:
     """Return an episode's values of one field: as one array where they make one, else one by one."""
-    if not field.ragged and (is_mapped(field) or isinstance(values, np.ndarray)):
+    may_have_gaps = bool(field.optional) and type(values) is not np.ndarray
+    if not field.ragged and not may_have_gaps and (is_mapped(field) or isinstance(values, np.ndarray)):
         try:
             array = _as_array(field, values)
             stored = _cast(field, array) if array.shape[1:] == field.shape else None
@@ -76,7 +103,7 @@ def conform_steps(name: str, field: Field, values: Given, place: str) -> Array |
     steps = []
     for number, value in enumerate(values):
         step_place = f"{place}, step {number}"
-        steps.append(conform(name, field, value, step_place))
+        steps.append(conform_or_none(name, field, value, step_place))
         narrowing.check({name: value}, {name: steps[-1]}, step_place)
     return steps
 
@@ -109,6 +136,8 @@ def _as_array(field: Field, value: Given) -> Array:
         return value
     if isinstance(value, np.number):
         return np.asarray(value)
+    if value is None:
+        raise ValueError("got None; for a value that can be missing, declare the field with optional=True")
     if isinstance(value, _BYTES):
         raise ValueError("got bytes; decode them first (only jpeg, png and video fields take bytes)")
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):
@@ -191,12 +220,13 @@ def _cast(field: Field, array: Array) -> Array:
     return cast
 
 
-def pad(field: Field, values: Sequence[Array]) -> tuple[Array, Array]:
-    """Return ragged values as zero-padded blocks, and their lengths."""
+def pad(field: Field, values: Sequence[Array | None]) -> tuple[Array, Array]:
+    """Return ragged values as zero-padded blocks, and their lengths. One that is missing has no rows."""
     blocks = np.full((len(values), *field.shape), "" if is_text(field) else 0, memory_dtype(field))
     for block, value in zip(blocks, values):
-        block[: len(value)] = value
-    return blocks, np.array([len(value) for value in values], np.int32)
+        if value is not None:
+            block[: len(value)] = value
+    return blocks, np.array([0 if value is None else len(value) for value in values], np.int32)
 
 
 def infer(steps: Mapping[str, Given], values: Mapping[str, Given], final: Collection[str], place: str) -> Signature:

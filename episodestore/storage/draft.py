@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,14 +12,22 @@ from episodestore.aliases import Array
 from episodestore.arrays.rows import StoredRows, checksum
 from episodestore.codecs import codec_for
 from episodestore.codecs.base import Chunk, Encoder
-from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.field import Field, is_mapped, is_sequential
-from episodestore.fields.signature import Signature, flatten, resolve
+from episodestore.errors import SignatureError
+from episodestore.fields.clock import CLOCK
+from episodestore.fields.field import Field, is_mapped
+from episodestore.fields.signature import Signature, flatten
 from episodestore.io import threads
 from episodestore.storage import table
-from episodestore.storage.conform import check_names, conform, conform_steps, count_steps, infer, pad
-from episodestore.storage.labels import attrs_to_json, label
-from episodestore.storage.names import array_of, lengths_of, payload_arrays
+from episodestore.storage.conform import check_names, conform, conform_or_none, pad, step_names
+from episodestore.storage.names import (
+    array_of,
+    field_name,
+    fields_that_may_be_missing,
+    lengths_of,
+    payload_arrays,
+    present_of,
+)
+from episodestore.storage.table import Portion
 
 #: An array's name and some of its rows. An array's parts come in order, and make up its extent.
 Part = tuple[str, StoredRows]
@@ -53,6 +61,8 @@ class Draft:
     origin: int = 0
     earlier: Sequence[Earlier] = ()
     if_stored: IfStored = "compare"
+    #: For each field that may be missing and is not. Their `start` is left open.
+    portions: dict[str, Portion] = dataclasses.field(default_factory=dict)
 
 
 class Rereadable:
@@ -66,8 +76,15 @@ class Rereadable:
 
 
 def digest_of(arrays: Iterable[str], checksums: Sequence[int]) -> int:
-    """Return a hash of which field of an episode holds what. It does not depend on the order of the fields."""
-    content = json.dumps(sorted(zip(arrays, checksums)))
+    """Return a hash of which field of an episode holds what.
+
+    It depends neither on the order of the fields, nor on those that the episode lacks, whose checksums are all 0.
+    """
+    pairs = sorted(zip(arrays, checksums))
+    if 0 in checksums:
+        optional = fields_that_may_be_missing(array for array, _ in pairs)
+        pairs = [(array, crc) for array, crc in pairs if crc or field_name(array) not in optional]
+    content = json.dumps(pairs)
     return int.from_bytes(hashlib.blake2b(content.encode(), digest_size=7).digest())
 
 
@@ -91,11 +108,30 @@ def ending_of(terminated: object, truncated: object, place: str) -> int:
     return table.TRUNCATED if truncated else table.UNFINISHED
 
 
+class RowEncoder:
+    """Encodes one episode's rows of a field, in order. After a row that is missing, a video goes on from a keyframe."""
+
+    def __init__(self, field: Field) -> None:
+        self._codec = codec_for(field)
+        self._encode: Encoder | None = None
+
+    def __call__(self, value: Array | bytes | None) -> Chunk | None:
+        if value is None:
+            self._encode = None
+            return None
+        if not self._codec.sequential:
+            return self._codec.encode(value)
+        self._encode = self._encode or self._codec.encoder()
+        return self._encode(value)
+
+
 def encode(
-    name: str, field: Field, values: Array | Sequence[Any], place: str, encoder: Encoder | None = None
+    name: str, field: Field, values: Array | Sequence[Any], place: str, encoder: RowEncoder | None = None
 ) -> list[Part]:
     """Return conformed values as stored rows. Pass an `encoder` to continue a video from earlier rows."""
     parts: list[Part] = []
+    if field.optional and not field.per_episode:
+        parts.append((present_of(name), presence(field, values)))
     if field.ragged:
         values, lengths = pad(field, list(values))
         parts.append((lengths_of(name), lengths))
@@ -106,15 +142,31 @@ def encode(
     return parts
 
 
-def to_rows(field: Field, values: Array | Sequence[Any], encoder: Encoder | None) -> StoredRows:
-    """Return values of the field's whole shape as its array stores them."""
+def presence(field: Field, values: Array | Sequence[Any]) -> Array:
+    """Return which of an optional field's conformed values are there, or which of their entries."""
+    shape = field.shape if field.optional == "entries" else ()
+    present = np.ones((len(values), *shape), bool)
+    for row, value in enumerate(() if isinstance(values, np.ndarray) else values):
+        if value is None:
+            present[row] = False
+        elif isinstance(value, np.ma.MaskedArray):
+            present[row] = ~np.ma.getmaskarray(value)
+    return present
+
+
+def to_rows(field: Field, values: Array | Sequence[Any], encoder: RowEncoder | None) -> StoredRows:
+    """Return values of the field's whole shape as its array stores them, with filler for None."""
+    if field.optional == "entries":
+        values = [None if value is None else np.asarray(value) for value in values]
     if is_mapped(field):
         if isinstance(values, np.ndarray):
             return values
+        if field.optional:
+            values = [np.zeros(field.shape, field.dtype) if value is None else value for value in values]
         rows: Array = values[0][None] if len(values) == 1 else np.stack(values)
         return rows
     codec = codec_for(field)
-    encode_one = encoder or codec.encoder()
+    encode_one = encoder or RowEncoder(field)
     chunks: list[Chunk | None] = [None] * len(values)
 
     def fill(row: int) -> None:
@@ -128,24 +180,52 @@ def to_rows(field: Field, values: Array | Sequence[Any], encoder: Encoder | None
     return chunks
 
 
-def final_parts(signature: Signature, final: Mapping[str, object], place: str) -> list[Part]:
-    """Check and encode the final value of each observation field."""
-    wanted = [name for name, field in signature.items() if field.observation]
-    return _one_row_each(signature, wanted, final, f"{place}: final")
+def add_portions(draft: Draft, in_steps: Collection[str], singles: Mapping[str, object]) -> None:
+    """Give the draft a portion of each optional field that some step has, or its values or final observation do."""
+    for name, field in draft.signature.items():
+        if not field.optional or name == CLOCK or (name not in in_steps and singles.get(name) is None):
+            continue
+        rows = 1 if field.per_episode else draft.length + bool(draft.final and field.observation)
+        draft.portions[name] = Portion(length=rows)
+
+
+def last_parts(draft: Draft, values: Mapping[str, object], final: Mapping[str, object], place: str) -> list[Part]:
+    """Check and encode the per-episode values and the final observation, once the draft has its portions."""
+    parts = value_parts(draft.signature, values, place)
+    if draft.final:
+        parts += final_parts(draft.signature, final, place, having=draft.portions)
+    return parts
+
+
+def final_names(signature: Signature) -> list[str]:
+    """Return the fields that `final` has. A stream's final value is one of its readings."""
+    return [name for name in step_names(signature) if signature[name].observation]
+
+
+def final_parts(
+    signature: Signature, final: Mapping[str, object], place: str, having: Collection[str] = ()
+) -> list[Part]:
+    """Check and encode the final value of each observation field, but for optional ones that are not in `having`."""
+    wanted = final_names(signature)
+    check_names(final, wanted, signature, f"{place}: final")
+    stored = [name for name in wanted if name in having or not signature[name].optional]
+    return _one_row_each(signature, stored, final, f"{place}: final")
 
 
 def value_parts(signature: Signature, values: Mapping[str, object], place: str) -> list[Part]:
-    """Check and encode the value of each per-episode field."""
+    """Check and encode the value of each per-episode field, but for optional ones that have none."""
     wanted = [name for name, field in signature.items() if field.per_episode]
-    return _one_row_each(signature, wanted, values, f"{place}: values")
+    check_names(values, wanted, signature, f"{place}: values")
+    stored = [name for name in wanted if values.get(name) is not None or not signature[name].optional]
+    return _one_row_each(signature, stored, values, f"{place}: values")
 
 
-def _one_row_each(signature: Signature, wanted: list[str], given: Mapping[str, object], place: str) -> list[Part]:
-    check_names(given, wanted, signature, place)
+def _one_row_each(signature: Signature, names: list[str], given: Mapping[str, object], place: str) -> list[Part]:
     parts = []
-    for name in wanted:
-        value = conform(name, signature[name], given[name], place)
-        parts += encode(name, signature[name], [value], place)
+    for name in names:
+        field = signature[name]
+        check = conform if field.per_episode else conform_or_none
+        parts += encode(name, field, [check(name, field, given.get(name), place)], place)
     return parts
 
 
@@ -153,83 +233,15 @@ def flatten_final(final: object, signature: Signature, place: str) -> dict[str, 
     """Return `final` by field name. It may be the observation as an env gives it: a bare value, or without "obs/"."""
     if final is None:
         return {}
-    names = {name for name, field in signature.items() if field.observation}
+    names = set(final_names(signature))
     if not isinstance(final, Mapping):
         if len(names) != 1:
             raise SignatureError(f"{place}: final must be a dict from each observation field to its value")
         return {names.pop(): final}
     flat = flatten(final)
     parents = {name.partition("/")[0] for name in names}
-    if len(parents) != 1 or flat.keys() == names:
+    if len(parents) != 1 or flat.keys() <= names:
         return flat
     nested = flatten({parents.pop(): flat})
-    return nested if nested.keys() == names else flat
-
-
-def whole_episode(
-    signature: Signature,
-    place: str,
-    /,
-    steps: Mapping[str, object],
-    *,
-    final: object = None,
-    values: Mapping[str, object] | None = None,
-    task: str | None = None,
-    key: str | None = None,
-    attrs: Mapping[str, object] | None = None,
-    terminated: bool = False,
-    truncated: bool = False,
-    if_stored: IfStored = "compare",
-) -> Draft:
-    """Check and encode `add_episode`'s arguments, inferring a signature if there is none.
-
-    Raw parts may be the caller's own arrays.
-    """
-    if if_stored not in ("compare", "skip"):
-        raise UsageError(f"if_stored is 'compare' or 'skip', got {if_stored!r:.60}")
-    if not isinstance(steps, Mapping):
-        raise SignatureError(
-            f"{place}: expected a dict from field name to T values, got {type(steps).__name__}; "
-            "to give one step at a time, use writer.episode()"
-        )
-    steps = flatten(steps)
-    values = flatten({} if values is None else values)
-    if signature:
-        check_names(steps, [name for name, field in signature.items() if not field.per_episode], signature, place)
-    length = count_steps(steps, place)
-    if not signature:
-        observations = flatten(final) if isinstance(final, Mapping) else ()
-        signature = resolve(infer(steps, values, observations, place))
-        check_names(steps, [name for name in steps if name not in values], signature, place)
-    flat_final = flatten_final(final, signature, place)
-    draft = Draft(
-        signature=signature,
-        parts=[],
-        length=length,
-        final=bool(flat_final),
-        ending=ending_of(terminated, truncated, place),
-        task=label("" if task is None else task, f"{place}: the task"),
-        key=key,
-        attrs=attrs_to_json(attrs, place),
-        if_stored=if_stored,
-    )
-    checked = {name: conform_steps(name, signature[name], column, place) for name, column in steps.items()}
-    last_parts = value_parts(signature, values, place)
-    if flat_final:
-        last_parts += final_parts(signature, flat_final, place)
-    draft.parts = _step_parts(signature, checked, place) + last_parts
-    return draft
-
-
-def _step_parts(signature: Signature, steps: Mapping[str, Array | Sequence[Any]], place: str) -> list[Part]:
-    parts: list[Part] = []
-
-    def encode_field(name: str) -> None:
-        parts.extend(encode(name, signature[name], steps[name], place))
-
-    # A video is encoded in order, so the way to use several cores is one camera each.
-    threads.each(encode_field, [name for name in steps if is_sequential(signature[name])])
-    for name in steps:
-        if not is_sequential(signature[name]):
-            encode_field(name)
-    return parts
+    needed = {name for name in names if not signature[name].optional}
+    return nested if needed <= nested.keys() <= names else flat

@@ -37,7 +37,7 @@ class Ledger:
         """A row for each episode, with a column for each of `uids`."""
         if not self.snapshot.signature:
             return np.empty((0, 0), np.int64)
-        checksums: Array = self.snapshot.ledger()[self.snapshot.places, table.CHECK : -1]
+        checksums: Array = self.snapshot.ledger()[self.snapshot.places, table.checksum_columns(self.snapshot.portioned)]
         return checksums
 
     @functools.cached_property
@@ -79,6 +79,6 @@ def earlier_of(snapshot: Snapshot) -> dict[int, list[Earlier]]:
     is_live[snapshot.places] = True
     found: dict[int, list[Earlier]] = {}
     for place in table.worth_remembering(history, is_live)[0].tolist():
-        record = table.record_from(history[place])
+        record = table.record_from(history[place], ())
         found.setdefault(record.id, []).append(Earlier(length=record.length, digest=record.digest))
     return found

@@ -57,7 +57,7 @@ class Narrowing:
         #: The last step's values as they were given, for the fields where they were large.
         self._previous: dict[str, Array] = {}
 
-    def check(self, given: Mapping[str, object], stored: Mapping[str, Array | bytes], place: str) -> None:
+    def check(self, given: Mapping[str, object], stored: Mapping[str, Array | bytes | None], place: str) -> None:
         """Take the next step, by field name, before and after `conform`. One that is refused is not remembered.
 
         `stored` may leave out fields whose values had the right dtype, or were below `UNCHECKED_BELOW`.
@@ -65,7 +65,7 @@ class Narrowing:
         large = {}
         for name, value in stored.items():
             field = self._fields.get(name)
-            if field is None or isinstance(value, bytes):
+            if field is None or not isinstance(value, np.ndarray):
                 continue
             was_cast = getattr(given[name], "dtype", None) is not value.dtype
             if not was_cast or not _is_at_risk(field, value):

@@ -20,9 +20,11 @@ class RowSet(NamedTuple):
         nothing = np.empty(0, np.int64)
         all_starts, all_stops = zip((nothing, nothing), *ranges)
         starts = np.concatenate(all_starts)
+        stops = np.concatenate(all_stops)
         order = starts.argsort()
+        order = order[stops[order] > starts[order]]
         starts = starts[order]
-        reach = np.maximum.accumulate(np.concatenate(all_stops)[order])
+        reach = np.maximum.accumulate(stops[order])
         opens_run = np.ones(len(starts), bool)
         opens_run[1:] = starts[1:] > reach[:-1]
         return cls(starts=starts[opens_run], stops=reach[np.roll(opens_run, -1)])

@@ -24,7 +24,7 @@ class SegmentSelection(Selection):
     """Segments in order of episode and then of step. An episode's id comes once for each of its segments.
 
     Each has the record that its episode would have if it were cut to those steps, but `task` is a position in this
-    selection's `tasks`, and the digest and the attrs are still the whole episode's.
+    selection's `tasks`, and the digest, the attrs and the portions are still the whole episode's.
     """
 
     def __init__(self, snapshot: Snapshot, name: str, labels: list[str], spans: Array) -> None:
@@ -40,7 +40,7 @@ class SegmentSelection(Selection):
         wanted = episodes.snapshot_positions
         check_step_text(snapshot, name)
         if name in snapshot.signature:
-            found = [segments_of(snapshot, table.record_from(row), name) for row in snapshot.records]
+            found = [segments_of(snapshot, table.record_from(row, ()), name) for row in snapshot.records]
         else:
             found = labels_by_episode(Selection(snapshot), name)
         numbers: dict[str, int] = {}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from episodestore.aliases import Attrs
 from episodestore.errors import SignatureError
-from episodestore.fields.field import Field, describe, is_text
+from episodestore.fields.field import Field, describe, is_text, may_be_missing
 from episodestore.fields.signature import Signature, resolve
 from episodestore.storage.labels import SEGMENTS_KEY, attrs_to_json, check_text
 
@@ -28,8 +28,12 @@ Segments = dict[str, list[Segment]]
 
 
 def holds_step_text(field: Field) -> bool:
-    """Say whether a field has one text for each step, which labels can override."""
     return is_text(field) and not field.shape and not field.per_episode
+
+
+def takes_labels(field: Field) -> bool:
+    """Say whether labels can override a field: it has one text for each step, and never lacks it."""
+    return holds_step_text(field) and not may_be_missing(field)
 
 
 def check_label_name(signature: Signature, name: str) -> None:
@@ -37,9 +41,9 @@ def check_label_name(signature: Signature, name: str) -> None:
     field = signature.get(name)
     if field is None:
         resolve(signature | {name: Field((), "str")})
-    elif not holds_step_text(field):
+    elif not takes_labels(field):
         raise SignatureError(
-            f"{name!r} is a field of {describe(field)}, and labels can override only a text for each step; "
+            f"{name!r} is a field of {describe(field)}, and labels can override only a text that every step has; "
             "choose another name, or use update_field"
         )
 

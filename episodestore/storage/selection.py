@@ -10,6 +10,7 @@ import numpy as np
 from episodestore.aliases import Array, Json
 from episodestore.errors import NotFoundError
 from episodestore.storage import table
+from episodestore.storage.extent import in_slots
 from episodestore.storage.labels import attrs_to_json
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
@@ -26,7 +27,7 @@ class Selection:
 
     def __init__(self, snapshot: Snapshot, chosen: Array | None = None) -> None:
         self.snapshot = snapshot
-        self.signature = snapshot.signature
+        self.signature = snapshot.fields
         self.chosen = chosen
 
     def __reduce__(self) -> tuple[Callable[..., "Selection"], tuple[object, ...]]:
@@ -66,7 +67,7 @@ class Selection:
         return self.snapshot.records if self.chosen is None else self.snapshot.records[self.chosen]
 
     def record(self, position: int) -> Record:
-        return table.record_from(self.records[position])
+        return table.record_from(self.records[position], self.snapshot.portioned)
 
     @functools.cached_property
     def _usual_columns(self) -> dict[str, Array]:
@@ -103,7 +104,7 @@ class Selection:
 
     def rows(self, field: str, positions: Array, steps: Array) -> Array:
         """Return the rows that hold a field at these steps of these episodes. The steps are not checked."""
-        if self.signature[field].per_episode:
+        if in_slots(self.signature[field]):
             return np.asarray(self.column("slot")[positions])
         return np.asarray(self.column("start")[positions] + steps)
 

@@ -15,13 +15,27 @@ from episodestore.arrays.reader import Reader
 from episodestore.arrays.rows import StoredRows, checksum, steps_of
 from episodestore.codecs.text import CheckedText
 from episodestore.errors import CorruptStoreError, StaleSnapshotError, corrupt_store
+from episodestore.fields.clock import without_clock
 from episodestore.io.folder import Folder
 from episodestore.io.retry import retried
 from episodestore.storage import table
+from episodestore.storage.bounds import in_bounds
 from episodestore.storage.commit import Commit
 from episodestore.storage.commit_file import read_commit
-from episodestore.storage.extent import extent, extents
-from episodestore.storage.names import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS, array_of, lengths_of, payload_arrays
+from episodestore.storage.extent import EPISODES, STEPS, Axis, axis_of, extent, extents, portions_of
+from episodestore.storage.names import (
+    ABOUT,
+    ATTRS,
+    KEYS,
+    LEDGER,
+    TABLE,
+    TASKS,
+    array_of,
+    lengths_of,
+    payload_arrays,
+    portioned,
+)
+from episodestore.storage.own_rows import OwnRows, Placed
 from episodestore.storage.segments import Segments, parse_attrs
 from episodestore.storage.table import Record
 from episodestore.storage.whereabouts import Whereabouts
@@ -43,10 +57,15 @@ class Snapshot:
     def __init__(self, folder: Folder, commit: Commit, salvage: bool = False) -> None:
         self.folder = folder
         self.commit = commit
+        #: All that is stored, the clock too, and the part of that which users see.
         self.signature = commit.signature
+        self.fields = without_clock(commit.signature)
+        #: The fields that may be missing. Their values are found through `own`.
+        self.portioned = portioned(commit.signature)
         self._salvage = salvage
         self._readers: dict[str, Reader] = {}
-        self._owners: dict[int, Owners] = {}
+        self._owners: dict[Axis, Owners] = {}
+        self._own_rows: dict[str, OwnRows] = {}
         #: The blocks that have been checked, by this snapshot or an earlier one, by the payload array's uid.
         self.passed: dict[int, Passed] = {}
 
@@ -87,18 +106,27 @@ class Snapshot:
         # A cycle would keep the files of a snapshot that is no longer used mapped, and their space taken.
         alive = weakref.ref(self)
         revive = functools.partial(Snapshot, self.folder, self.commit)
-        column = table.SLOT if layout.field.per_episode else table.START
-        return LedgerWitness(array, layout, self._ledger_columns[array], lambda: (alive() or revive()).owners(column))
+        axis = axis_of(array, layout.field)
+        its_extents = functools.partial(extents, self.signature, array, layout.field)
+        column = self._ledger_columns[array]
+        return LedgerWitness(array, layout, column, its_extents, lambda: (alive() or revive()).owners(axis))
 
     @functools.cached_property
     def _ledger_columns(self) -> dict[str, int]:
         return {array: column for column, array in enumerate(payload_arrays(self.signature), table.CHECK)}
 
-    def owners(self, column: int) -> Owners:
-        """Return the live episodes in the order of this column of the table."""
-        if column not in self._owners:
-            self._owners[column] = Owners(self.records, self.places, self.array(LEDGER), column)
-        return self._owners[column]
+    def owners(self, axis: Axis) -> Owners:
+        """Return the live episodes that have rows on an axis."""
+        if axis not in self._owners:
+            having: Array | slice = slice(None)
+            if axis in (STEPS, EPISODES):
+                firsts = self.records[:, table.START if axis == STEPS else table.SLOT]
+            else:
+                portions = portions_of(self.signature, axis, self.records.T)
+                firsts = portions.start
+                having = portions.length > 0
+            self._owners[axis] = Owners(self.records[having], self.places[having], self.array(LEDGER), firsts[having])
+        return self._owners[axis]
 
     def inherit_checks(self, older: "Snapshot") -> None:
         """Do not check again the blocks that an earlier snapshot of this store has. Call it before reading."""
@@ -119,11 +147,35 @@ class Snapshot:
         return self.commit.first_id >= older.first_id and bool((added[:, table.ID] >= older.next_id).all())
 
     def field(self, name: str) -> Reader:
-        """Return the reader of the array that holds a field's values."""
+        """Return the reader of the array that holds the values of a field that is never missing."""
+        assert name not in self.portioned
         return self.array(array_of(name, self.signature[name]))
 
+    def own(self, name: str) -> OwnRows:
+        """Return the way to the values of a field that may be missing."""
+        if name not in self._own_rows:
+            readers = {array: self.array(array) for array in payload_arrays({name: self.signature[name]})}
+            self._own_rows[name] = OwnRows(self.signature, name, self.records, readers)
+        return self._own_rows[name]
+
+    def positions_at(self, rows: Array) -> Array:
+        """Return the position of the live episode that each of these rows of the steps lies in."""
+        return self.owners(STEPS).at(rows)
+
+    def placed(self, name: str, rows: Array) -> Placed:
+        """Return where a field that may be missing has the values of these rows of the steps."""
+        return self.own(name).at_steps(self.positions_at(rows), rows)
+
+    def read(self, name: str, start: int, stop: int) -> Array:
+        """Return a field's values at consecutive rows of one episode, which may be a read-only view."""
+        if name in self.portioned:
+            return self.gather(name, np.arange(start, stop))
+        return self.field(name).read(start, stop)
+
     def gather(self, name: str, rows: Array) -> Array:
-        """Return a field's values at rows of any shape, as a new array."""
+        """Return a field's values at rows of any shape, as a new array. One that is missing is zeros."""
+        if name in self.portioned:
+            return self.own(name).take(self.placed(name, rows).rows)
         values = self.field(name).take(rows.reshape(-1))
         return values.reshape(rows.shape + self.signature[name].shape)
 
@@ -137,14 +189,16 @@ class Snapshot:
         return values
 
     def row_mask(self, name: str, rows: Array) -> Array:
-        """Return which rows of a ragged field's blocks are real, shaped [*rows.shape, most rows]."""
+        """Return what is real of a field that has a mask. A ragged one's is shaped [*rows.shape, most rows]."""
+        if name in self.portioned:
+            return self.own(name).mask(self.placed(name, rows))
         lengths = self.array(lengths_of(name)).take(rows.reshape(-1)).reshape(rows.shape)
         mask: Array = np.arange(self.signature[name].shape[0]) < lengths[..., None]
         return mask
 
     def blocks(self, array: str, record: Record) -> Iterator[StoredRows]:
         """Yield an episode's part of an array as it is stored, unchecked, a bounded amount at a time."""
-        return self.rows_unchecked(array, *extent(self.commit.arrays[array].field, record))
+        return self.rows_unchecked(array, *extent(array, self.commit.arrays[array].field, record))
 
     def rows_unchecked(self, array: str, start: int, stop: int) -> Iterator[StoredRows]:
         """Yield rows as they are stored, a bounded amount at a time, for a caller that checks them itself."""
@@ -206,41 +260,24 @@ class Snapshot:
         in_order = len(self.places) == len(self.history) and (self.places[1:] > self.places[:-1]).all()
         records = self.history if in_order else self.history[self.places]
         for at in range(0, len(records), _BLOCK_RECORDS):
-            inside = self.in_bounds(records[at : at + _BLOCK_RECORDS])
+            inside = in_bounds(self.commit, records[at : at + _BLOCK_RECORDS])
             if not inside.all():
                 raise self.corrupt(f"episode {records[at + inside.argmin(), table.ID]} points outside the store")
         return records
 
     def record(self, position: int) -> Record:
         """Return the live record at this position."""
-        return table.record_from(self.records[position])
-
-    def in_bounds(self, records: Array) -> Array:
-        """Say for each record whether it is sane and all that it points at is committed."""
-        columns = np.ascontiguousarray(records.T)
-        arrays = self.commit.arrays
-        numbers = columns[: table.DIGEST]
-        inside = np.asarray(((numbers >= -1) & (numbers < 1 << 53)).all(axis=0))
-        inside &= (columns[table.LENGTH] > 0) & (columns[table.LEAD] >= 0) & (columns[table.TASK] >= 0)
-        inside &= (columns[table.FINAL] >> 1 == 0) & (columns[table.ID] < self.commit.next_id)
-        inside &= (columns[table.ENDING] >= table.UNFINISHED) & (columns[table.ENDING] <= table.TRUNCATED)
-        for array, field in payload_arrays(self.signature).items():
-            starts, stops = extents(field, columns)
-            inside &= (starts >= arrays[array].start) & (stops <= arrays[array].stop)
-        for column, array in ((table.TASK, TASKS), (table.KEY, KEYS), (table.ATTRS, ATTRS)):
-            rows = columns[column]
-            inside &= (rows == -1) | ((rows >= arrays[array].start) & (rows < arrays[array].stop))
-        return inside
+        return table.record_from(self.records[position], self.portioned)
 
     def ledger(self) -> Array:
-        """Return the records of `history`, each with its checksums before the last column."""
+        """Return the records of `history`, each with its checksums after the fixed columns."""
         layout = self.commit.arrays[LEDGER]
         return self.sealed(LEDGER, layout.start, layout.stop)
 
     def checksums(self, position: int) -> list[int]:
         """Return the CRCs of the live episode at this position, one for each payload array."""
         row = self.commit.arrays[LEDGER].start + int(self.places[position])
-        checksums: list[int] = self.sealed(LEDGER, row, row + 1)[0, table.CHECK : -1].tolist()
+        checksums: list[int] = self.sealed(LEDGER, row, row + 1)[0, table.checksum_columns(self.portioned)].tolist()
         return checksums
 
     def texts(self, array: str, start: int, stop: int) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from episodestore.arrays.layout import Layout
 from episodestore.io import threads
-from episodestore.storage.extent import episode_rows
+from episodestore.storage.extent import axis_of, episode_rows
 from episodestore.storage.names import KEPT, payload_arrays
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.snapshot import Snapshot
@@ -29,11 +29,12 @@ def history_bytes_by_array(snapshot: Snapshot) -> dict[str, int]:
     if not commit.signature:
         return sizes
     columns = snapshot.records.T
-    live = {per_episode: RowSet.of([episode_rows(columns, per_episode=per_episode)]) for per_episode in (False, True)}
-    for name, field in payload_arrays(commit.signature).items():
+    axes = {name: axis_of(name, field) for name, field in payload_arrays(commit.signature).items()}
+    live = {axis: RowSet.of([episode_rows(commit.signature, axis, columns)]) for axis in set(axes.values())}
+    for name, axis in axes.items():
         layout = commit.arrays[name]
         held = sum(_file_bytes(snapshot, part) for part in layout.parts()[:-1])
-        sizes[name] = held + bytes_of_rows(snapshot, name, live[field.per_episode].outside(layout.start, layout.stop))
+        sizes[name] = held + bytes_of_rows(snapshot, name, live[axis].outside(layout.start, layout.stop))
     return sizes
 
 

@@ -10,7 +10,7 @@ from episodestore.errors import NotFoundError, SignatureError
 from episodestore.fields.field import Field, describe
 from episodestore.fields.signature import Signature, resolve
 from episodestore.storage.names import ATTRS
-from episodestore.storage.segments import Segment, holds_step_text, parse_attrs, within
+from episodestore.storage.segments import Segment, holds_step_text, parse_attrs, takes_labels, within
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
@@ -24,24 +24,24 @@ def may_be_labelled(snapshot: Snapshot, name: object) -> bool:
     """Say, without reading anything, whether steps may have labels under this name."""
     if not isinstance(name, str) or name not in snapshot.commit.labels:
         return False
-    return name not in snapshot.signature or holds_step_text(snapshot.signature[name])
+    return name not in snapshot.signature or takes_labels(snapshot.signature[name])
 
 
 def field_or_label(snapshot: Snapshot, name: str) -> Field:
     """Return the field that a name is read as, or raise an error that lists the fields and the labels."""
-    if isinstance(name, str) and name in snapshot.signature:
-        return snapshot.signature[name]
+    if isinstance(name, str) and name in snapshot.fields:
+        return snapshot.fields[name]
     if may_be_labelled(snapshot, name):
         return LABEL_FIELD
     labels = names_in(Selection(snapshot))
     also = f", and the labels are {listing(labels)}" if labels else ""
-    raise NotFoundError(f"there is no field {name!r}; the fields are {listing(snapshot.signature)}{also}")
+    raise NotFoundError(f"there is no field {name!r}; the fields are {listing(snapshot.fields)}{also}")
 
 
 def signature_with_labels(snapshot: Snapshot) -> Signature:
     """Return all that can be read by name: the fields, and then the labels that are none."""
     names = [name for name in snapshot.commit.labels if name not in snapshot.signature]
-    return snapshot.signature | dict.fromkeys(names, LABEL_FIELD)
+    return snapshot.fields | dict.fromkeys(names, LABEL_FIELD)
 
 
 def without_labels(signature: Signature) -> Signature:
@@ -53,7 +53,7 @@ def check_step_text(snapshot: Snapshot, name: str) -> None:
     """Raise unless the name is that of labels, or of a field with a text for each step."""
     if may_be_labelled(snapshot, name):
         return
-    field = snapshot.signature.get(name) if isinstance(name, str) else None
+    field = snapshot.fields.get(name) if isinstance(name, str) else None
     if field is not None and holds_step_text(field):
         return
     texts = [other for other, field in snapshot.signature.items() if holds_step_text(field)]
@@ -105,7 +105,7 @@ def labels_by_episode(episodes: Selection, name: str) -> list[list[Segment]]:
 def step_texts(snapshot: Snapshot, record: Record, name: str, count: int, first_step: int = 0) -> Array:
     """Return an episode's first `count` texts: its labels, and between them the field's values or else ""."""
     if name in snapshot.signature:
-        texts = snapshot.field(name).read(record.start, record.start + count).copy()
+        texts = snapshot.read(name, record.start, record.start + count).copy()
     else:
         texts = np.full(count, "", object)
     # A segment's final value is the next step of its episode, which may have a label.

@@ -1,6 +1,8 @@
 """The episode table: records of int64 columns, of which the last for an id counts."""
 
 import functools
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,38 @@ from episodestore.hashing import GOLDEN, bits_at, mix
 
 ENDINGS = ("none", "terminated", "truncated")
 UNFINISHED, TERMINATED, TRUNCATED = range(3)
+
+
+class Portion(NamedTuple):
+    """An episode's rows of a field that may be missing. An optional one has a row for every step, or for none."""
+
+    start: int = 0
+    length: int = 0
+    #: How many rows before `start` a video needs, after a trim.
+    lead: int = 0
+    #: How many of a stream's first readings were trimmed away.
+    skipped: int = 0
+    #: The nanoseconds after which a reading is stale.
+    max_age: int = 0
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.length
+
+
+#: The portion of an episode that lacks the field.
+NOTHING = Portion()
+PORTION_WIDTH = len(NOTHING)
+
+
+class Portions(NamedTuple):
+    """The columns of a `Portion` for many episodes."""
+
+    start: Array
+    length: Array
+    lead: Array
+    skipped: Array
+    max_age: Array
 
 
 class Record(NamedTuple):
@@ -36,9 +70,12 @@ class Record(NamedTuple):
     #: Where the episode came from: 0, a crash log's number (positive), a merge or a replay buffer (negative).
     origin: int
     deleted: int = 0
+    #: By the name of each field that may be missing. They are the columns before the check, in table and ledger alike.
+    portions: Mapping[str, Portion] = MappingProxyType({})
 
 
-COLUMNS = (*Record._fields, "check")
+#: Those of a store in which no field may be missing. CHECK is also where the ledger's checksums begin.
+COLUMNS = (*Record._fields[:-1], "check")
 ID, START, LENGTH, FINAL, ENDING, TASK, KEY, ATTRS, SLOT, LEAD, DIGEST, ORIGIN, DELETED, CHECK = range(len(COLUMNS))
 
 #: A merged episode's origin is this plus its first id. Replay buffers have the negative numbers from -2**62 up.
@@ -48,9 +85,34 @@ _PART = 1 << 61
 _BLOCK = 2048  # Records checked at once: they stay in the processor's cache.
 
 
-def record_from(row: Array) -> Record:
-    """Return a row of the table or the ledger by column name."""
-    return Record._make(row[:CHECK].tolist())
+def record_from(row: Array, portioned: Sequence[str]) -> Record:
+    """Return a row of the table or the ledger by column name. `portioned` names the fields that have a portion."""
+    cells = row.tolist()
+    first = len(cells) - 1 - PORTION_WIDTH * len(portioned)
+    starts = range(first, len(cells) - 1, PORTION_WIDTH)
+    portions = {name: Portion._make(cells[at : at + PORTION_WIDTH]) for name, at in zip(portioned, starts)}
+    return Record._make([*cells[:CHECK], portions])
+
+
+def fixed_cells(record: Record) -> tuple[int, ...]:
+    """Return a record's columns before CHECK."""
+    return record[:-1]
+
+
+def portion_columns(portioned: Sequence[str], name: str) -> slice:
+    """Return where a field's portion lies in a row of the table or the ledger."""
+    start = -1 - PORTION_WIDTH * (len(portioned) - portioned.index(name))
+    return slice(start, start + PORTION_WIDTH)
+
+
+def checksum_columns(portioned: Sequence[str]) -> slice:
+    """Return where the checksums lie in a row of the ledger."""
+    return slice(CHECK, -1 - PORTION_WIDTH * len(portioned))
+
+
+def without_checksums(ledger_rows: Array, portioned: Sequence[str]) -> Array:
+    """Return a copy of rows of the ledger as the table has them, but for their check."""
+    return np.ascontiguousarray(np.delete(ledger_rows, checksum_columns(portioned), axis=1))
 
 
 def merged_origins(records: Array) -> Array:

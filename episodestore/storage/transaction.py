@@ -22,7 +22,17 @@ from episodestore.storage.commit import FORMAT, Commit
 from episodestore.storage.commit_file import expect_commit, is_settled, read_commit, write_commit
 from episodestore.storage.history import History, entry_before_history
 from episodestore.storage.locking import lock
-from episodestore.storage.names import CONTROL, HISTORY, KEPT, SCHEMAS, TEXT, VERSIONS, all_arrays, is_history
+from episodestore.storage.names import (
+    CONTROL,
+    HISTORY,
+    KEPT,
+    SCHEMAS,
+    TEXT,
+    VERSIONS,
+    all_arrays,
+    is_history,
+    portioned,
+)
 from episodestore.storage.planning import layout_for
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.tidying import gives_up_shards, only_for_tags, tidy
@@ -45,6 +55,8 @@ class Transaction:
         self.next_id = base.commit.next_id
         self.labels = base.commit.labels
         self.tags = base.commit.tags
+        #: The fields of `signature` that may be missing.
+        self.portioned = base.portioned
         #: What the history says of the new version, and the edit that it belongs to, if it is one.
         self.summary = "change the fields or the attrs"
         self.edit: Edit | None = None
@@ -88,6 +100,7 @@ class Transaction:
     def declare(self, signature: Signature) -> None:
         """Set the signature, with a new array for each that it needs. Any other is set aside."""
         self.signature = signature
+        self.portioned = portioned(signature)
         wanted = all_arrays(signature)
         for name in [name for name in self.arrays if name not in wanted and not is_history(name)]:
             self.set_aside(name)

@@ -15,7 +15,10 @@ from episodestore.arrays.rows import checksum, steps_of
 from episodestore.errors import CorruptStoreError, corrupt_store
 from episodestore.io import threads
 from episodestore.storage import table
-from episodestore.storage.extent import extents
+from episodestore.storage.names import shown_name
+
+#: Returns the starts and the stops of records in an array, given a row for each of their columns.
+Extents = Callable[[Array], tuple[Array, Array]]
 
 _UNKNOWN, _SOUND, _DAMAGED = range(3)
 _BYTES_WORTH_THREADS = 256 << 10
@@ -23,21 +26,24 @@ _EPISODES_FETCHED_AT_ONCE = 8
 
 
 def fails_checksum(path: str, array: str, id_: int) -> CorruptStoreError:
-    problem = f"episode {id_}: {array.partition('/')[2]!r} fails its checksum"
+    problem = f"episode {id_}: {shown_name(array)!r} fails its checksum"
     return corrupt_store(path, problem, "run `episodestore verify`, then `repair`")
 
 
 class Owners:
-    """A snapshot's live episodes in the order of their rows, which is the same in every array."""
+    """A snapshot's live episodes in the order of their rows, which is the same in every array of an axis."""
 
-    def __init__(self, records: Array, places: Array, ledger: Reader, column: int) -> None:
-        """`column` is the table's for an episode's first row, and `places` says where the ledger has each record."""
+    def __init__(self, records: Array, places: Array, ledger: Reader, firsts: Array) -> None:
+        """`firsts` has each episode's first row, and `places` says where the ledger has its record."""
         self.records = records
         self.ledger = ledger
         self._places = places
-        firsts = np.ascontiguousarray(records[:, column])
         self._order = firsts.argsort(kind="stable")
         self._firsts = firsts[self._order]
+
+    def at(self, rows: Array) -> Array:
+        """Return the position of the episode that each of these rows lies in."""
+        return np.asarray(self._order[self._firsts.searchsorted(rows, "right") - 1])
 
     def near(self, starts: Array, stops: Array) -> tuple[Array, Array]:
         """Pair spans of rows with each episode that may overlap them. Return the spans' places, and the positions."""
@@ -60,11 +66,12 @@ class LedgerWitness:
     Rows that no live episode has are never doubted: a reader passes over them, but gives them to no one.
     """
 
-    def __init__(self, array: str, layout: Layout, column: int, load: Callable[[], Owners]) -> None:
+    def __init__(self, array: str, layout: Layout, column: int, extents: Extents, load: Callable[[], Owners]) -> None:
         """`column` is the ledger's for this array. `load` is called only once there is something to check."""
         self._array = array
         self._layout = layout
         self._column = column
+        self._extents = extents
         self._load = load
         self._loaded: tuple[Owners, Array] | None = None
 
@@ -96,15 +103,15 @@ class LedgerWitness:
         row = owners.ledger_rows(position)
         if table.intact(owners.ledger.take(row), int(row[0])).all():
             return fails_checksum(path, self._array, id_)
-        problem = f"episode {id_}: {self._array.partition('/')[2]!r} cannot be checked, since its checksum is damaged"
+        problem = f"episode {id_}: {shown_name(self._array)!r} cannot be checked, since its checksum is damaged"
         return corrupt_store(path, problem, "run `episodestore verify`, then `repair`")
 
     def _judge(self, read: ReadStored, starts: Array, stops: Array) -> tuple[Array, Array, Array]:
         """Pair spans with the episodes that overlap them. Return the spans' places, the positions, and the verdicts."""
         owners, verdicts = self._state()
         spans, positions = owners.near(starts, stops)
-        firsts, ends = extents(self._layout.field, owners.records[positions].T)
-        overlaps = (firsts < stops[spans]) & (ends > starts[spans])
+        firsts, ends = self._extents(owners.records[positions].T)
+        overlaps = np.maximum(firsts, starts[spans]) < np.minimum(ends, stops[spans])
         spans = spans[overlaps]
         positions = positions[overlaps]
         unknown = np.unique(positions[verdicts[positions] == _UNKNOWN])
@@ -115,7 +122,7 @@ class LedgerWitness:
         return spans, positions, verdicts[positions] == _SOUND
 
     def _checksums(self, read: ReadStored, owners: Owners, positions: Array) -> Array:
-        firsts, ends = extents(self._layout.field, owners.records[positions].T)
+        firsts, ends = self._extents(owners.records[positions].T)
         bounds = list(zip(firsts.tolist(), ends.tolist()))
         found = np.empty(len(positions), np.int64)
 

@@ -53,7 +53,7 @@ class Store:
     @property
     def signature(self) -> Signature:
         """The fields by name."""
-        return dict(self._snapshot.signature)
+        return dict(self._snapshot.fields)
 
     @property
     def attrs(self) -> Attrs:
@@ -265,7 +265,10 @@ class Store:
         return self._view(first), self._view(rest)
 
     def stats(self, field: str) -> Stats:
-        """Return a field's statistics for each dimension, or a picture's for each channel, over real steps only."""
+        """Return a field's statistics for each dimension, or a picture's for each channel, over real values only.
+
+        A stream's are those of all its readings.
+        """
         return field_stats(self._selection, field)
 
     def _view(self, positions: Array) -> "Store":

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 
+from episodestore.storage.names import shown_name
 from episodestore.wording import listing
 
 #: The first and the last of some versions. It stands for all that are kept between them.
@@ -49,7 +50,7 @@ def versions_text(runs: Iterable[Versions]) -> str:
 
 
 def field_of(array: str) -> str | None:
-    return None if array.startswith(("episodes/", "history/")) else array.partition("/")[2]
+    return None if array.startswith(("episodes/", "history/")) else shown_name(array)
 
 
 class Findings:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from episodestore.errors import CorruptStoreError
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, may_be_missing
 from episodestore.storage import table
+from episodestore.storage.bounds import in_bounds
 from episodestore.storage.extent import extent
-from episodestore.storage.names import ATTRS, KEYS, TASKS, payload_arrays
+from episodestore.storage.names import ATTRS, KEYS, TASKS, field_name, payload_arrays
 from episodestore.storage.table import Record
 from episodestore.upkeep.damage import Findings, field_of
 from episodestore.upkeep.healing import Healer
@@ -28,6 +29,9 @@ class _Use(NamedTuple):
     place: int
     record: Record
     is_in_bounds: bool
+
+    def cell(self, column: int) -> int:
+        return table.fixed_cells(self.record)[column]
 
 
 class EpisodeScan:
@@ -75,7 +79,7 @@ class EpisodeScan:
     def _is_whole(self, use: _Use, uses: list[_Use], column: int, array: str, field: Field) -> bool:
         """Say whether an episode's part of an array can be had. A lost checksum is made anew."""
         era = use.era
-        rows = Span(era.snapshot.commit.arrays[array].uid, *extent(field, use.record))
+        rows = Span(era.snapshot.commit.arrays[array].uid, *extent(array, field, use.record))
         expected = int(era.ledger[use.place, column]) if era.has_checksums[use.place] else None
         try:
             found = self.healer.checksum(rows)
@@ -87,7 +91,11 @@ class EpisodeScan:
                 return True
             problem = "its bytes cannot be trusted" if expected is None else "its bytes fail their checksum"
         self.damaged.add(rows)
-        starts = {extent(field, other.record)[0] for other in uses if other.is_in_bounds}
+        starts = {
+            extent(array, field, other.record)[0]
+            for other in uses
+            if other.is_in_bounds and _has_rows_of(other, array, field)
+        }
         is_healed = expected is not None and self.healer.heal(rows, expected, starts)
         if is_healed:
             self.healed.add(use.record.id)
@@ -97,7 +105,7 @@ class EpisodeScan:
 
     def _check_texts(self, use: _Use, earlier: list[_Use]) -> None:
         for column, array in TEXT_COLUMNS.items():
-            if self._shards.has_text(array, use.record[column]):
+            if self._shards.has_text(array, use.cell(column)):
                 continue
             use.era.mislabelled.setdefault(use.place, []).append(column)
             use.era.spoil(use.place)
@@ -105,7 +113,7 @@ class EpisodeScan:
             is_current = use.era.versions(use.place)[1] == self._shards.head.commit.version
             stand_in = self._stand_in(use, earlier, column) if is_current else None
             if stand_in:
-                self.stand_ins[use.record.id, column] = stand_in.record[column]
+                self.stand_ins[use.record.id, column] = stand_in.cell(column)
                 problem += f"; repair goes back to what it had in version {stand_in.era.versions(stand_in.place)[1]}"
             self._report(use, problem)
 
@@ -115,10 +123,15 @@ class EpisodeScan:
         counts_steps = column == table.ATTRS and bool(self._shards.head.commit.labels)
         for other in reversed(earlier):
             has_same_steps = other.record.start == use.record.start and other.record.length == use.record.length
-            can_be_read = other.is_in_bounds and self._shards.has_text(TEXT_COLUMNS[column], other.record[column])
+            can_be_read = other.is_in_bounds and self._shards.has_text(TEXT_COLUMNS[column], other.cell(column))
             if can_be_read and (has_same_steps or not counts_steps):
                 return other
         return None
+
+
+def _has_rows_of(use: _Use, array: str, field: Field) -> bool:
+    """Say whether a record says where its rows of such an array would be."""
+    return not may_be_missing(field) or field_name(array) in use.record.portions
 
 
 def _uses_by_id(eras: list[SalvagedEra]) -> Iterator[_Use]:
@@ -127,10 +140,15 @@ def _uses_by_id(eras: list[SalvagedEra]) -> Iterator[_Use]:
     for number, era in enumerate(eras):
         places = np.flatnonzero(era.counts)
         if len(places):
-            records = era.ledger[places, : len(table.COLUMNS)]
-            columns = [records[:, table.ID], np.full(len(places), number), places, era.snapshot.in_bounds(records)]
+            records = era.ledger[places]
+            columns = [
+                records[:, table.ID],
+                np.full(len(places), number),
+                places,
+                in_bounds(era.snapshot.commit, records),
+            ]
             parts.append(np.stack(columns, axis=1))
     found = np.concatenate(parts)
     for _, number, place, is_in_bounds in found[found[:, 0].argsort(kind="stable")]:
-        record = table.record_from(eras[number].ledger[place])
+        record = table.record_from(eras[number].ledger[place], eras[number].snapshot.portioned)
         yield _Use(era=eras[number], place=int(place), record=record, is_in_bounds=bool(is_in_bounds))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodestore.arrays.rows import StoredRows
-from episodestore.edits.retention import Needs, needs_of
+from episodestore.edits.retention import LastingAxis, Needs, needs_of
 from episodestore.edits.rewriting import Plan, rewrite
 from episodestore.storage.commit import Commit, Tag
 from episodestore.storage.history import History
@@ -76,16 +76,17 @@ def rebuild(scan: DamageScan, survivors: Survivors) -> Commit:
         raise
 
 
-def _same_numbers(commit: Commit, needs: Needs) -> dict[bool, RowSet] | None:
+def _same_numbers(commit: Commit, needs: Needs) -> dict[LastingAxis, RowSet] | None:
     """Return the `Needs.shared` with which every row keeps its number, so that sound arrays need no copy.
 
     There is none after an eviction, when a copy would need filler for every row that is gone.
     """
     if any(layout.start for layout in commit.arrays.values() if layout.uid in needs.payload):
         return None
-    stops = {per_episode: int(rows.stops.max(initial=0)) for per_episode, rows in needs.shared.items()}
-    for array, field in payload_arrays(commit.signature).items():
-        if stops[field.per_episode] > commit.arrays[array].stop:
+    stops = {axis: int(rows.stops.max(initial=0)) for axis, rows in needs.shared.items()}
+    for array in payload_arrays(commit.signature):
+        layout = commit.arrays[array]
+        if stops[needs.axes[layout.uid]] > layout.stop:
             return None
-        stops[field.per_episode] = commit.arrays[array].stop
-    return {per_episode: RowSet.of([(np.array([0]), np.array([stop]))]) for per_episode, stop in stops.items()}
+        stops[needs.axes[layout.uid]] = layout.stop
+    return {axis: RowSet.of([(np.array([0]), np.array([stop]))]) for axis, stop in stops.items()}

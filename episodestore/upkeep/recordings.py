@@ -2,22 +2,16 @@
 
 import contextlib
 import dataclasses
-import itertools
-import json
 import os
 from collections.abc import Iterator
 from typing import Literal
 
-from episodestore.fields.compare import as_stored, differences
-from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.storage.catalog import Catalog
-from episodestore.storage.change import changing
-from episodestore.storage.commit_file import read_commit
 from episodestore.storage.creation import create_or_open
-from episodestore.storage.draft import Draft
 from episodestore.storage.names import RECOVERED
-from episodestore.writing.crash_log import CrashLog, abandoned, lock_of
+from episodestore.writing.crash_log import CrashLog
+from episodestore.writing.log_owner import abandoned
+from episodestore.writing.recovery import fits, recovered_draft, remove_log, store_once
 
 #: A file of more than this, with no whole header, was damaged rather than torn.
 _TORN_HEADER_BYTES = 4096
@@ -43,31 +37,12 @@ def unfinished(folder: Folder, origins: set[int], action: Literal["recover", "di
             if action == "list":
                 continue
             has_unread = log.has_unread if log else os.path.getsize(path) > _TORN_HEADER_BYTES
-            if has_unread and action == "recover":
-                files.replace(path, f"{path}.damaged")
-            else:
-                files.unlink(path)
-            files.unlink(lock_of(path))
+            remove_log(path, keep_damaged=has_unread and action == "recover")
 
 
 def _recover(folder: Folder, log: CrashLog) -> Recovered:
-    stored = read_commit(folder).signature
-    attrs = json.loads(log.labels.attrs or "{}") | {"recovered": True}
-    if log.labels.key is not None:
-        attrs["recovered_key"] = log.labels.key  # Under its key, a part would keep the whole from being added later.
-    draft = Draft(
-        signature=log.signature | as_stored(log.signature, stored),
-        parts=itertools.chain(log.parts(), log.values()),
-        length=log.steps,
-        task=log.labels.task,
-        attrs=json.dumps(attrs, ensure_ascii=False),
-        origin=log.origin,
-    )
-    if stored and differences(stored, draft.signature):
-        # The fields have changed since, or per-episode values were still to come. Neither is made up.
+    draft = recovered_draft(log, folder)
+    if not fits(draft, folder):  # Nothing is made up for it: it gets a store of its own.
         folder = Folder(folder.locate(f"{RECOVERED}/{log.origin:x}"))
         create_or_open(folder)
-    with changing(folder, Catalog()) as change:
-        earlier = change.id_from(log.origin)
-        id_ = change.add(draft) if earlier is None else earlier
-    return Recovered(steps=log.steps, task=draft.task, id=id_, store=folder.path)
+    return Recovered(steps=log.steps, task=draft.task, id=store_once(draft, folder), store=folder.path)

@@ -92,10 +92,12 @@ class SalvagedEra:
         numbers = np.union1d(plain.numbers, full.numbers)
         from_table = numbers.searchsorted(plain.numbers)
         self.ledger = np.zeros((len(numbers), full.rows.shape[1]), np.int64)
-        self.ledger[from_table, : table.CHECK] = plain.rows[:, : table.CHECK]
+        portioned = self.snapshot.portioned
+        in_both = np.delete(np.arange(self.ledger.shape[1]), table.checksum_columns(portioned))[:-1]
+        self.ledger[np.ix_(from_table, in_both)] = plain.rows[:, :-1]
         self.ledger[numbers.searchsorted(full.numbers)] = full.rows
         self.has_checksums = np.isin(numbers, full.numbers)
-        differing = (self.ledger[from_table, : table.CHECK] != plain.rows[:, : table.CHECK]).any(axis=1).sum()
+        differing = (self.ledger[np.ix_(from_table, in_both)] != plain.rows[:, :-1]).any(axis=1).sum()
         if differing:
             findings.add(f"{differing:,} record(s) of {TABLE} differ from those of {LEDGER}", hits)
         return numbers

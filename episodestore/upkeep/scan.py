@@ -96,7 +96,7 @@ class DamageScan:
         layout = commit.arrays[array]
         column = next((column for column, name in TEXT_COLUMNS.items() if name == array != TASKS), None)
         if array in payload_arrays(commit.signature):
-            starts, stops = extents(layout.field, era.ledger.T)
+            starts, stops = extents(commit.signature, array, layout.field, era.ledger.T)
         elif column is not None:
             starts = era.ledger[:, column]
             stops = starts + 1
@@ -104,7 +104,7 @@ class DamageScan:
             if rows.overlaps(Span(rows.uid, layout.start, layout.stop)):
                 yield era.entries[0].version, era.entries[-1].version
             return
-        places = np.flatnonzero(era.counts & (starts < rows.stop) & (rows.start < stops))
+        places = np.flatnonzero(era.counts & (np.maximum(starts, rows.start) < np.minimum(stops, rows.stop)))
         if len(places):
             yield era.versions(places)
 
@@ -118,7 +118,7 @@ class DamageScan:
             file = self.snapshot.folder.open(layout.shard_name(shard))
             data = file.view(layout.body + row * layout.row_bytes, (layout.shard_rows - row) * layout.row_bytes)
             whole_rows = data[: len(data) - len(data) % layout.row_bytes]
-            records = whole_rows.view(np.int64).reshape(-1, len(table.COLUMNS))
+            records = whole_rows.view(np.int64).reshape(-1, *layout.field.shape)
             ids = records[table.intact(records, layout.stop), table.ID].tolist()
             if ids:
                 self.next_id = max(self.next_id, max(ids) + 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from episodestore.aliases import PathLike
 from episodestore.errors import CorruptStoreError
 from episodestore.opening import open as open_store
-from episodestore.storage.names import ATTRS, KEYS, TASKS, payload_arrays
+from episodestore.storage.names import ATTRS, KEYS, TASKS, payload_arrays, shown_name
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import episodes_or_segments
 from episodestore.upkeep.damage import Damage
@@ -35,4 +35,4 @@ def _faults(snapshot: Snapshot, position: int) -> Iterator[Damage]:
         try:
             snapshot.check_array(array, record, expected)
         except CorruptStoreError as error:
-            yield Damage(episode=record.id, field=array.partition("/")[2], problem=error.problem)
+            yield Damage(episode=record.id, field=shown_name(array), problem=error.problem)

@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from episodestore.edits.widening import widen
 from episodestore.errors import UsageError
+from episodestore.fields.clock import CLOCK, with_clock, without_clock
 from episodestore.fields.signature import Signature
 from episodestore.io.folder import Folder
 from episodestore.storage import held_back
@@ -54,7 +56,7 @@ class Committer:
         self.folder = folder
         #: The id that the next episode will get, unless another writer comes first.
         self.next_id = commit.next_id
-        self._signature = commit.signature
+        self._signature = without_clock(commit.signature)
         self._catalog = Catalog()
         #: The crash logs whose commit raised. It may have happened all the same.
         self._doubtful: set[int] = set()
@@ -68,17 +70,17 @@ class Committer:
         return self._signature or self.read_signature()
 
     def read_signature(self) -> Signature:
-        self._signature = read_commit(self.folder).signature
+        self._signature = without_clock(read_commit(self.folder).signature)
         return self._signature
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Change]:
         """Lock the store, and commit when the block ends without an error."""
         with changing(self.folder, self._catalog) as change:
-            self._signature = change.base.signature
+            self._signature = change.base.fields
             change.arrays.edit = self._edit
             yield change
-        self._signature = change.arrays.signature
+        self._signature = without_clock(change.arrays.signature)
         self.next_id = change.arrays.next_id
 
     def holds(self, key: str) -> bool:
@@ -95,6 +97,7 @@ class Committer:
         refusal = None
         try:
             with self.changing() as change:
+                make_room(change, drafts)
                 for draft in drafts:
                     try:
                         ids.append(self._add(change, draft))
@@ -114,6 +117,12 @@ class Committer:
             return earlier
         change.agree(draft.signature)
         return change.add(draft) if settle_key(change, draft) else None
+
+
+def make_room(change: Change, drafts: Sequence[Draft]) -> None:
+    """Give the store a clock, if these are its first episodes with times."""
+    if any(CLOCK in draft.signature for draft in drafts):
+        widen(change, with_clock(change.base.signature or drafts[0].signature))
 
 
 class KeyTakenError(UsageError):

@@ -1,107 +1,38 @@
-"""Crash logs: rows that are not committed yet, in files that outlive a crash but are not part of the store.
+"""Crash logs: an open episode, in files that outlive a crash but are not part of the store.
 
-A `LogFile` is a row of frames, each with a CRC, that is appended to with no sync. A torn frame ends it.
-A `CrashLog` keeps an open episode in one, a step to a frame. A replay buffer's journal keeps an episode to a frame.
+The steps are in `<owner>.<origin>.steps`. Beside it lie `<origin>.<n>.readings` for each stream, and `<origin>.end`
+once the episode has ended and only waits for its commit.
 """
 
+import array as typed
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
-import re
-import secrets
-import struct
-import zlib
-from collections.abc import Iterator, Sequence
-from typing import BinaryIO, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from episodestore.aliases import Json
-from episodestore.arrays.rows import StoredRows, as_bytes
 from episodestore.errors import CorruptStoreError
-from episodestore.fields.field import Field, is_mapped
+from episodestore.fields.clock import CLOCK
+from episodestore.fields.field import Field
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
-from episodestore.io import files, locks
-from episodestore.io.folder import Folder
-from episodestore.storage.draft import Part
-from episodestore.storage.names import SPOOLS, payload_arrays
-from episodestore.storage.snapshot import Snapshot
-from episodestore.storage.table import ORIGIN
+from episodestore.io import files
+from episodestore.storage.conform import step_names
+from episodestore.storage.draft import Draft, Part, Rereadable
+from episodestore.storage.names import field_name, payload_arrays, present_of
+from episodestore.storage.readings import Timeline
+from episodestore.storage.table import Portion
+from episodestore.writing.frames import Frame, LogFile, json_piece, pieces_of, read_frames, rows_of
+from episodestore.writing.reading_log import LoggedReadings, ReadingLog
+from episodestore.writing.row_log import RowLog, pack
 
-#: <owner>.<origin>.steps
-_NAME = re.compile(r"([0-9a-z]+)\.[0-9a-f]{1,16}\.steps")
-#: The size and the CRC of a frame's body.
-_FRAME_HEAD = struct.Struct("<QI")
-#: The header and the per-episode values come before the steps.
-_LEADING_FRAMES = 2
-_BLOCK_BYTES = 8 << 20
-_PIECE_OVERHEAD = 200
-
-Piece = bytes | memoryview
-Frame = list[memoryview]
-
-
-def _frame_of(pieces: Sequence[Piece]) -> bytes:
-    """Return pieces as a frame, whose body is their number, their sizes, and then the pieces."""
-    sizes = struct.pack(f"<{len(pieces) + 1}I", len(pieces), *map(len, pieces))
-    body = b"".join([sizes, *pieces])
-    return _FRAME_HEAD.pack(len(body), zlib.crc32(body)) + body
-
-
-def read_frames(file: BinaryIO) -> Iterator[Frame]:
-    """Yield each frame's pieces, up to the first that is torn."""
-    file_size = os.fstat(file.fileno()).st_size
-    while True:
-        head = file.read(_FRAME_HEAD.size)
-        if len(head) < _FRAME_HEAD.size:
-            return
-        size, crc = _FRAME_HEAD.unpack(head)
-        if not 4 <= size <= file_size - file.tell():
-            return
-        body = file.read(size)
-        if zlib.crc32(body) != crc:
-            return
-        (count,) = struct.unpack_from("<I", body)
-        sizes = struct.unpack_from(f"<{count}I", body, 4)
-        edges = itertools.accumulate(sizes, initial=4 + 4 * count)
-        yield [memoryview(body)[start:stop] for start, stop in itertools.pairwise(edges)]
-
-
-def json_piece(value: Json) -> bytes:
-    return json.dumps(value).encode()
-
-
-def pieces_of(rows: StoredRows) -> list[Piece]:
-    """Return raw rows as one piece, and encoded ones as a piece each."""
-    return [as_bytes(rows)] if isinstance(rows, np.ndarray) else [chunk or b"" for chunk in rows]
-
-
-def rows_of(field: Field, pieces: Sequence[memoryview], count: int) -> StoredRows:
-    """Return the `count` rows that these pieces hold."""
-    if is_mapped(field):
-        return np.frombuffer(b"".join(pieces), field.dtype).reshape(count, *field.shape)
-    return list(pieces)
-
-
-class Written(NamedTuple):
-    """The two are one value, so that Ctrl-C cannot part them."""
-
-    frames: int
-    bytes: int
-
-
-class LogFile:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.written = Written(frames=0, bytes=0)
-
-    def append(self, *frames: Sequence[Piece]) -> None:
-        """Add frames with one write and no sync. A failed write is overwritten by the next."""
-        data = b"".join(map(_frame_of, frames))
-        count, offset = self.written
-        files.write(self.path, [(offset, data)])
-        self.written = Written(frames=count + len(frames), bytes=offset + len(data))
+#: What a torn frame may leave at the end of a file, at least.
+_TORN_BYTES = 4096
+#: The attributes of a draft that its end file has as they are.
+_ENDING = ("length", "final", "ending", "task", "key", "attrs")
 
 
 class Labels(NamedTuple):
@@ -112,54 +43,126 @@ class Labels(NamedTuple):
     attrs: str | None
 
 
-class CrashLog:
-    """One episode's file: a header, the per-episode values that are known, then a frame for each step."""
+class CrashLog(RowLog):
+    """One episode's files. Its own has a header, the per-episode values that are known, then a frame for each step.
+
+    Attributes:
+        origin: The number by which a stored episode is known to have come from this log.
+        seen: The optional fields that some step has.
+        streams: The log of each stream.
+    """
+
+    leading_frames = 2
 
     def __init__(self, path: str, signature: Signature, labels: Labels) -> None:
-        self.path = path
+        """The steps have times if the signature has the clock."""
+        fields = {name: signature[name] for name in step_names(signature)}
+        super().__init__(path, fields, payload_arrays(fields), is_timed=CLOCK in signature)
         self.signature = signature
         self.labels = labels
-        #: The number by which a stored episode is known to have come from this log.
-        self.origin = int(os.path.basename(path).split(".")[1], 16)
-        self._step_arrays = _arrays(signature, per_episode=False)
-        self._file = LogFile(path)
+        self.origin = origin_of(path)
+        self.seen: set[str] = set()
+        streams = [name for name, field in signature.items() if field.stream]
+        self.streams = {
+            name: ReadingLog(beside(path, f"{number}.readings"), name, signature[name])
+            for number, name in enumerate(streams)
+        }
+        self._times = typed.array("q")
+        self._optional = {name: present_of(name) for name, field in fields.items() if field.optional}
+        self._has_unread_readings = False
 
     @property
     def steps(self) -> int:
-        return max(0, self._file.written.frames - _LEADING_FRAMES)
+        return self.rows
 
     def begin(self, known: Signature, values: list[Part]) -> None:
         """Start the file. `known` is the signature without the per-episode fields that have no value yet."""
         header = self.labels._asdict() | {"signature": signature_to_json(known)}
-        self._file = LogFile(self.path)
-        self._file.append([json_piece(header)], _pack(_arrays(known, per_episode=True), values))
+        self.file = LogFile(self.path)
+        self.file.append([json_piece(header)], pack(_value_arrays(known), values))
 
-    def add(self, parts: list[Part]) -> None:
-        """Append one step."""
-        self._file.append(_pack(self._step_arrays, parts))
+    def add(self, parts: list[Part], time: int | None, unencoded: Collection[str]) -> None:
+        if time is not None:
+            del self._times[self.rows :]  # That of a step which was not written.
+            self._times.append(time)
+        if self._optional:
+            self.seen.update(field_name(array) for array, _ in parts if field_name(array) in self._optional)
+        super().add(parts, time, unencoded)
 
     def values(self) -> list[Part]:
         """Read the per-episode values of a loaded log back."""
         with open(self.path, "rb") as file:
-            frames = list(itertools.islice(read_frames(file), 1, _LEADING_FRAMES))
-        return list(_unpack(_arrays(self.signature, per_episode=True), frames))
+            frame = next(itertools.islice(read_frames(file), 1, None))
+        arrays = _value_arrays(self.signature)
+        return [(array, rows_of(field, [piece], 1)) for (array, field), piece in zip(arrays.items(), frame)]
 
-    def parts(self) -> Iterator[Part]:
-        """Read the steps back, a bounded amount at a time."""
-        block: list[Frame] = []
-        size = 0
-        steps = 0
+    def completed(self, ending: Draft) -> Draft:
+        """Return the whole episode, given a draft with all but its steps and its readings. Those are read on use."""
+        draft = dataclasses.replace(ending, portions=dict(ending.portions), origin=self.origin)
+        readings = {name: LoggedReadings(log) for name, log in self.streams.items()}
+        self._has_unread_readings = any(
+            logged.unread_bytes > _torn_bytes(os.path.getsize(self.streams[name].path), len(logged.times))
+            for name, logged in readings.items()
+            if logged.unread_bytes
+        )
+        timed_parts: list[Part] = []
+        if self.is_timed:
+            timeline = Timeline(draft, np.array(self._times[: self.rows], np.int64))
+            timed_parts += timeline.step_parts()
+            for name, logged in readings.items():
+                timed_parts += timeline.stream_parts(name, logged.times)
+
+        def parts() -> Iterator[Part]:
+            lacking = self._optional.keys() - draft.portions.keys()
+            yield from self.unpack(self._steps(), [array for array in self.arrays if field_name(array) not in lacking])
+            yield from ending.parts
+            yield from timed_parts
+            for logged in readings.values():
+                yield from logged.parts()
+
+        draft.parts = Rereadable(parts)
+        return draft
+
+    def _steps(self) -> Iterator[Frame]:
+        count = 0
         with open(self.path, "rb") as file:
-            for frame in itertools.islice(read_frames(file), _LEADING_FRAMES, _LEADING_FRAMES + self.steps):
-                block.append(frame)
-                size += sum(len(piece) + _PIECE_OVERHEAD for piece in frame)
-                steps += 1
-                if size >= _BLOCK_BYTES or steps == self.steps:
-                    yield from _unpack(self._step_arrays, block)
-                    block = []
-                    size = 0
-        if steps < self.steps:
-            raise CorruptStoreError(f"{self.path} is damaged at step {steps}; repair recovers the steps before")
+            for frame in itertools.islice(read_frames(file), self.leading_frames, self.leading_frames + self.rows):
+                count += 1
+                yield frame
+        if count < self.rows:
+            raise CorruptStoreError(f"{self.path} is damaged at step {count}; repair recovers the steps before")
+
+    def write_ending(self, ending: Draft) -> None:
+        """Keep a draft of all but the steps and the readings, so that a kill before the commit loses nothing."""
+        parts = list(ending.parts)
+        header = {name: getattr(ending, name) for name in _ENDING}
+        header["signature"] = signature_to_json(ending.signature)
+        header["portions"] = ending.portions
+        header["arrays"] = [array for array, _ in parts]
+        path = beside(self.path, "end")
+        files.unlink(path)
+        LogFile(path).append([json_piece(header), *(piece for _, rows in parts for piece in pieces_of(rows))])
+
+    def read_ending(self) -> Draft | None:
+        """Return what `write_ending` was given, if it got that far and all the steps are still there."""
+        try:
+            with open(beside(self.path, "end"), "rb") as file:
+                frame = next(read_frames(file), None)
+        except FileNotFoundError:
+            return None
+        if frame is None:
+            return None
+        header = json.loads(bytes(frame[0]))
+        signature = signature_from_json(header["signature"])
+        fields = payload_arrays(signature)
+        ending = Draft(
+            signature=signature,
+            parts=[(array, rows_of(fields[array], [piece], 1)) for array, piece in zip(header["arrays"], frame[1:])],
+            portions={name: Portion(*portion) for name, portion in header["portions"].items()},
+            if_stored="suffix",
+            **{name: header[name] for name in _ENDING},
+        )
+        return ending if ending.length == self.rows else None
 
     def let_go(self) -> None:
         """Take the file from its owner, so that repair offers it back while the writer is still open."""
@@ -168,9 +171,9 @@ class CrashLog:
 
     @property
     def has_unread(self) -> bool:
-        """Whether a loaded file goes on past its whole steps for longer than one torn step would."""
-        size = self._file.written.bytes
-        return os.path.getsize(self.path) - size > max(4096, 2 * size // max(self.steps, 1))
+        """Whether a loaded log goes on past its whole steps or readings for longer than a torn one would."""
+        size = self.file.written.bytes
+        return self._has_unread_readings or os.path.getsize(self.path) - size > _torn_bytes(size, self.rows)
 
     @classmethod
     def load(cls, path: str) -> "CrashLog | None":
@@ -183,78 +186,38 @@ class CrashLog:
             header = json.loads(bytes(first[0]))
             signature = signature_from_json(header.pop("signature"))
             log = cls(path, signature, Labels(**header))
-            for count, _ in enumerate(frames, start=2):  # The header was the first.
-                log._file.written = Written(frames=count, bytes=file.tell())
+            for count, frame in enumerate(frames, start=2):  # The header was the first.
+                log.file.written = log.file.written._replace(frames=count, bytes=file.tell())
+                if count > cls.leading_frames:
+                    log._note(frame)
         return log
 
-
-def _arrays(signature: Signature, *, per_episode: bool) -> dict[str, Field]:
-    return {array: field for array, field in payload_arrays(signature).items() if field.per_episode == per_episode}
-
-
-def _pack(arrays: dict[str, Field], parts: list[Part]) -> list[Piece]:
-    """Return one row of each array as a frame."""
-    pieces = {array: as_bytes(rows) if isinstance(rows, np.ndarray) else rows[0] or b"" for array, rows in parts}
-    return [pieces[array] for array in arrays]
+    def _note(self, frame: Frame) -> None:
+        if self.is_timed:
+            self._times.append(self.time_in(frame))
+        if self._optional:
+            pieces = dict(zip(self.arrays, frame))
+            self.seen.update(name for name, array in self._optional.items() if pieces[array])
 
 
-def _unpack(arrays: dict[str, Field], frames: list[Frame]) -> Iterator[Part]:
-    for (array, field), pieces in zip(arrays.items(), zip(*frames)):
-        yield array, rows_of(field, pieces, len(frames))
+def _value_arrays(signature: Signature) -> dict[str, Field]:
+    return payload_arrays({name: field for name, field in signature.items() if field.per_episode})
 
 
-class Owner:
-    """A writer's claim on its logs: one lock, however many episodes are open, that ends with its process."""
-
-    def __init__(self, folder: Folder) -> None:
-        self.pid = os.getpid()
-        files.make_folder(folder.locate(SPOOLS))
-        self._prefix = folder.locate(f"{SPOOLS}/{secrets.token_hex(8)}")
-        self._lock = contextlib.ExitStack()
-        self._lock.enter_context(locks.locked(f"{self._prefix}.lock"))
-
-    def new_path(self) -> str:
-        origin = secrets.randbits(62) + 1
-        return f"{self._prefix}.{origin:x}.steps"
-
-    def release(self) -> None:
-        self._lock.close()
-        if os.getpid() == self.pid:
-            with contextlib.suppress(OSError):
-                files.unlink(f"{self._prefix}.lock")
+def _torn_bytes(size: int, rows: int) -> int:
+    return max(_TORN_BYTES, 2 * size // max(rows, 1))
 
 
-def lock_of(log_path: str) -> str:
-    """Return the lock file of the log's owner."""
-    return f"{log_path.rsplit('.', 2)[0]}.lock"
+def origin_of(path: str) -> int:
+    return int(os.path.basename(path).split(".")[1], 16)
 
 
-def abandoned(folder: Folder) -> list[str]:
-    """Return the paths of the logs whose writers are gone, oldest first."""
-    root = folder.locate(SPOOLS)
-    names = os.listdir(root) if os.path.isdir(root) else []
-    found = []
-    for name in filter(_NAME.fullmatch, names):
-        path = os.path.join(root, name)
-        if _is_unowned(path) and os.path.isfile(path):
-            with contextlib.suppress(FileNotFoundError):
-                found.append((os.path.getmtime(path), path))
-    return [path for _, path in sorted(found)]
+def beside(path: str, suffix: str) -> str:
+    """Return the path of another of a log's files. It names no owner, so it stays when the log changes hands."""
+    return os.path.join(os.path.dirname(path), f"{origin_of(path):x}.{suffix}")
 
 
-def _is_unowned(log_path: str) -> bool:
-    lock = lock_of(log_path)
-    if not os.path.exists(lock):
-        return True
-    with locks.locked(lock, wait=False) as taken:
-        return taken
-
-
-def waiting(folder: Folder) -> list[CrashLog]:
-    """Return the abandoned logs that `repair` would recover. Each is read through."""
-    logs = []
-    for path in [] if folder.remote else abandoned(folder):
-        with contextlib.suppress(FileNotFoundError):
-            logs.append(CrashLog.load(path))
-    stored = set(Snapshot.latest(folder).history[:, ORIGIN].tolist()) if logs else set()
-    return [log for log in logs if log and log.steps and log.origin not in stored]
+def files_of(path: str) -> list[str]:
+    """Return the paths of all of a log's files. Its own is last, so that a removal which is cut short is repeated."""
+    folder, prefix = os.path.split(beside(path, ""))
+    return [*(os.path.join(folder, name) for name in os.listdir(folder) if name.startswith(prefix)), path]

@@ -12,7 +12,9 @@ from episodestore.edits.restore import EvictedRowsError, restore
 from episodestore.edits.segments import Annotation, annotate
 from episodestore.edits.split import split_episode
 from episodestore.edits.undo.reversal import undo
+from episodestore.edits.widening import make_optional
 from episodestore.errors import UsageError
+from episodestore.fields.clock import without_clock
 from episodestore.fields.field import Field, Kind
 from episodestore.storage import held_back
 from episodestore.storage.change import Change
@@ -97,7 +99,8 @@ class Editor:
     def add_field(self, name: str, field: Field, fn: Callable[[Episode], object]) -> None:
         """Add a field, with `fn(episode)` as its values: T of them, or one for a per-episode field.
 
-        An observation field needs T + 1 where the episode has a final observation. Other writers wait while `fn`
+        An observation field needs T + 1 where the episode has a final observation. An optional field takes None
+        for a step or an episode that lacks it, and a stream `(times_ns, values)` or None. Other writers wait while `fn`
         runs; readers do not.
         """
         with self._changing_fields() as change:
@@ -106,8 +109,9 @@ class Editor:
     def update_field(self, name: str, fn: Callable[[Episode], object], ids: int | Iterable[int] | None = None) -> None:
         """Replace a field's values with `fn(episode)`, in these episodes or else in all. Only that field is written.
 
-        `fn` gives what `add_field`'s does: for an observation field, start from `episode.with_final(name)`. A ragged
-        field's whole blocks keep their lengths. The field is copied as a whole, so change many episodes in one call.
+        `fn` gives what `add_field`'s does: for an observation field, start from `episode.with_final(name)`. A plain
+        array keeps the field's mask, so padding and missing values stay so: give a list to change that. The field is
+        copied as a whole, so change many episodes in one call.
         """
         held_back.commit(self._committer.folder)
         with self._changing() as change:
@@ -127,6 +131,11 @@ class Editor:
         """Say what a field holds, where the inferred kind is wrong. See `Field`."""
         with self._changing_fields() as change:
             field_edits.set_kind(change, name, kind)
+
+    def make_optional(self, name: str) -> None:
+        """Let later episodes, or their steps, lack a field. Its values are copied once. See `Field`."""
+        with self._changing_fields() as change:
+            make_optional(change, name)
 
     def tag(self, name: str, view: Store | None = None) -> int:
         """Name the current version, or a view with its version and its episodes. Return the version's number.
@@ -179,6 +188,7 @@ class Editor:
     @contextlib.contextmanager
     def _changing(self) -> Iterator[Change]:
         self._check_open()
+        self._recordings.wait_for_commits()
         with self._committer.changing() as change:
             yield change
 
@@ -194,7 +204,7 @@ class Editor:
         held_back.commit(self._committer.folder)
         with self._changing() as change:
             yield change
-            if self._recordings.has_steps and change.arrays.signature != change.base.signature:
+            if self._recordings.has_steps and without_clock(change.arrays.signature) != change.base.fields:
                 raise UsageError(_FIELDS_IN_USE)
         self._rate.restate(Snapshot.latest(self._committer.folder).about())
 

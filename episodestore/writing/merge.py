@@ -10,9 +10,12 @@ from typing import NamedTuple
 from episodestore.aliases import Attrs, PathLike
 from episodestore.edits.copying import copies
 from episodestore.edits.split import copies_of_segments
+from episodestore.edits.widening import widen
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.clock import without_clock
 from episodestore.fields.compare import NamedSoFar, attr_conflicts, differences
 from episodestore.fields.field import Field, is_lossy
+from episodestore.fields.joining import MIX_REMEDY, as_loose_as, joined, needs_mixing
 from episodestore.fields.rates import check_rate, has_own_times, rate_of, same_rate
 from episodestore.fields.signature import Signature, flatten, lookup, with_codec
 from episodestore.io.folder import Folder
@@ -23,7 +26,6 @@ from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.draft import Draft
-from episodestore.storage.names import array_of
 from episodestore.storage.rehearsal import check_writable
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, parse_attrs
@@ -48,6 +50,7 @@ def merge(
     *,
     codecs: Mapping[str, str] | None = None,
     mix_fps: bool = False,
+    mix_fields: bool = False,
 ) -> list[int]:
     """Append the episodes of stores or views to the store at `path`, in one commit, and return their new ids.
 
@@ -64,29 +67,30 @@ def merge(
         path: The target, which is created if it is not there. It, or else the first source, decides the codecs.
         codecs: Fields to encode anew, as in {"obs/wrist": "jpeg:85"}. Nothing else is made lossy.
         mix_fps: Accept rates that differ by more than 2%, as `Writer` does.
+        mix_fields: Accept sources that lack some of each other's fields. Those become optional, and one that the target
+            has already is copied for that. A field that is optional or a stream needs no flag.
     """
-    return merge_stores(_stores(sources), path, codecs=flatten(codecs or {}), mix_fps=mix_fps).ids
+    job = MergeJob(stores=_stores(sources), codecs=flatten(codecs or {}), mix_fps=mix_fps, mix_fields=mix_fields)
+    return merge_stores(job, path).ids
 
 
-def merge_stores(stores: list[Store], path: PathLike, *, codecs: Mapping[str, str], mix_fps: bool) -> Merged:
-    job = _Merge(stores=stores, codecs=codecs, mix_fps=mix_fps)
+def merge_stores(job: "MergeJob", path: PathLike) -> Merged:
     folder = Folder(path)
     if is_vacant(folder):
         job.plan(folder, {}, {})  # A refusal should leave no empty store behind.
     with Committer(folder).changing() as change:
         signature, about = job.plan(folder, change.base.signature, change.base.about())
         change.begin_edit("merge")
-        change.agree(signature)
+        widen(change, signature)
         change.set_about(about)
         ids = [change.add(draft) for draft in job.new_drafts(change, signature, about)]
     return Merged(ids=ids, version=change.arrays.edit.last_version if change.arrays.edit else None)
 
 
-def rehearse_merge(stores: list[Store], path: PathLike, *, codecs: Mapping[str, str], mix_fps: bool) -> list[int]:
+def rehearse_merge(job: "MergeJob", path: PathLike) -> list[int]:
     """Return the ids that `merge` would, or raise as it would for fields and rates. Writes nothing."""
     folder = Folder(path)
     base = Snapshot(folder, Commit(signature={}, arrays={})) if is_vacant(folder) else Snapshot.latest(folder)
-    job = _Merge(stores=stores, codecs=codecs, mix_fps=mix_fps)
     signature, about = job.plan(folder, base.signature, base.about() if base.commit.arrays else {})
     change = Change(Transaction(base), Catalog())
     count = sum(1 for _ in job.new_drafts(change, signature, about))
@@ -110,12 +114,13 @@ def _stores(sources: Source | Iterable[Source]) -> list[Store]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Merge:
+class MergeJob:
     """What `merge` and its rehearsal share: a plan, and then the drafts. `about` is a store's own attrs."""
 
     stores: list[Store]
     codecs: Mapping[str, str]
     mix_fps: bool
+    mix_fields: bool
 
     def plan(self, target: Folder, stored: Signature, about: Attrs) -> tuple[Signature, Attrs]:
         """Return the signature and the attrs of the result, or raise if a source does not fit."""
@@ -135,10 +140,13 @@ class _Merge:
         return signature, about
 
     def _signature(self, stored: Signature) -> Signature:
-        signature = dict(stored or next((store.signature for store in self.stores if store.signature), {}))
+        signature = stored
+        for store in self.stores:
+            signature = joined(signature, _all_fields(store), mix_fields=self.mix_fields)
+        signature = dict(signature)
         for name, codec in self.codecs.items():
-            field = with_codec(name, lookup(signature, name), codec)
-            if stored and field != stored[name]:
+            field = with_codec(name, lookup(without_clock(signature), name), codec)
+            if name in stored and field != signature[name]:
                 raise SignatureError(
                     f"{name!r} is {stored[name]!r} in the target; to re-encode, merge into a new store"
                 )
@@ -146,14 +154,15 @@ class _Merge:
         return signature
 
     def _check_fields(self, store: Store, signature: Signature) -> None:
-        theirs = store.signature
+        theirs = as_loose_as(store.signature, signature)
         for name in theirs.keys() & signature.keys():
             theirs[name] = self._as_recoded(name, theirs[name], signature[name])
         found = differences(signature, theirs) if theirs else []
         if found:
+            mixing = f"{MIX_REMEDY}; or " if needs_mixing(signature, theirs) else ""
             raise SignatureError(
-                f"{store.path} cannot be merged with the others: {'; '.join(found[:5])}; add, drop or rename fields "
-                "or set their kind so that they agree, or name a codec for a field that differs in that"
+                f"{store.path} cannot be merged with the others: {'; '.join(found[:5])}; {mixing}add, drop or "
+                "rename fields or set their kind so that they agree, or name a codec for one that differs in that"
             )
 
     def _as_recoded(self, name: str, field: Field, target: Field) -> Field:
@@ -179,7 +188,7 @@ class _Merge:
         for store in self.stores:
             episodes = episodes_or_segments(store)
             own_attrs = _differing(store.attrs, about)
-            recoded = self._recoded_arrays(store.signature, signature)
+            recoded = self._recoded_fields(store.signature, signature)
             if isinstance(episodes, SegmentSelection):
                 drafts = copies_of_segments(episodes, signature, recoded)
                 origins = [table.part_origin(id_) for id_ in table.first_ids(episodes.records).tolist()]
@@ -198,14 +207,19 @@ class _Merge:
                     change.claim(draft.key, draft.digest)
                 yield draft
 
-    def _recoded_arrays(self, theirs: Signature, signature: Signature) -> set[str]:
-        arrays = set()
+    def _recoded_fields(self, theirs: Signature, signature: Signature) -> set[str]:
+        names = set()
         for name, field in theirs.items():
             target = signature[name]
             other_quality = name in self.codecs and target.quality not in (None, field.quality)
             if field.codec != target.codec or other_quality:
-                arrays.add(array_of(name, field))
-        return arrays
+                names.add(name)
+        return names
+
+
+def _all_fields(store: Store) -> Signature:
+    """Return a store's signature with its clock, if it has one."""
+    return episodes_or_segments(store).snapshot.signature
 
 
 def _differing(attrs: Attrs, about: Attrs) -> Attrs:

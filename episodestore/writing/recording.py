@@ -3,25 +3,28 @@
 import contextlib
 import copy
 import dataclasses
-import itertools
+import functools
 import json
 import os
 import threading
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Protocol, Self
 
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.clock import has_streams, with_clock
 from episodestore.fields.compare import as_stored
 from episodestore.fields.signature import Signature, flatten, resolve
 from episodestore.io import files
-from episodestore.storage.conform import check_names, conform, infer
-from episodestore.storage.draft import Draft, Rereadable, ending_of, final_parts, flatten_final, value_parts
+from episodestore.storage.conform import check_names, infer
+from episodestore.storage.draft import Draft, add_portions, ending_of, flatten_final, last_parts, value_parts
 from episodestore.storage.labels import attrs_to_json, label
-from episodestore.storage.narrowing import Narrowing
+from episodestore.storage.times import one_time
 from episodestore.wording import counted, shell_word
-from episodestore.writing.crash_log import CrashLog, Labels
-from episodestore.writing.step_queue import StepQueue, logging_steps
+from episodestore.writing.crash_log import CrashLog, Labels, files_of
+from episodestore.writing.step_queue import logging_steps
+from episodestore.writing.take import EpisodeClock, Take, has_ended, no_such_stream
 
 
 class EpisodeSink(Protocol):
@@ -47,6 +50,18 @@ class EpisodeSink(Protocol):
     def commit(self, draft: Draft) -> int | None:
         """Store the episode durably, and return its id."""
 
+    def with_rate(self, attrs: str | None, place: str) -> str | None:
+        """Return an episode's attrs with its rate, if that is not the store's, or raise if it may not differ."""
+
+    def commit_later(self, commit: Callable[[], None], key: str | None) -> None:
+        """Have another thread make this call, after those that were given before."""
+
+    def wait_for_commits(self) -> None:
+        """Return once all such calls so far are made."""
+
+    def forget_signature(self, recording: "Recording") -> None:
+        """Take note that the recording has no log after all."""
+
     def forget(self, recording: "Recording") -> None:
         """Take note that the recording is no longer open."""
 
@@ -70,13 +85,15 @@ class Recording:
         self._pid = os.getpid()
         self._calling = threading.RLock()
         self._is_open = True
+        self._is_left_to_commit = False
         self._has_inferred = False
-        #: These two come with the first step, which may be what decides the signature.
-        self._queue: StepQueue | None = None
-        self._narrowing = Narrowing({})
+        self._clock = EpisodeClock()
+        #: It comes with the first step, which may be what decides the signature, or with the first reading.
+        self._take: Take | None = None
+        self._beginning = threading.RLock()
 
     def __len__(self) -> int:
-        return 0 if self._queue is None else len(self._queue)
+        return 0 if self._take is None else len(self._take.steps)
 
     def __bool__(self) -> bool:
         return True
@@ -99,27 +116,57 @@ class Recording:
             if error is not None and steps:
                 error.add_note(f"{self._place} was not stored. {kept_steps(self._sink.path, steps)}")
 
-    def add(self, step: Mapping[str, object]) -> None:
+    def add(self, step: Mapping[str, object], *, time: float | None = None, time_ns: int | None = None) -> None:
         """Check and copy one step. It never waits on fsync, only on encoders that have fallen far behind.
 
         After a SignatureError the episode is as it was, and can go on.
+
+        Args:
+            step: Each field's value. An optional one may be left out, or be None.
+            time: The step's time in seconds, on the clock of the episode's other steps and readings. It never goes
+                back, and a jump of over an hour is taken for another clock. Left out in a store with streams, it is
+                the wall clock at the episode's start plus the monotonic clock since.
+            time_ns: The same in whole nanoseconds.
         """
         with self._turn():
             self._check_open()
             place = f"{self._place}, step {len(self)}"
             given = flatten(step)
-            if self._queue is None:
-                signature = self._sink.stored_signature() or self._infer(given, place)
-                self._narrowing = Narrowing(signature)
-            else:
-                signature = self._queue.log.signature
-            wanted = [name for name, field in signature.items() if not field.per_episode]
-            check_names(given, wanted, signature, place)
-            checked = {name: conform(name, signature[name], given[name], place) for name in wanted}
-            self._narrowing.check(given, checked, place)
-            if self._queue is None:
-                self._queue = self._begin(signature)
-            self._queue.add(checked, place)
+            given_time = one_time(time, time_ns, place)
+            take = self._take
+            if take is None:
+                take = self._begun(self._first_signature(given, place), is_timed=given_time is not None)
+            try:
+                take.check()
+                take.add(given, given_time, place)
+            except SignatureError:
+                self._drop_if_empty(take)
+                raise
+
+    def push(self, field: str, value: object, *, time: float | None = None, time_ns: int | None = None) -> None:
+        """Check and copy one reading of a stream, from any thread. It is as safe from a crash as a step.
+
+        Readings may come late, and are put in order of time. A video frame that does is encoded a second time. This
+        never waits on a step or on another stream. After a SignatureError the episode is as it was, and can go on.
+
+        Args:
+            field: The stream's name.
+            value: The reading.
+            time: When it was measured, as for `add`.
+            time_ns: The same in whole nanoseconds.
+
+        Raises:
+            ValueError: The episode has ended. A sensor's thread that outlives its take must expect this.
+        """
+        self._check_open()
+        given_time = one_time(time, time_ns, self._place)
+        take = self._take
+        if take is None:
+            signature = self._sink.stored_signature()
+            if not has_streams(signature):
+                raise no_such_stream(field, [], self._place)
+            take = self._begun(signature, is_timed=True)
+        take.push(field, value, given_time)
 
     def end(
         self,
@@ -130,42 +177,81 @@ class Recording:
         task: str | None = None,
         attrs: Mapping[str, object] | None = None,
         values: Mapping[str, object] | None = None,
+        wait: bool = True,
     ) -> int | None:
         """Commit the episode, durably, and return its id. One with no steps stores nothing, and gives None.
 
         `task`, `attrs` and `values` add to those given at the start. After an error it can be called again.
+
         If another writer has stored its key meanwhile, the episode is kept with a suffix on its key; with the very
         same steps it is not stored twice, and gives None.
+
+        With `wait=False` it returns None at once, however long the take, and a thread commits the episode and sets
+        `id`. If the process is killed first, the next `Writer` or `repair` commits it, whole. The writer's `close`,
+        its edits, and `open` in this process wait for the commit. If that fails, the writer's next `episode` or
+        `close` raises the error, and the steps are kept.
         """
         with self._turn():
             self._check_open()
-            if self._queue is not None:
-                self._queue.drain()
-                self._queue.check()
-            if self._queue is None or not self._queue.log.steps:
-                self._remove()
+            take = self._take
+            if take is None or not len(take.steps):
+                self._end_without_steps()
                 return None
             try:
-                draft = self._draft(self._queue.log, final, flatten({} if values is None else values))
-                draft.ending = ending_of(terminated, truncated, self._place)
+                take.settle(hurry=not wait)
+                take.check()
+                ending = self._ending(take.log, final, flatten({} if values is None else values))
+                ending.ending = ending_of(terminated, truncated, self._place)
                 if task is not None:
-                    draft.task = label(task, f"{self._place}: the task")
-                draft.attrs = self._with_attrs(attrs)
-                self.id = self._sink.commit(draft)
+                    ending.task = label(task, f"{self._place}: the task")
+                ending.attrs = self._sink.with_rate(self._with_attrs(attrs), self._place)
+                if wait:
+                    self._sink.wait_for_commits()
+                    self.id = self._sink.commit(take.log.completed(ending))
+                else:
+                    with logging_steps(self._place):
+                        take.log.write_ending(ending)
             except BaseException as error:
+                take.resume()
                 error.add_note("The episode's steps are kept: end it again, or run `episodestore repair` later.")
                 raise
-            self._remove()
-            return self.id
+            if wait:
+                self._remove()
+                return self.id
+            self._is_left_to_commit = True
+            self._sink.commit_later(functools.partial(self._commit, take.log, ending), self._labels.key)
+            self._stop()
+            return None
+
+    def _commit(self, log: CrashLog, ending: Draft) -> None:
+        try:
+            self.id = self._sink.commit(log.completed(ending))
+        except Exception as error:
+            log.let_go()
+            error.add_note(f"{self._place} has ended, but was not stored. {kept_steps(self._sink.path, log.steps)}")
+            raise
+        _remove_files(log)
+
+    def _end_without_steps(self) -> None:
+        readings = self._take.readings if self._take else 0
+        self._remove()
+        if readings:
+            lost = counted(readings, "reading")
+            warnings.warn(f"{self._place} has no steps, so it is not stored, nor its {lost}; call add", stacklevel=3)
 
     def discard(self) -> None:
         """Drop the episode. Nothing of it is stored. Raises if `end` has committed it."""
         with self._turn():
+            if self._is_left_to_commit:
+                self._sink.wait_for_commits()
             if self.id is not None:
                 raise UsageError(f"{self._place} was committed when it ended; remove it with writer.delete({self.id})")
             self._remove()
 
-    def _infer(self, step: Mapping[str, object], place: str) -> Signature:
+    def _first_signature(self, step: Mapping[str, object], place: str) -> Signature:
+        stored = self._sink.stored_signature()
+        if stored:
+            return stored
         self._has_inferred = True
         shared = self._sink.inferred_signature()  # Episodes that are open together must come to the same one.
         if shared:
@@ -175,32 +261,52 @@ class Recording:
         columns = {name: [value] for name, value in step.items()}
         return resolve(infer(columns, self._values, (), place))
 
-    def _begin(self, signature: Signature) -> StepQueue:
-        known = {name: field for name, field in signature.items() if name in self._values or not field.per_episode}
-        known_values = [name for name, field in known.items() if field.per_episode]
-        check_names(self._values, known_values, signature, f"{self._place}: values")
-        parts = value_parts(known, self._values, self._place)
+    def _begun(self, signature: Signature, *, is_timed: bool) -> Take:
+        """Return the take, which this call begins unless another thread's has."""
+        with self._beginning:
+            self._check_open()
+            if self._take is None:
+                if is_timed or has_streams(signature):
+                    signature = with_clock(signature)
+                self._take = Take(self._new_log(signature), self._place, self._clock, self._sink.queue_bytes)
+            return self._take
+
+    def _new_log(self, signature: Signature) -> CrashLog:
+        given = {name for name, value in self._values.items() if value is not None}
+        known = {name: field for name, field in signature.items() if name in given or not field.per_episode}
+        per_episode = [name for name, field in signature.items() if field.per_episode and name in self._values]
+        check_names(self._values, per_episode, signature, f"{self._place}: values")
+        parts = value_parts(known, {name: self._values[name] for name in given}, self._place)
         with logging_steps(self._place):
             log = self._sink.open_log(self, signature, self._labels)
             log.begin(known, parts)
-        return StepQueue(log, self._place, self._sink.queue_bytes)
+        return log
 
-    def _draft(self, log: CrashLog, final: object, values: Mapping[str, object]) -> Draft:
-        signature = self._completed(log.signature, final, values)
-        last_parts = value_parts(signature, {**self._values, **values}, self._place)
+    def _drop_if_empty(self, take: Take) -> None:
+        """Let a first step that was refused decide nothing: neither the signature, nor whether steps have times."""
+        if not len(take.steps) and not take.log.streams:
+            self._take = None
+            self._sink.forget_signature(self)
+            take.close()
+            _remove_files(take.log)
+
+    def _ending(self, log: CrashLog, final: object, late_values: Mapping[str, object]) -> Draft:
+        """Return the draft of all but the steps and the readings."""
+        signature = self._completed(log.signature, final, late_values)
+        values = {**self._values, **late_values}
         flat_final = flatten_final(final, signature, self._place)
-        if flat_final:
-            last_parts += final_parts(signature, flat_final, self._place)
-        return Draft(
+        ending = Draft(
             signature=signature,
-            parts=Rereadable(lambda: itertools.chain(log.parts(), last_parts)),
+            parts=[],
             length=log.steps,
             final=bool(flat_final),
             task=self._labels.task,
             key=self._labels.key,
-            origin=log.origin,
             if_stored="suffix",
         )
+        add_portions(ending, log.seen, values | flat_final)
+        ending.parts = last_parts(ending, values, flat_final, self._place)
+        return ending
 
     def _completed(self, signature: Signature, final: object, values: Mapping[str, object]) -> Signature:
         """Add to an inferred signature what only the end shows: the last values, and which fields have a final one."""
@@ -227,23 +333,22 @@ class Recording:
 
     def _check_open(self) -> None:
         if not self._is_open:
-            raise UsageError(f"{self._place} has ended; start another with writer.episode()")
+            raise has_ended(self._place)
         if os.getpid() != self._pid:
             raise UsageError(f"{self._place} belongs to the process that opened it; open another in this one")
-        if self._queue is not None:
-            self._queue.check()
 
     def _remove(self) -> None:
         log = self._stop()
         if log:
-            with contextlib.suppress(OSError):
-                files.unlink(log.path)
+            _remove_files(log)
 
     def _abandon(self) -> int:
         with self._turn():
             log = self._stop()
             if log is None:
                 return 0
+            if not log.steps:
+                _remove_files(log)
             log.let_go()
             return log.steps
 
@@ -251,11 +356,18 @@ class Recording:
         """Return the log, once nothing writes to it, unless it was given up before or is a parent process's."""
         is_ours = self._is_open and os.getpid() == self._pid
         self._is_open = False
-        self._sink.forget(self)
-        if not is_ours or self._queue is None:
+        with self._beginning if is_ours else contextlib.nullcontext():
+            self._sink.forget(self)
+        if not is_ours or self._take is None:
             return None
-        self._queue.close()
-        return self._queue.log
+        self._take.close()
+        return None if self._is_left_to_commit else self._take.log
+
+
+def _remove_files(log: CrashLog) -> None:
+    with contextlib.suppress(OSError):
+        for path in files_of(log.path):
+            files.unlink(path)
 
 
 def abandon(recording: Recording) -> int:

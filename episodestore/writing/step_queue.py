@@ -1,24 +1,30 @@
-"""The way of a checked step to its crash log. Large frames are encoded on another thread, so that `add` is quick."""
+"""The way of a checked step or reading to its log. Large frames are encoded on another thread, to keep calls quick."""
 
 import collections
 import contextlib
+import dataclasses
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 from episodestore.aliases import Array
-from episodestore.codecs import codec_for
-from episodestore.codecs.base import Encoder
-from episodestore.fields.field import is_mapped, is_media, is_sequential, is_text, row_bytes
+from episodestore.fields.field import Field, is_mapped, is_sequential, is_text, row_bytes
+from episodestore.fields.signature import Signature
 from episodestore.io import files, threads
-from episodestore.storage.draft import Part, encode
-from episodestore.writing.crash_log import CrashLog
-
-#: One conformed value for each field.
-Step = dict[str, Array | bytes]
+from episodestore.storage.draft import Part, RowEncoder, encode
+from episodestore.storage.names import array_of
+from episodestore.writing.row_log import RowLog
 
 #: A step with less than this to encode is quicker done on the spot.
 _BACKGROUND_BYTES = 64 << 10
 _MOST_WAITING_STEPS = 64
+
+
+class Step(NamedTuple):
+    """One conformed value for each field that it has. To a queue, a stream's reading is a step of one field."""
+
+    values: dict[str, Array | bytes]
+    time: int | None
 
 
 def logging_steps(place: str) -> contextlib.AbstractContextManager[None]:
@@ -26,29 +32,40 @@ def logging_steps(place: str) -> contextlib.AbstractContextManager[None]:
     return files.explained(f"spool a step of {place}", "`episodestore repair` recovers those before")
 
 
-class StepQueue:
-    """Encodes one episode's steps and appends them to its log, in order. Those that wait take up to `most_bytes`."""
+def _is_encoded(field: Field) -> bool:
+    return not is_mapped(field) and not is_text(field)
 
-    def __init__(self, log: CrashLog, place: str, most_bytes: int) -> None:
-        self.log = log
+
+def waiting_bytes(fields: Signature) -> int:
+    """Return the memory that a step of these fields takes while it waits, or 0 if none ever does."""
+    encoded_bytes = sum(row_bytes(field) for field in fields.values() if _is_encoded(field))
+    return sum(map(row_bytes, fields.values())) if encoded_bytes >= _BACKGROUND_BYTES else 0
+
+
+class StepQueue:
+    """Encodes steps and appends them to a log, in order. At most `most_waiting` of them wait."""
+
+    def __init__(self, log: RowLog, place: str, most_waiting: int) -> None:
+        self._log = log
         self._place = place
-        self._encoders: dict[str, Encoder] = {}
-        self._packet_checkers: dict[str, Encoder] = {}
+        self._encoders: dict[str, RowEncoder] = {}
+        self._packet_checkers: dict[str, RowEncoder] = {}
         self._writing = threading.RLock()
         self._accepted = 0
         #: The steps that wait for the encoders, by number, and the jobs that were started for them.
         self._waiting: dict[int, Step] = {}
         self._jobs: collections.deque[Future[None]] = collections.deque()
         self._failure: Exception | None = None
-        fields = [field for field in log.signature.values() if not field.per_episode]
-        encoded_bytes = sum(row_bytes(field) for field in fields if not is_mapped(field) and not is_text(field))
+        #: While this is set, steps go to the log as they are, to be encoded when it is read.
+        self.hurries = False
+
         self._thread: ThreadPoolExecutor | None = None
-        if encoded_bytes >= _BACKGROUND_BYTES:
+        if waiting_bytes(log.fields):
             self._thread = ThreadPoolExecutor(1, thread_name_prefix="episodestore-recording")
-            self._most_jobs = max(2, min(_MOST_WAITING_STEPS, most_bytes // sum(map(row_bytes, fields))))
+            self._most_jobs = max(2, min(_MOST_WAITING_STEPS, most_waiting))
 
     def __len__(self) -> int:
-        return self._accepted if self._thread else self.log.steps
+        return self._accepted if self._thread else self._log.rows
 
     def check(self) -> None:
         """Raise what went wrong in the background, if anything has."""
@@ -65,8 +82,8 @@ class StepQueue:
             self._jobs.popleft()
         self.check()
         self._check_packets(step, place)
-        copies = {name: value if isinstance(value, bytes) else value.copy() for name, value in step.items()}
-        self._waiting[self._accepted] = copies
+        copies = {name: value if isinstance(value, bytes) else value.copy() for name, value in step.values.items()}
+        self._waiting[self._accepted] = step._replace(values=copies)
         self._accepted += 1
         try:
             self._jobs.append(self._thread.submit(self._write_waiting, self._accepted))
@@ -90,8 +107,8 @@ class StepQueue:
         """
         with self._writing:
             # Writing on after a lost step would leave a hole in the episode.
-            while self.log.steps < stop and self._failure is None:
-                number = self.log.steps
+            while self._log.rows < stop and self._failure is None:
+                number = self._log.rows
                 try:
                     self._write(self._waiting[number], f"{self._place}, step {number}")
                 except Exception as error:
@@ -99,24 +116,30 @@ class StepQueue:
                 del self._waiting[number]
 
     def _write(self, step: Step, place: str) -> None:
-        # If the step is not written, the encoders have seen a frame too many: start again from a keyframe.
-        encoders = self._encoders
+        # After a step that is not written, or that lacks a camera, its encoder must start again from a keyframe.
+        earlier = self._encoders
         self._encoders = {}
+        encoders = {}
         parts: list[Part] = []
+        unencoded = []
 
         def encode_field(name: str) -> None:
-            field = self.log.signature[name]
-            if is_media(field) and name not in encoders:
-                encoders[name] = codec_for(field).encoder()
-            parts.extend(encode(name, field, [step[name]], place, encoders.get(name)))
+            field = self._log.fields[name]
+            value = step.values[name]
+            if self.hurries and _is_encoded(field) and not isinstance(value, bytes):
+                field = dataclasses.replace(field, codec="raw", quality=None)
+                unencoded.append(array_of(name, field))
+            elif is_sequential(field):
+                encoders[name] = earlier.get(name) or RowEncoder(field)
+            parts.extend(encode(name, field, [value], place, encoders.get(name)))
 
         if self._thread:
-            threads.each(encode_field, list(step))
+            threads.each(encode_field, list(step.values))
         else:
-            for name in step:
+            for name in step.values:
                 encode_field(name)
         try:
-            self.log.add(parts)
+            self._log.add(parts, step.time, unencoded)
         except OSError:
             with logging_steps(self._place):  # Entering it for every step would cost a few percent.
                 raise
@@ -127,9 +150,9 @@ class StepQueue:
         earlier = self._packet_checkers
         self._packet_checkers = {}
         checkers = {}
-        for name, value in step.items():
-            field = self.log.signature[name]
+        for name, value in step.values.items():
+            field = self._log.fields[name]
             if is_sequential(field) and isinstance(value, bytes):
-                checkers[name] = earlier.get(name) or codec_for(field).encoder()
+                checkers[name] = earlier.get(name) or RowEncoder(field)
                 encode(name, field, [value], place, checkers[name])
         self._packet_checkers = checkers

@@ -6,24 +6,44 @@ from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import Any, Literal, NoReturn, Self
 
+from numpy.typing import ArrayLike
+
 from episodestore.aliases import PathLike
 from episodestore.arguments import whole_number
 from episodestore.arrays.layout import MAX_SHARD_ROWS
+from episodestore.edits.widening import widen
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.clock import has_streams, with_clock, without_clock
 from episodestore.fields.compare import left_to_store
 from episodestore.fields.field import is_mapped, is_text
+from episodestore.fields.joining import joined
 from episodestore.fields.signature import Signature, flatten, resolve
 from episodestore.io.folder import Folder
-from episodestore.storage.draft import Draft, whole_episode
+from episodestore.storage.change import Change
+from episodestore.storage.draft import Draft
 from episodestore.storage.labels import attrs_to_json, label
+from episodestore.storage.whole_episode import whole_episode
 from episodestore.writing.committer import Committer, Group
 from episodestore.writing.crash_log import Labels
 from episodestore.writing.editor import Editor
 from episodestore.writing.open_episodes import OpenEpisodes
 from episodestore.writing.rates import WriterRate
 from episodestore.writing.recording import Recording, kept_steps
+from episodestore.writing.recovery import commit_ended
 
-_OPTIONS = ("final", "values", "task", "key", "attrs", "terminated", "truncated", "if_stored")
+_OPTIONS = (
+    "final",
+    "values",
+    "task",
+    "key",
+    "attrs",
+    "terminated",
+    "truncated",
+    "if_stored",
+    "times",
+    "times_ns",
+    "streams",
+)
 
 
 class Writer(Editor):
@@ -35,7 +55,8 @@ class Writer(Editor):
     Args:
         path: The store's folder.
         signature: The fields by name; nested dicts give a/b names. Without it, a new store infers a lossless one from
-            its first episode, in which a field that `final` names is an observation.
+            its first episode, in which a field that `final` names is an observation. It may leave out the store's
+            optional fields and streams, and may bring new ones: the episodes so far then lack those.
         attrs: Added to the store's own, such as {"fps": 30}.
         shard_steps: The most rows in one file of a new store.
         mix_fps: Accept an "fps" that is more than 2% from the store's; each such episode then has it as its own attr.
@@ -58,11 +79,12 @@ class Writer(Editor):
         added = json.loads(attrs_to_json(attrs, "the store") or "{}")
         self._closed = False
         self._committer = Committer(Folder(path), shard_steps=shard_steps)
-        self._recordings = OpenEpisodes(self._committer, self._commit_recording)
         self._rate = WriterRate(self.path, mix_fps)
+        self._recordings = OpenEpisodes(self._committer, self._rate)
+        commit_ended(self._committer.folder)
         with self._changing() as change:
             if fields:
-                change.agree(resolve(left_to_store(fields, change.base.signature)))
+                _declare(change, resolve(left_to_store(fields, change.base.signature)))
             self._rate.declare(change, added)
 
     @property
@@ -82,13 +104,16 @@ class Writer(Editor):
         self._close(error)
 
     def __contains__(self, key: object) -> bool:
-        return self._committer.holds(label(key, "a key"))
+        return self._recordings.holds(label(key, "a key"))
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a Writer cannot be pickled; open one in each process, which is safe")
 
     def close(self) -> None:
-        """Refuse further calls. Episodes that are still open are not stored; `repair` can recover them."""
+        """Wait for the episodes that have ended, and refuse further calls.
+
+        Episodes that are still open are not stored; `repair` can recover them.
+        """
         self._close(None)
 
     def add_episode(
@@ -103,12 +128,16 @@ class Writer(Editor):
         terminated: bool = False,
         truncated: bool = False,
         if_stored: Literal["compare", "skip"] = "compare",
+        times: ArrayLike | None = None,
+        times_ns: ArrayLike | None = None,
+        streams: Mapping[str, object] | None = None,
     ) -> int | None:
         """Commit one episode and return its id, or None if it is stored already.
 
         Args:
             steps: T values for each field. Floats may narrow to the field's dtype, unless consecutive steps that are
-                0.001 or more apart would become equal. Any other cast that changes a value is refused.
+                0.001 or more apart would become equal. Any other cast that changes a value is refused. An optional
+                field may be left out, or have None for a step, or be a masked array.
             final: Each observation field's value after the last step. It may also be the observation as an env gives
                 it: a bare array for a single field, or a dict without the "obs/".
             values: The value of each per-episode field.
@@ -119,6 +148,10 @@ class Writer(Editor):
             truncated: The episode was cut short, as by a time limit.
             if_stored: With "compare", a stored key is passed over if it came with these same steps, even if they were
                 trimmed since, and is an error otherwise. With "skip", it is passed over unread, which is quicker.
+            times: Each step's time in seconds, which never goes back. One more may follow, for the final observation;
+                otherwise that comes one usual interval after the last step.
+            times_ns: The same in whole nanoseconds.
+            streams: `(times, values)` for each stream that has readings, in any order, and in the unit of the steps.
 
         Raises:
             SignatureError: A value does not fit. The store is as it was.
@@ -132,6 +165,9 @@ class Writer(Editor):
             "attrs": attrs,
             "terminated": terminated,
             "truncated": truncated,
+            "times": times,
+            "times_ns": times_ns,
+            "streams": streams,
         }
         return self.extend([episode], if_stored=if_stored)[0]
 
@@ -144,6 +180,7 @@ class Writer(Editor):
         those before it are committed all the same.
         """
         self._check_open()
+        self._recordings.wait_for_commits()
         group = Group(self._committer.commit)
         try:
             for episode in episodes:
@@ -175,11 +212,6 @@ class Writer(Editor):
         )
         return self._recordings.open(place, labels, flatten({} if values is None else values))
 
-    def _commit_recording(self, draft: Draft) -> int | None:
-        self._check_open()
-        draft.attrs = self._rate.labelled(draft.attrs, self._place(draft.key, 0))
-        return self._committer.commit([draft])[0]
-
     def _is_not_worth_encoding(self, arguments: Mapping[str, object]) -> bool:
         """Say whether the episode is to be skipped, where asking is cheaper than finding out at the commit."""
         if arguments["if_stored"] != "skip" or arguments.get("key") is None:
@@ -188,7 +220,7 @@ class Writer(Editor):
         return not is_cheap and arguments["key"] in self
 
     def _draft(self, arguments: dict[str, Any], waiting: list[Draft]) -> Draft:
-        signature = waiting[0].signature if waiting else self._committer.signature
+        signature = without_clock(waiting[0].signature) if waiting else self._committer.signature
         place = self._place(arguments.get("key"), len(waiting))
         try:
             draft = whole_episode(signature, place, **arguments)
@@ -208,6 +240,8 @@ class Writer(Editor):
     def _close(self, error: BaseException | None) -> None:
         self._closed = True
         steps = self._recordings.close()
+        if error is None:
+            self._recordings.background.check()
         if not steps:
             return
         message = f"Open episodes were not stored; end or discard them before closing. {kept_steps(self.path, steps)}"
@@ -215,6 +249,14 @@ class Writer(Editor):
             warnings.warn(message, stacklevel=3)
         else:
             error.add_note(message)
+
+
+def _declare(change: Change, fields: Signature) -> None:
+    """Raise unless a writer's fields agree with the store's, which gains those of them that may be missing."""
+    if has_streams(fields):
+        fields = with_clock(fields)
+    widen(change, joined(change.base.signature, fields, mix_fields=False))
+    change.agree(fields)
 
 
 def _checked_arguments(episode: Mapping[str, object]) -> dict[str, object]:

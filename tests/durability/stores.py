@@ -16,6 +16,7 @@ import numpy as np
 import zarr
 
 import episodestore as es
+from episodestore.fields.field import may_be_missing
 from episodestore.io import files
 
 SIGNATURE = {"obs": es.Field((2,), "int32"), "note": es.Field((), "str")}
@@ -30,7 +31,7 @@ def episode(number, length=3, signature=SIGNATURE, **more):
         mark = 100 * number + step + 1
         return f"é{mark}" if field.dtype.kind == "U" else np.full(field.shape, mark).astype(field.dtype)
 
-    fields = signature.items()
+    fields = [(name, field) for name, field in signature.items() if not field.stream]
     return {
         "steps": {name: [value(f, step) for step in range(length)] for name, f in fields if not f.per_episode},
         "final": {name: value(f, length) for name, f in fields if f.observation or name == "obs"},
@@ -148,7 +149,8 @@ def check_with_zarr(path):
     store = es.open(path)
     arrays = commit_of(path)["arrays"]
     assert len(dict(group.members(max_depth=None))) >= len(arrays)
-    paths = {name: arrays[f"steps/{name}"][0] for name, field in store.signature.items() if not field.per_episode}
+    in_steps = [name for name, field in store.signature.items() if not (field.per_episode or may_be_missing(field))]
+    paths = {name: arrays[f"steps/{name}"][0] for name in in_steps}
     members = group["steps"].members(max_depth=None) if paths else ()
     assert {f"steps/{name}" for name, member in members if isinstance(member, zarr.Array)} == set(paths.values())
     for name, where in paths.items():

@@ -8,7 +8,7 @@ import episodestore as es
 from episodestore.io.folder import Folder
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import changing
-from episodestore.storage.draft import whole_episode
+from episodestore.storage.whole_episode import whole_episode
 from tests.durability import stores
 from tests.durability.stores import SIGNATURE, build, contents, episode, tree
 

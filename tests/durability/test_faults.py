@@ -105,6 +105,19 @@ def repairing(prepare):
     return Operation(es.repair, prepare, on_writer=False, mends=True)
 
 
+SENSORS = {"force": es.Field((), "int32", stream=True), "touch": es.Field((), "int32", optional=True)}
+
+
+def with_sensors(path):
+    es.Writer(build(path), SIGNATURE | SENSORS).close()
+
+
+def record_with_sensors(writer):
+    with writer.episode() as recording:
+        recording.push("force", 5, time=0)
+        recording.add({"obs": [1, 2], "note": "felt", "touch": 3}, time=0)
+
+
 SCORE = es.Field((), "int32", per_episode=True)
 OPERATIONS = {
     "create": Operation(lambda path: es.Writer(path, SIGNATURE, shard_steps=8), lambda path: None, on_writer=False),
@@ -139,6 +152,9 @@ WITH_HISTORY = {
         lambda writer: writer.undo(es.open(writer.path).version - 1),
         after(*(lambda writer, id_=id_: writer.update_field("obs", doubled, [id_]) for id_ in (0, 1))),
     ),
+    "add sensors": Operation(lambda path: es.Writer(path, SIGNATURE | SENSORS), on_writer=False),
+    "record with sensors": Operation(record_with_sensors, with_sensors),
+    "make a field optional": Operation(lambda writer: writer.make_optional("note")),
     "restore": Operation(lambda writer: writer.restore("paper"), with_history),
     "migrate": Operation(lambda writer: writer.update_field("obs", doubled), in_format_1),
     "compact with a tag": Operation(lambda writer: writer.compact(keep_days=0), with_history),
@@ -236,7 +252,8 @@ class Trial:
         found = {str(file.relative_to(self.path)) for file in self.path.glob("[!_]*/**/*") if file.is_file()}
         assert {name for name in found if not name.endswith("/zarr.json")} == needed
         folders = {str(Path(name).parent) for name in found if name.count("/") > 1}
-        assert folders - {"history/kept"} == {layout.path for layout in arrays}
+        paths = {layout.path for layout in arrays}
+        assert folders - {"history/kept"} - {str(Path(path).parent) for path in paths} == paths
 
 
 @pytest.fixture(scope="module", params=OPERATIONS)

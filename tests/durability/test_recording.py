@@ -54,10 +54,10 @@ def test_add_neither_syncs_nor_takes_the_stores_lock(path):
 def test_encoding_is_off_the_callers_thread_and_a_slow_encoder_makes_add_wait_not_drop(path, monkeypatch):
     go, add, threads = threading.Event(), CrashLog.add, set()
 
-    def slow_add(spool, parts):
+    def slow_add(spool, *row):
         threads.add(threading.current_thread())
         go.wait()
-        add(spool, parts)
+        add(spool, *row)
 
     def record():
         for step in range(100):

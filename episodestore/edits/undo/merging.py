@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from episodestore.aliases import Attrs
 from episodestore.fields.field import Field, Kind
@@ -102,7 +102,9 @@ def record_taken_back(change: Change, before: Record, after: Record, now: Record
     """Return an episode's record, with the digest that it has now. New attrs are written if they are needed."""
     owner = f"episode {now.id}"
     merged = taken_back(_aspects(before), _aspects(after), _aspects(now), f"the {{}} of {owner}")
-    columns = {column: value for aspect, values in merged.items() for column, value in zip(_ASPECTS[aspect], values)}
+    columns: dict[str, Any] = {
+        column: value for aspect, values in merged.items() for column, value in zip(_ASPECTS[aspect], values)
+    }
     if now.attrs == after.attrs and steps_of(now) == steps_of(after):
         return now._replace(**columns, attrs=before.attrs)
     base = change.base

@@ -8,15 +8,15 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from episodestore.edits.undo.merging import ConflictError, steps_of
-from episodestore.fields.field import Field, is_sequential
+from episodestore.fields.field import Field, is_sequential, may_be_missing
 from episodestore.fields.signature import Signature
 from episodestore.storage import table
-from episodestore.storage.change import Change
-from episodestore.storage.extent import extent
+from episodestore.storage.change import Change, placed_at
+from episodestore.storage.extent import extent, in_slots, step_extent
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger, Line
-from episodestore.storage.names import array_of, payload_arrays
-from episodestore.storage.table import Record
+from episodestore.storage.names import array_of, field_name, payload_arrays
+from episodestore.storage.table import Portion, Record
 
 
 class States(NamedTuple):
@@ -41,7 +41,17 @@ class Source(NamedTuple):
     record: Record
     ledger: Ledger
     line: Line
-    uid: int
+    #: None if it is to lack a field that may be missing.
+    uid: int | None
+
+    @property
+    def array(self) -> str:
+        """The array's name in that version."""
+        return next(name for name, uid in self.ledger.uids.items() if uid == self.uid)
+
+    @property
+    def portion(self) -> Portion:
+        return table.NOTHING if self.uid is None else self.line.record.portions[field_name(self.array)]
 
 
 class Payload:
@@ -57,11 +67,30 @@ class Payload:
 
     def sources(self, signature: Signature, uids: dict[str, int], episodes: list[Lines]) -> dict[str, list[Source]]:
         """Return where each episode's rows of each array are, or raise if some are nowhere."""
-        return {
-            array: [self._source(name, field, array, uids[array], lines) for lines in episodes]
-            for name, field in signature.items()
-            for array in payload_arrays({name: field})
-        }
+        found = {}
+        for name, field in signature.items():
+            arrays = payload_arrays({name: field})
+            if not may_be_missing(field):
+                for array in arrays:
+                    found[array] = [self._source(name, field, array, uids[array], lines) for lines in episodes]
+                continue
+            of_values = [self._optional_source(signature, uids, name, lines) for lines in episodes]
+            for place, array in enumerate(arrays):
+                found[array] = [_sibling(source, place) for source in of_values]
+        return found
+
+    def _optional_source(self, signature: Signature, uids: dict[str, int], name: str, lines: Lines) -> Source:
+        """Return the source of a field's values. An episode that never had the field goes on lacking it."""
+        array = array_of(name, signature[name])
+        try:
+            source = self._source(name, signature[name], array, uids[array], lines)
+        except ConflictError:
+            pairs = ((self._states.before, lines.before), (self._states.now, lines.now))
+            known = [(ledger, line) for ledger, line in pairs if line]
+            if not all(_has_only_others(ledger, line, uids, name) for ledger, line in known):
+                raise
+            return Source(record=lines.record, ledger=known[0][0], line=known[0][1], uid=None)
+        return source if source.portion.length else source._replace(uid=None)
 
     def _source(self, name: str, field: Field, array: str, uid: int, lines: Lines) -> Source:
         states = self._states
@@ -128,14 +157,24 @@ class Payload:
         return {
             position
             for position, source in enumerate(sources)
-            if source.uid != layout.uid or (layout.field.per_episode and source.line.record.slot != source.record.slot)
+            if source.uid is not None
+            and (source.uid != layout.uid or (in_slots(layout.field) and source.line.record.slot != source.record.slot))
         }
+
+    def portions(self, array: str, sources: list[Source]) -> list[Portion]:
+        """Return where each episode's values will be in a field's own array: where they are, or else at its end."""
+        next_row = self._change.arrays.stop(array)
+        portions = [source.portion for source in sources]
+        for position in sorted(self.absent(array, sources)):
+            portions[position] = placed_at(portions[position], next_row)
+            next_row = portions[position].stop
+        return portions
 
     def place(self, array: str, sources: list[Source]) -> list[int]:
         """Have these episodes' rows in the array of this name, and return their checksums."""
         arrays = self._change.arrays
         layout = arrays.arrays[array]
-        starts = [extent(layout.field, source.record)[0] for source in sources]
+        starts = [extent(array, layout.field, source.record)[0] for source in sources]
         absent = self.absent(array, sources)
         if any(starts[position] < layout.stop for position in absent):
             arrays.set_aside(array)
@@ -147,19 +186,21 @@ class Payload:
         return checksums
 
     def _checksum(self, array: str, source: Source, *, copy: bool) -> int:
+        if source.uid is None:
+            return 0
         record = source.record
         field = self._change.arrays.arrays[array].field
         whole = source.line.record
-        wanted = record._replace(slot=whole.slot)
-        if not copy and extent(field, wanted) == extent(field, whole):
+        wanted = record._replace(slot=whole.slot, portions=whole.portions)
+        its_name = source.array
+        if not copy and extent(its_name, field, wanted) == extent(its_name, field, whole):
             return source.line.checksums[source.uid]
         snapshot = source.ledger.snapshot
-        its_name = next(name for name, uid in source.ledger.uids.items() if uid == source.uid)
         snapshot.check_array(its_name, whole, source.line.checksums[source.uid])  # A new checksum would hide damage.
         if not copy:
             return snapshot.checksum(its_name, wanted)
         appender = self._change.arrays.appender(array)
-        gap = extent(field, record)[0] - appender.stop
+        gap = extent(array, field, record)[0] - appender.stop
         if gap < 0:
             raise ConflictError(f"the place of episode {record.id} in {array} was taken since")
         appender.skip(gap)
@@ -167,6 +208,25 @@ class Payload:
         for rows in snapshot.blocks(its_name, wanted):
             crc = self._change.write(array, rows, crc)
         return crc
+
+
+def _sibling(source: Source, place: int) -> Source:
+    """Return the source of the array at this place among a field's, given that of its values."""
+    if source.uid is None:
+        return source
+    name = field_name(source.array)
+    arrays = list(payload_arrays({name: source.ledger.snapshot.signature[name]}))
+    return source._replace(uid=source.ledger.uids[arrays[place]])
+
+
+def _has_only_others(ledger: Ledger, line: Line, uids: dict[str, int], name: str) -> bool:
+    """Say whether all that an episode has in a version is known to belong to other fields, of those with `uids`."""
+    others = {array: uid for array, uid in uids.items() if field_name(array) != name}
+    for array, uid in ledger.uids.items():
+        has_it = line.record.portions.get(field_name(array)) != table.NOTHING
+        if has_it and array not in others and uid not in others.values():
+            return False
+    return True
 
 
 def _rows_of(record: Record) -> tuple[int, ...]:
@@ -177,8 +237,10 @@ def _covers(field: Field, whole: Record, record: Record) -> bool:
     """Say whether an episode's rows are among those that it had. A video must begin where it did, for its keyframes."""
     if field.per_episode or steps_of(whole) == steps_of(record):
         return True
-    start, stop = extent(field, record)
-    first, last = extent(field, whole)
+    if may_be_missing(field):
+        return False
+    start, stop = step_extent(field, record)
+    first, last = step_extent(field, whole)
     if is_sequential(field) and (start != first or record.start < whole.start):
         return False
     return first <= start <= stop <= last
@@ -188,7 +250,7 @@ def _values(ledger: Ledger, name: str, id_: int) -> list[int] | None:
     """Return what tells an episode's values of a field from others, if that version has both."""
     line = ledger.get(id_)
     field = ledger.snapshot.signature.get(name)
-    if line is None or field is None:
+    if line is None or field is None or line.record.portions.get(name) == table.NOTHING:
         return None
     checksums = [line.checksums[ledger.uids[array]] for array in payload_arrays({name: field})]
     return [*checksums, line.record.start] if is_sequential(field) else checksums  # A trim can leave a video's rows.

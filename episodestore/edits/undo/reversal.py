@@ -14,15 +14,17 @@ from episodestore.edits.undo.merging import (
     stored_fields,
     updated_twice,
 )
-from episodestore.edits.undo.payload import Lines, Payload, States
+from episodestore.edits.undo.payload import Lines, Payload, Source, States
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.clock import CLOCK, has_observations, has_step_fields
 from episodestore.fields.rates import rate_of, same_rate
 from episodestore.fields.signature import Signature, resolve
+from episodestore.storage import table
 from episodestore.storage.change import Change
 from episodestore.storage.draft import Earlier, digest_of
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger, Line
-from episodestore.storage.names import ATTRS, payload_arrays
+from episodestore.storage.names import ATTRS, array_of, field_name, payload_arrays, portioned
 from episodestore.storage.segments import clashing
 from episodestore.storage.table import Record
 from episodestore.storage.versions import Entry
@@ -59,6 +61,18 @@ def _keeps_arrays(history: History, entry: Entry) -> bool:
     return all(first.uids[array] == last.uids.get(array) for array in payload_arrays(first.signature))
 
 
+def _with_portions(
+    episodes: list[Lines], signature: Signature, payload: Payload, sources: dict[str, list[Source]]
+) -> list[Lines]:
+    arrays = {name: array_of(name, signature[name]) for name in portioned(signature)}
+    columns = {name: payload.portions(array, sources[array]) for name, array in arrays.items()}
+    records = (
+        lines.record._replace(portions={name: column[position] for name, column in columns.items()})
+        for position, lines in enumerate(episodes)
+    )
+    return [lines._replace(record=record) for lines, record in zip(episodes, records)]
+
+
 class _Reversal:
     """The current state, from which each span of the edit is taken back in memory before anything is written."""
 
@@ -81,7 +95,8 @@ class _Reversal:
         changed_fields = bool(was) and was != became  # A store never goes back to having no fields.
         if changed_fields:
             self._updated_twice = updated_twice(was, became, self._fields)
-            self._fields = fields_taken_back(was, became, self._fields)
+            clock = {name: stored for name, stored in self._fields.items() if name == CLOCK}
+            self._fields = fields_taken_back(was, became, self._fields) | clock  # Episodes since may have times too.
         ids = before.differing_ids(after)
         only_added = not np.isin(before.ids, ids).any()
         if changed_fields or not only_added:
@@ -160,7 +175,11 @@ class _Reversal:
             episodes = self._episodes(signature, everyone=True)
             sources = payload.sources(signature, uids, episodes)
         bring_back(change.arrays, signature, uids)
-        columns = [payload.place(array, found) for array, found in sources.items()]
+        episodes = _with_portions(episodes, signature, payload, sources)
+        columns = [
+            payload.place(array, [source._replace(record=lines.record) for source, lines in zip(found, episodes)])
+            for array, found in sources.items()
+        ]
         even_out(change.arrays, signature)
         if keeps_arrays:
             change.arrays.declare(signature)
@@ -173,7 +192,7 @@ class _Reversal:
 
     def _signature(self) -> Signature:
         fields = {name: stored.field for name, stored in self._fields.items()}
-        if all(field.per_episode for field in fields.values()):
+        if not has_step_fields(fields):
             raise ConflictError("every other field of the steps was dropped since")
         try:
             return resolve(fields)
@@ -183,10 +202,10 @@ class _Reversal:
     def _episodes(self, signature: Signature, *, everyone: bool) -> list[Lines]:
         """Return the episodes that stay, of those that the edit touched or of all, in order of id."""
         ids = set(self._outcomes).union(self._now.ids.tolist() if everyone else ())
-        has_observations = any(field.observation for field in signature.values())
+        keeps_final = has_observations(signature)
         episodes = []
         for record in filter(None, map(self._record_now, sorted(ids))):
-            record = record if has_observations else record._replace(final=0)
+            record = record if keeps_final else record._replace(final=0)
             episodes.append(Lines(record, self._states.before.get(record.id), self._now.get(record.id)))
         return episodes
 
@@ -218,10 +237,13 @@ class _Reversal:
 
     def _check_nothing_newer_is_dropped(self, uids: dict[str, int]) -> None:
         dropped = [array for array, uid in self._now.uids.items() if array not in uids and uid not in uids.values()]
-        newer = np.setdiff1d(self._now.ids, self._states.after.ids)
-        if dropped and len(newer):
-            name = dropped[0].partition("/")[2]
-            raise ConflictError(f"episode {newer[0]} was added since, with its own {name!r}")
+        kept = {field_name(array) for array in uids}
+        names = [name for name in map(field_name, dropped) if name not in kept]
+        for id_ in np.setdiff1d(self._now.ids, self._states.after.ids).tolist() if names else ():
+            record = self._now.record(id_)
+            for name in names:
+                if record and record.portions.get(name) != table.NOTHING:
+                    raise ConflictError(f"episode {id_} was added since, with its own {name!r}")
 
     def _put(self, lines: Lines, checksums: dict[str, int]) -> None:
         """A copy's digest is its source's, so it is worked out only for content that no version has had."""

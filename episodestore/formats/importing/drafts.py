@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 
 from episodestore.aliases import Attrs
-from episodestore.codecs import codec_for
 from episodestore.fields.field import is_sequential, row_bytes
 from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
@@ -14,7 +13,7 @@ from episodestore.formats.importing.jobs import reading
 from episodestore.formats.source import Lazy, SourceEpisode, Steps
 from episodestore.io import threads
 from episodestore.storage.conform import conform_steps, count_steps
-from episodestore.storage.draft import Draft, Part, encode, ending_of, final_parts, value_parts
+from episodestore.storage.draft import Draft, Part, RowEncoder, encode, ending_of, final_parts, value_parts
 from episodestore.storage.labels import label
 from episodestore.storage.segments import Segment, attrs_text
 
@@ -76,7 +75,7 @@ def _step_parts(episode: SourceEpisode, given: Signature, stored: Signature, pla
     """Yield a block of each field in turn, since a reader may decode them all from one pass over its file."""
     size = block_steps(stored)
     columns = [blocks(steps, size) for steps in episode.steps.values()]
-    encoders = {name: codec_for(stored[name]).encoder() for name in episode.steps if is_sequential(stored[name])}
+    encoders = {name: RowEncoder(stored[name]) for name in episode.steps if is_sequential(stored[name])}
     drawn: dict[str, tuple[int, Steps]] = {}
     parts: list[Part] = []
 

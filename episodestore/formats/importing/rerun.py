@@ -146,9 +146,13 @@ def _ending(episode: Episode) -> str:
 
 def _as_read(name: str, field: Field, values: Steps) -> Array:
     """Return these steps as the store would give them back."""
-    checked = conform_steps(name, field, values, "it")
-    if isinstance(checked, np.ndarray):
-        return checked
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.filled(0)
+    conformed = conform_steps(name, field, values, "it")
+    if isinstance(conformed, np.ndarray):
+        return conformed
+    blank = np.zeros((0, *field.shape[1:]) if field.ragged else field.shape, field.dtype)
+    checked = [blank if value is None else value for value in conformed]
     if field.ragged:
         padded, _ = pad(field, [np.asarray(value) for value in checked])
         return padded

@@ -14,7 +14,7 @@ from episodestore.hashing import GOLDEN
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import DeleteCopy, Finding
 from episodestore.storage import table
-from episodestore.storage.names import payload_arrays
+from episodestore.storage.names import field_name, payload_arrays
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
@@ -23,7 +23,7 @@ from episodestore.storage.table import Record
 def duplicates(given: DoctorInput) -> Iterator[Finding]:
     episodes = given.episodes
     arrays = list(payload_arrays(given.signature))
-    compared = [array for array in arrays if array.partition("/")[2] not in given.counters] or arrays
+    compared = [array for array in arrays if field_name(array) not in given.counters] or arrays
     originals: dict[bytes, Record] = {}
     for position in _candidates(episodes, compared).tolist():
         record = episodes.record(position)

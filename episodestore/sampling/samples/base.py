@@ -37,6 +37,7 @@ class Samples:
 
     - A batch has `sample/index`, `sample/episode_id`, `sample/step`, `sample/length` and `sample/task`.
     - In a mask, **True means real data**. A ragged field always has `mask/<field>`, with one more axis for its rows.
+    - So has an optional field or a stream. A missing value is zeros, and a stale one keeps its last reading.
     - A sample never holds a row of another episode, and only the fields that are named are read.
     - A sample has at most 1,000,000 steps of a field, and a batch must fit in the memory that the process may have.
       Anything larger is refused at once.
@@ -79,7 +80,7 @@ class Samples:
         return self._reader.tasks
 
     def explain(self) -> str:
-        """Say how many steps are valid, and why the others are not."""
+        """Say how many steps are valid and why the others are not, and how many values are missing, and why."""
         return self._reader.explain()
 
     def stats(self, key: str) -> Stats:

@@ -11,8 +11,8 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import Field, describe
 from episodestore.fields.rates import same_rate
 from episodestore.fields.roles import has_channels_first, is_picture, kind_of
-from episodestore.sampling.entries import Entry, with_axes
-from episodestore.sampling.plan import blank_of
+from episodestore.sampling.entries import Entry
+from episodestore.sampling.plan import blank_of, with_axes
 from episodestore.wording import listing
 
 ALIGNS = ("names", "position")
@@ -203,5 +203,5 @@ def check_rates(offers: dict[str, list[Offer]]) -> None:
                 raise UsageError(
                     f"the steps of {key!r} come at {1 / one.seconds:g} fps in source {one.source} and at "
                     f"{1 / other.seconds:g} fps in source {other.source}, so one window would mean two lengths of "
-                    "time; space the faster source's offsets further apart, or pass mix_fps=True"
+                    "time; give offsets as es.Seconds, space the faster source's further apart, or pass mix_fps=True"
                 )

@@ -9,8 +9,8 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arrays import buffers
 from episodestore.errors import UsageError
-from episodestore.sampling.entries import Entry, Padding, with_axes
-from episodestore.sampling.plan import Batch, blank_of
+from episodestore.sampling.entries import Entry, Padding
+from episodestore.sampling.plan import Batch, blank_of, with_axes
 from episodestore.sampling.samples.mixing.alignment import Alignment
 from episodestore.sampling.samples.mixing.source import Layout, Source
 
@@ -99,7 +99,7 @@ def _united_entry(key: str, alignment: Alignment, examples: Examples) -> Entry:
     if len(shapes) > 1 or alignment.moves:
         paddings.add("zero")
     paddings.discard("none")
-    if "ragged edge" in paddings and "edge" not in paddings:
+    if "edge or zero" in paddings and "edge" not in paddings:
         paddings.discard("zero")  # Its rows end in zeros as it is.
     padding = paddings.pop() if len(paddings) == 1 else "unknown"
     return dataclasses.replace(entries[0], padding=padding, names=alignment.names)

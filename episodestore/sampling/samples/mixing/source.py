@@ -104,14 +104,13 @@ class Source:
         )
 
     def _seconds(self, key: str) -> float | None:
-        """Return the time from one step of a key's window to the next, if the store has a rate."""
+        """Return the time from one step of a key's window to the next, if that is known."""
         store = self.samples.store
         rate = None if has_own_times(store.signature) else rate_of(store.attrs)
-        if not rate:
-            return None
         spec = reader_of(self.samples).spec
-        steps = spec.spacing(key) if isinstance(spec, WindowSpec) else 1
-        return steps / rate
+        if isinstance(spec, WindowSpec):
+            return spec.spacing(key, rate)
+        return 1 / rate if rate else None
 
 
 def _as_array(values: object) -> Array:
