@@ -35,7 +35,15 @@ nav:
   - Start: index.md
   - tutorial.md
   - concepts.md
-  - Guides: [guides/record.md, guides/import.md, guides/curate.md, guides/train.md, guides/rl.md, guides/scale.md, examples.md]
+  - Guides:
+      - guides/record.md
+      - guides/sensors.md
+      - guides/import.md
+      - guides/curate.md
+      - guides/train.md
+      - guides/rl.md
+      - guides/scale.md
+      - examples.md
   - Reference:
       - reference/api.md
       - reference/adapters.md

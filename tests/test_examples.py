@@ -54,3 +54,11 @@ def test_the_recorder_keeps_labelled_takes_and_drops_retakes(path):
     assert store[0].final["obs/camera"].shape == (240, 320, 3)
     assert np.diff([episode["time"][0] for episode in store]) > 0
     assert es.repair(path).recordings == []
+
+
+def test_a_policy_learns_from_a_force_history_though_a_sensor_drops_out(path):
+    errors = run("sensors.py", path, "--takes", 4, "--seconds", 1, "--updates", 120)
+    assert errors["history"] < 0.3 * errors["latest"]
+    store = es.open(path)
+    assert [len(episode.readings("obs/force")[0]) for episode in store] == [1000, 1000, 500, 1000]
+    assert [episode["mask/obs/force"].sum() for episode in store] == [30, 30, 16, 30]

@@ -1,9 +1,11 @@
 """Writes the frozen store of a new format version: `python -m tools.freeze tests/frozen/format-N.zip`.
 
-It has every layout, codec and edit. A released one is never written again: the test reads it as users' stores are.
+It has every layout, codec and edit. With "own-rows" in its name, it has that feature's.
+A released one is never written again: the test reads it as users' stores are.
 """
 
 import contextlib
+import math
 import shutil
 import sys
 import tempfile
@@ -12,6 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import episodestore as es
+from episodestore.io.folder import Folder
+from episodestore.storage.locking import lock
 
 SIGNATURE = {
     "obs/state": es.Field((2,), "float32", names=("x", "y")),
@@ -80,8 +84,47 @@ def write(folder):
     return path
 
 
+SENSORS = {
+    "action": es.Field((), "int32"),
+    "obs/touch": es.Field((2,), "uint8", optional=True),
+    "grip": es.Field((2,), "float32", optional="entries"),
+    "weight": es.Field((), "float32", per_episode=True, optional=True),
+    "obs/force": es.Field((), "float32", stream=True, max_age=0.15),
+    "obs/side": es.Field((16, 16, 3), "uint8", codec="video", stream=True),
+    "scan": es.Field((3,), "int16", ragged=True, stream=True, max_age=math.inf),
+}
+
+
+def write_sensors(folder):
+    """Episode 0 is from before the sensors, 1 is trimmed, and a take like it has ended but is not committed."""
+    path = folder / "store.zarr"
+    with es.Writer(path, {"action": SENSORS["action"]}, shard_steps=8) as writer:
+        writer.add_episode({"action": [7, 8]})
+        writer.tag("before")
+
+    def take(writer):
+        episode = writer.episode(values={"weight": 2})
+        for step in range(4):
+            grip = np.ma.MaskedArray([step, 9], [False, step < 2])
+            episode.add({"action": step, "obs/touch": [step, 5] if step % 2 else None, "grip": grip}, time=step / 10)
+            episode.push("obs/side", np.full((16, 16, 3), 40 + 40 * step, np.uint8), time=step / 10)
+        for number in range(4):
+            episode.push("obs/force", number, time=number / 25)
+        episode.push("scan", [1, 2], time=0.15)
+        return episode
+
+    with es.Writer(path, SENSORS) as writer:
+        take(writer).end()
+        writer.trim(1, 1)
+        episode = take(writer)
+        with lock(Folder(path)):
+            episode.end(terminated=True, wait=False)
+            return shutil.copytree(path, folder / "killed.zarr")
+
+
 if __name__ == "__main__":
     if (target := Path(sys.argv[1])).exists():
         sys.exit(f"{target} exists, and a frozen store is never replaced")
+    writing = write_sensors if "own-rows" in target.name else write
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.make_archive(str(target.with_suffix("")), "zip", write(Path(scratch)))
+        shutil.make_archive(str(target.with_suffix("")), "zip", writing(Path(scratch)))

@@ -27,15 +27,18 @@ from ray.data.block import Block, BlockAccessor, BlockMetadata
 
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, UsageError
-from episodestore.fields.field import row_bytes
+from episodestore.fields.clock import CLOCK
+from episodestore.fields.field import has_mask, row_bytes
 from episodestore.fields.signature import Signature
 from episodestore.formats.importing.cluster import connect
 from episodestore.io import threads
 from episodestore.sampling.choices import chosen_fields
 from episodestore.sampling.plan import blank_of
 from episodestore.sampling.samples.base import Samples
+from episodestore.storage.extent import portions_of
+from episodestore.storage.selection import Selection
 from episodestore.storage.step_labels import signature_with_labels
-from episodestore.store.episode import Episode, record_of
+from episodestore.store.episode import Episode, record_of, snapshot_of
 from episodestore.store.store import Store, episodes_or_segments
 
 __all__ = ["connect", "read_episodes", "read_samples"]
@@ -75,7 +78,9 @@ def read_episodes(store: Store, /, *, fields: Iterable[str] | None = None, **opt
     |---|---|
     | each field | Its steps as `[T, ...]`, with pictures decoded; or a per-episode field's value. |
     | `sample/final/<field>` | An observation's final value; zero or empty where `sample/has_final` is False. |
-    | `mask/<column>` | For a ragged field, which rows are real. |
+    | `mask/<column>` | For a ragged field, which rows are real; for an optional one or a stream, which values. |
+    | `sample/readings/<field>`, `sample/reading_times/<field>` | All of a stream's readings, and their times in ns. |
+    | `sample/times_ns` | In a store with times, those of the steps. It is empty for an episode that has none. |
     | `sample/episode_id`, `sample/length`, `sample/task` | As in a batch: the task is a position in `store.tasks`. |
     | `sample/terminated`, `sample/truncated`, `sample/has_final` | The ending. |
     | `sample/key`, `sample/attrs` | The key or `""`, and the attrs as JSON text. |
@@ -96,11 +101,12 @@ def read_episodes(store: Store, /, *, fields: Iterable[str] | None = None, **opt
     signature = signature_with_labels(episodes_or_segments(store).snapshot)
     chosen = {name: signature[name] for name in chosen_fields(signature, fields)}
     lengths = store.episodes["length"]
+    readings = _reading_bytes(episodes_or_segments(store), chosen)
     source = _Source(
         functools.partial(_episode_columns, store, chosen),
         rows=len(store),
-        mean_bytes=_episode_bytes(chosen, int(lengths.mean())),
-        most_bytes=_episode_bytes(chosen, int(lengths.max())),
+        mean_bytes=_episode_bytes(chosen, int(lengths.mean())) + int(readings.mean()),
+        most_bytes=_episode_bytes(chosen, int(lengths.max())) + int(readings.max()),
     )
     return _dataset(source, options)
 
@@ -108,6 +114,15 @@ def read_episodes(store: Store, /, *, fields: Iterable[str] | None = None, **opt
 def _episode_bytes(fields: Signature, length: int) -> int:
     rows = length + 1  # With the final observation.
     return sum(row_bytes(field) if field.per_episode else row_bytes(field) * rows for field in fields.values())
+
+
+def _reading_bytes(episodes: Selection, fields: Signature) -> Array:
+    """Return the size of each episode's readings, with their times."""
+    sizes = np.zeros(len(episodes), np.int64)
+    for name, field in fields.items():
+        if field.stream:
+            sizes += portions_of(episodes.snapshot.signature, name, episodes.records.T).length * (row_bytes(field) + 8)
+    return sizes
 
 
 def _episode_columns(store: Store, fields: Signature, positions: Array) -> dict[str, object]:
@@ -122,9 +137,16 @@ def _episode_columns(store: Store, fields: Signature, positions: Array) -> dict[
 
 def _episode_row(store: Store, episode: Episode, fields: Signature) -> dict[str, object]:
     row: dict[str, object] = {"sample/key": episode.key or "", "sample/attrs": json.dumps(episode.attrs)}
+    if CLOCK in snapshot_of(episode).signature:
+        times = episode.times_ns
+        row["sample/times_ns"] = np.empty(0, np.int64) if times is None else times
     has_final = bool(record_of(episode).final)
     for name, field in fields.items():
-        prefixes = ["", "mask/"] if field.ragged else [""]
+        if field.stream:
+            row[f"sample/reading_times/{name}"], row[f"sample/readings/{name}"] = episode.readings(name)
+        if field.stream and field.ragged:
+            _, row[f"mask/sample/readings/{name}"] = episode.readings(f"mask/{name}")
+        prefixes = ["", "mask/"] if has_mask(field) else [""]
         for prefix in prefixes:
             values = episode[prefix + name]
             row[prefix + name] = values

@@ -9,20 +9,20 @@ from episodestore.io.folder import Folder
 from episodestore.io.remote.folder import RemoteFolder
 
 
-def reader_for(folder: Folder, layout: Layout) -> type[Reader]:
-    """Return the class that reads this array from this folder."""
-    if isinstance(folder, RemoteFolder) and not _fetch_whole(folder, layout):
+def reader_for(folder: Folder, layout: Layout, *, whole: bool) -> type[Reader]:
+    """Return the class that reads this array from this folder. With `whole`, a bucket's is always cached."""
+    if isinstance(folder, RemoteFolder) and not _fits_cache(folder, layout) and not whole:
         return RangedRaw if layout.raw else RangedEncoded
     return RawReader if layout.raw else EncodedReader
 
 
-def _fetch_whole(folder: RemoteFolder, layout: Layout) -> bool:
-    """Say whether an array in a bucket goes into the cache: small rows do if they fit, and the store's own always."""
+def _fits_cache(folder: RemoteFolder, layout: Layout) -> bool:
+    """Say whether an array in a bucket goes into the cache: small rows do, if there is room."""
     stored_row = _stored_row_bytes(layout)
     size = (layout.stop - layout.start) * stored_row + len(layout.shards) * layout.body
     if max(stored_row, layout.row_bytes) < LARGE_ROW and folder.admit(layout.uid, size):
         return True
-    return layout.path.startswith("episodes/") or not layout.shards
+    return not layout.shards
 
 
 def _stored_row_bytes(layout: Layout) -> int:

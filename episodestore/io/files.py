@@ -35,20 +35,32 @@ _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 
 def write(path: str, pieces: Iterable[tuple[int, Buffer]], *, size: int = 0) -> None:
     """Write (offset, bytes) pieces in order, creating the file, and grow it to `size`. It never shrinks."""
-    descriptor = os.open(path, os.O_WRONLY | _CREATE, _MODE)
+    descriptor = open_to_write(path)
     try:
         for offset, data in pieces:
-            rest = memoryview(data)
-            while rest:
-                written = _write_at(descriptor, rest[:_WRITE_BYTES], offset)
-                if len(data) > _WRITE_BYTES:
-                    advice.start_writing(descriptor, offset, written)
-                rest = rest[written:]
-                offset += written
+            write_into(descriptor, offset, data)
         if size and os.fstat(descriptor).st_size < size:
             _write_at(descriptor, b"\0", size - 1)
     finally:
-        os.close(descriptor)
+        close(descriptor)
+
+
+def open_to_write(path: str) -> int:
+    return os.open(path, os.O_WRONLY | _CREATE, _MODE)
+
+
+def close(descriptor: int) -> None:
+    os.close(descriptor)
+
+
+def write_into(descriptor: int, offset: int, data: Buffer) -> None:
+    rest = memoryview(data)
+    while rest:
+        written = _write_at(descriptor, rest[:_WRITE_BYTES], offset)
+        if len(data) > _WRITE_BYTES:
+            advice.start_writing(descriptor, offset, written)
+        rest = rest[written:]
+        offset += written
 
 
 def _write_at(descriptor: int, data: Buffer, offset: int) -> int:

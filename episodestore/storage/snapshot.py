@@ -87,7 +87,7 @@ class Snapshot:
         """Return the reader of an array, by its name in the commit."""
         if name not in self._readers:
             layout = self.commit.arrays[name]
-            reader_type = reader_for(self.folder, layout)
+            reader_type = reader_for(self.folder, layout, whole=name.startswith("episodes/"))
             whereabouts = Whereabouts(self.folder, self.commit, layout)
             witness = self._witness(name)
             reader = reader_type(self.folder, layout, whereabouts, self._salvage, witness)

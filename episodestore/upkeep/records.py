@@ -28,7 +28,7 @@ class SalvagedEra:
     """Consecutive versions whose tables start at the same record. A *place* is a position in `ledger`.
 
     Attributes:
-        snapshot: As of the last of them. Its rows are read through the current version's arrays instead.
+        snapshot: As of the last of them. Its steps are read through the current version's arrays instead.
         ledger: The records that are left, in order, with their checksums.
         has_checksums: False for each record that only the table had.
         sizes: How many of the records each version has.
@@ -110,7 +110,7 @@ class SalvagedEra:
         for shard in (shard for shard in sorted(shards.present[name]) if shard in layout.shards):
             first = shard * layout.shard_rows
             skipped = max(0, layout.start - first)
-            rows = shards.head.array(name).shard(shard).content[skipped : layout.stop - first]
+            rows = self.snapshot.array(array).shard(shard).content[skipped : layout.stop - first]
             places = np.flatnonzero(table.intact(rows, first + skipped))
             parts.append(rows[places])
             numbers.append(first + skipped + places)

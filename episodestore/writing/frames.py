@@ -90,5 +90,25 @@ class LogFile:
         """Add frames with one write and no sync. A failed write is overwritten by the next."""
         data = b"".join([piece for frame in frames for piece in _framed(frame)])
         count, offset = self.written
-        files.write(self.path, [(offset, data)])
+        self._write(offset, data)
         self.written = Written(frames=count + len(frames), bytes=offset + len(data))
+
+    def _write(self, offset: int, data: bytes) -> None:
+        files.write(self.path, [(offset, data)])
+
+
+class OpenLogFile(LogFile):
+    """One that stays open until `close`. Each call to the system lets another thread in, and this makes only one."""
+
+    _descriptor: int | None = None
+
+    def _write(self, offset: int, data: bytes) -> None:
+        if self._descriptor is None:
+            self._descriptor = files.open_to_write(self.path)
+        files.write_into(self._descriptor, offset, data)
+
+    def close(self) -> None:
+        descriptor = self._descriptor
+        self._descriptor = None
+        if descriptor is not None:
+            files.close(descriptor)

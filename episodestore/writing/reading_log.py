@@ -15,16 +15,19 @@ from episodestore.errors import CorruptStoreError
 from episodestore.fields.field import Field, is_mapped, is_sequential, row_bytes
 from episodestore.storage.draft import Part
 from episodestore.storage.names import array_of, lengths_of, payload_arrays
-from episodestore.writing.frames import FRAME_HEAD, Frame, bytes_before_pieces, read_frames
+from episodestore.writing.frames import FRAME_HEAD, Frame, OpenLogFile, bytes_before_pieces, read_frames
 from episodestore.writing.row_log import BLOCK_BYTES, TIME_BYTES, RowLog
 
 
 class ReadingLog(RowLog):
+    file: OpenLogFile
+
     def __init__(self, path: str, name: str, field: Field) -> None:
         kept = (array_of(name, field), lengths_of(name))
         arrays = {array: its_field for array, its_field in payload_arrays({name: field}).items() if array in kept}
         super().__init__(path, {name: field}, arrays, is_timed=True)
         self.field = field
+        self.file = OpenLogFile(path)
 
 
 class LoggedReadings:

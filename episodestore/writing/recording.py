@@ -219,6 +219,7 @@ class Recording:
                 self._remove()
                 return self.id
             self._is_left_to_commit = True
+            take.close()
             self._sink.commit_later(functools.partial(self._commit, take.log, ending), self._labels.key)
             self._stop()
             return None

@@ -124,6 +124,8 @@ class Take:
         self.settle()
         for queue in self._queues:
             queue.close()
+        for log in self.log.streams.values():
+            log.file.close()
 
 
 def no_such_stream(name: object, streams: list[str], place: str) -> NotFoundError:

@@ -21,6 +21,7 @@ import episodestore as es
 from episodestore.demo import task
 from episodestore.formats.importing.cluster import connect
 from tests.formats.array_sets import contents, robomimic
+from tests.rigs import rig
 from tests.store.labelled import SEGMENTS, labelled
 
 ray = pytest.importorskip("ray")
@@ -182,6 +183,26 @@ def test_ray_data_gives_each_sample_of_a_view_once(path):
         assert got.keys() == expected.keys()
         for key, values in expected.items():
             assert_same(got[key][np.argsort(got["sample/index"])], values, key)
+
+
+def test_ray_data_gives_streams_and_optional_fields(path):
+    luck = np.random.default_rng(2)
+    with es.Writer(path, rig.SIGNATURE) as writer:
+        writer.extend(rig.take(rig.SIGNATURE, luck) for _ in range(6))
+    store = es.open(path)
+    for row in adapter.read_episodes(store, override_num_blocks=2).take_all():
+        episode = store.by_id(row["sample/episode_id"])
+        assert_same(row["sample/times_ns"], episode.times_ns, "times")
+        for name in ("obs/force", "obs/side", "event"):
+            times, values = episode.readings(name)
+            assert list(row[f"sample/reading_times/{name}"]) == times.tolist()
+            assert np.asarray(row[f"sample/readings/{name}"]).tolist() == values.tolist()
+        for key in ("obs/wrist", "mask/obs/wrist", "mask/obs/force", "mask/grip", "mask/weight"):
+            assert_same(row[key], episode[key], key)
+    samples = es.Windows(store, {"obs/force": es.Readings(range(-3, 1)), "obs/touch": es.Seconds([0, 0.1])})
+    [got] = adapter.read_samples(samples, override_num_blocks=2).iter_batches(batch_size=1000)
+    for key, values in samples[:].items():
+        assert_same(got[key][np.argsort(got["sample/index"])], values, key)
 
 
 @pytest.mark.parametrize("blocks", [1, 6])

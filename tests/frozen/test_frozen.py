@@ -8,7 +8,7 @@ import pytest
 
 import episodestore as es
 from episodestore.storage.commit import FORMAT
-from tools.freeze import SIGNATURE, value
+from tools.freeze import SENSORS, SIGNATURE, value
 
 # By id: the steps as first written, whether a final observation follows, task, ending and attrs.
 EPISODES = {
@@ -98,3 +98,22 @@ def test_a_seed_gives_the_split_and_the_batches_that_it_gave(frozen):
     for options in ({}, {"order": "random"}, {"order": "random", "weights": "task"}):
         got.append(next(iter(es.Sampler(samples, 6, seed=1, **options)))["sample/index"].tolist())
     assert got == [[[2, 4], [1, 3]], [12, 1, 7, 10, 6, 8], [9, 13, 9, 11, 13, 13], [11, 14, 11, 11, 10, 10]]
+
+
+def test_the_store_with_sensors_opens_whole_and_its_ended_take_is_committed(path):
+    shutil.unpack_archive(Path(__file__).with_name("format-2-own-rows.zip"), path)
+    assert es.open(path).signature == SENSORS and es.verify(path) == []
+    assert es.open(path, version="before")[0]["action"].tolist() == [7, 8]
+    es.Writer(path).close()
+    early, trimmed, ended = es.open(path)
+    assert early.times_ns is None and [name for name in SENSORS if name in early] == ["action"]
+    assert ended.terminated and ended.readings("obs/force")[1].tolist() == [0, 1, 2, 3]
+    assert trimmed.readings("obs/force")[1].tolist() == [2, 3]
+    for episode in (trimmed, ended):
+        assert episode.times_ns[-3:].tolist() == [10**8, 2 * 10**8, 3 * 10**8] and episode["weight"] == 2
+        assert episode["obs/touch"][-3:].tolist() == [[1, 5], [0, 0], [3, 5]]
+        assert episode["mask/grip"][-3:].tolist() == [[True, False], [True, True], [True, True]]
+        assert episode["obs/force"][-3:].tolist() == [2, 3, 3]
+        assert episode["mask/obs/force"][-3:].tolist() == [True, True, False]
+        assert np.allclose(episode["obs/side"][-3:].mean(axis=(1, 2, 3)), [80, 120, 160], atol=2)
+        assert episode["mask/scan"][-3:].sum(axis=1).tolist() == [0, 2, 2]
