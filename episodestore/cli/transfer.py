@@ -66,6 +66,7 @@ _pairs_option = functools.partial(click.option, multiple=True, callback=parse_pa
 @click.option("--fps", type=float, help="Steps a second, if the source does not say; a bag is sampled at it.")
 @click.option("--relabel-fps", is_flag=True, help="The source's own rate is wrong, and --fps is right.")
 @click.option("--mix-fps", is_flag=True, help="Take episodes at another rate than the store's; each keeps its own.")
+@click.option("--mix-fields", is_flag=True, help="Take sources whose fields differ; those become optional.")
 @_names_option("--split-on", metavar="COLUMN", help="Cut a flat file into episodes by these columns.")
 @click.option("--ending", type=click.Choice(ENDINGS), help="Give every episode this ending.")
 @_pairs_option("--set", "settings", metavar="NAME=VALUE", help="A setting of the format's own.")
@@ -118,6 +119,7 @@ def export(
     Examples:
       episodestore export demos.zarr demos.hdf5 --format robomimic
       episodestore export demos.zarr good/ --format lerobot --where success=true
+      episodestore export demos.zarr take.mcap --format mcap --ids 3
     """
     view = select(open_store(store, version=at), criteria)
     with _progress("Exporting") as progress:

@@ -13,6 +13,7 @@ SOURCES = {
     "rlds": "rlds.reader.Rlds",
     "rlbench": "rlbench.reader.RLBench",
     "diffusion-policy": "diffusion_policy.DiffusionPolicy",
+    "episodestore-mcap": "mcap.reader.ExportedMcap",
     "ros": "ros.reader.Ros",
     "robomimic": "robomimic.Robomimic",
     "maniskill": "maniskill.ManiSkill",
@@ -30,6 +31,7 @@ TARGETS = {
     "robomimic": "exporting.robomimic.export",
     "diffusion-policy": "exporting.diffusion_policy.export",
     "d4rl": "exporting.d4rl.export",
+    "mcap": "mcap.export.export",
 }
 
 

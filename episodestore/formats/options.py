@@ -27,6 +27,7 @@ class Options:
         asked: Every name that was put to `wants`.
         sizes: The lengths that `Source.units` finds for a simulator's state vector, in all datasets. A field with
             several becomes ragged.
+        stored: The names of the fields that the store had before this run.
         command: The import as a shell line, for a refusal to print.
     """
 
@@ -40,9 +41,11 @@ class Options:
     split_on: Sequence[str] = ()
     settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
     mix_fps: bool = False
+    mix_fields: bool = False
     relabel_fps: bool = False
     asked: set[str] = dataclasses.field(default_factory=set, compare=False)
     sizes: dict[str, set[int]] = dataclasses.field(default_factory=dict, compare=False)
+    stored: set[str] = dataclasses.field(default_factory=set, compare=False)
     command: str = dataclasses.field(default="episodestore import SOURCE STORE", compare=False)
 
     def wants(self, name: str) -> bool:
@@ -134,7 +137,7 @@ def import_command(sources: Iterable[Path], store: Path, format: str | None, opt
     for flag, value in single.items():
         if value is not None:
             words += [flag, str(value)]
-    switches = {"--mix-fps": options.mix_fps, "--relabel-fps": options.relabel_fps}
+    switches = {"--mix-fps": options.mix_fps, "--mix-fields": options.mix_fields, "--relabel-fps": options.relabel_fps}
     words += [flag for flag, is_on in switches.items() if is_on]
     lists = {"--fields": options.fields, "--exclude": options.exclude, "--split-on": options.split_on}
     for flag, names in lists.items():

@@ -9,11 +9,17 @@ from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.fields.field import Field
 from episodestore.fields.rates import as_rate, has_own_times
+from episodestore.storage.times import SECOND
 
 #: The steps from which a rate is measured.
 MEASURED_STEPS = 256
 #: A real clock jitters, so a measured rate may be this far from the nominal one.
 _JITTER = 0.1
+#: Steps are steady if this share of their intervals is this near the usual one.
+_STEADY_SHARE = 0.9
+_STEADY_SPREAD = 0.25
+#: A measured rate this near a whole number is that number.
+_ROUNDING = 0.01
 _TICKS_A_SECOND = (1, 1e3, 1e6, 1e9)
 
 
@@ -43,6 +49,17 @@ def measured_rate(times: Array, near: float) -> float | None:
         return None
     rates = [ticks / float(np.median(gaps)) for ticks in _TICKS_A_SECOND]
     return min(rates, key=lambda rate: max(rate / near, near / rate))
+
+
+def steady_rate(times_ns: Array) -> float | None:
+    """Return the steps a second of two or more steps, or None if they are uneven or pause."""
+    gaps = np.diff(times_ns) / SECOND
+    median = float(np.median(gaps))
+    usual = gaps[np.abs(gaps - median) <= _STEADY_SPREAD * median]
+    if not median or len(usual) < _STEADY_SHARE * len(gaps) or not fits_measured(float(gaps.mean()), median):
+        return None
+    rate = 1 / float(usual.mean())
+    return as_rate(round(rate) if math.isclose(rate, round(rate), rel_tol=_ROUNDING) else float(f"{rate:.4g}"))
 
 
 def fits_measured(measured: float, fps: float) -> bool:

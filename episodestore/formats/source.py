@@ -33,13 +33,13 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from episodestore.aliases import Attrs
+from episodestore.aliases import Array, Attrs
 from episodestore.fields.field import Field
 from episodestore.formats.options import Options, matches
 from episodestore.formats.report import NoteKind
 
 __all__ = [
-    "Ending", "Lazy", "Options", "Source", "SourceEpisode", "Steps", "Unit", "Value",
+    "Ending", "Lazy", "Options", "Source", "SourceEpisode", "Steps", "Stream", "Unit", "Value",
     "fingerprint", "head", "matches", "natural",
 ]  # fmt: skip
 
@@ -92,12 +92,20 @@ class Lazy:
         return iter(self.produce())
 
 
+class Stream(NamedTuple):
+    """A field's readings: their times in nanoseconds, ascending and on the steps' clock, and a value for each."""
+
+    times_ns: Array
+    values: Steps
+
+
 @dataclasses.dataclass
 class SourceEpisode:
     """One episode as a reader gives it, under flat names: `obs` or `obs/<name>`, `action`, `reward` and any others.
 
     Values of a field that `Source.fields` declares as jpeg, png or video may be encoded `bytes`. When the user asks
     for another codec the driver decodes jpeg and png; a reader that has video packets must give frames instead.
+    A field that it declares as optional may have None for a value, or with "entries" a masked array.
 
     Attributes:
         steps: Each field's T values. Step t has an observation, the action taken from it, and that action's reward.
@@ -109,6 +117,9 @@ class SourceEpisode:
         attrs: The episode's metadata, such as its `split`.
         segments: Labels on its steps, as in `{"subtask": [(10, 45, "grasp")]}` for steps 10 to 44. A later one wins
             where two overlap. Give an empty list for a name that only other episodes use, so that options can name it.
+        times_ns: Each step's time in nanoseconds, if the source has them.
+        final_time_ns: That of the final observation. By default it is one usual step after the last.
+        streams: The fields that have readings at their own times. They need `times_ns`.
     """
 
     steps: dict[str, Steps]
@@ -118,6 +129,15 @@ class SourceEpisode:
     ending: Ending = None
     attrs: Attrs = dataclasses.field(default_factory=dict)
     segments: Mapping[str, Sequence[tuple[int, int, str]]] = dataclasses.field(default_factory=dict)
+    times_ns: Array | None = None
+    final_time_ns: int | None = None
+    streams: dict[str, Stream] = dataclasses.field(default_factory=dict)
+
+    @property
+    def length(self) -> int:
+        """The number of steps."""
+        timed = 0 if self.times_ns is None else len(self.times_ns)
+        return max(map(len, self.steps.values()), default=timed)
 
 
 class Source(abc.ABC):

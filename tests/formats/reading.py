@@ -8,15 +8,18 @@ from PIL import Image
 
 from episodestore.errors import FormatError
 from episodestore.formats.source import Options
+from episodestore.formats.streams import blank, held
 from tests.formats.damage import damaged
 
 
 def episodes(format, path, **options):
-    """Return the format's episodes, with every lazy field read."""
+    """Return the format's episodes, with every lazy field read, and each stream among the steps too."""
     found = []
     with contextlib.closing(format(path, Options(**options))) as source:
         for episode in (episode for unit in source.units() for episode in source.read(unit)):
             episode.steps = {name: list(values) for name, values in episode.steps.items()}
+            for name, stream in episode.streams.items():
+                episode.steps[name] = list(held(stream, episode.times_ns, blank(source.fields[name])))
             found.append(episode)
     return found
 

@@ -72,7 +72,11 @@ def test_the_abitobot_bag_has_its_published_sums(shared, path):
     assert {name: total(store, f"obs/joint_states/{name}") for name in sums} == pytest.approx(sums, rel=1e-9)
     assert store.num_steps == 1866 and store.signature["obs/joint_states/effort"].names[0] == "arm_1_link_joint"
     assert 0 <= store[0]["age/imu/data"].min() <= store[0]["age/imu/data"].max() < 24 * MS
-    assert "2,846 of 4,712 messages" in notes
+    readings = {name: store[0].readings(f"obs/joint_states/{name}")[1] for name in sums}
+    assert {name: values.sum() for name, values in readings.items()} == pytest.approx(sums, rel=1e-9)
+    counted = ["obs/joint_states/position", "stamp/joint_states", "obs/imu/data/angular_velocity", "stamp/imu/data"]
+    assert [len(store[0].readings(name)[0]) for name in counted] == [1866, 1866, 4712, 4712]
+    assert "messages" not in notes and {field.max_age for field in store.signature.values()} == {None}
 
 
 @pytest.mark.parametrize("storage", ["bag", "mcap", "sqlite"])
@@ -263,8 +267,9 @@ def test_arms_that_share_a_topic_have_their_own_rate_and_ages(tmp_path, path):
 def test_a_step_finds_both_arms_fresh(tmp_path, path):
     rounds = range(0, 400, 40)
     messages = [(t + lag, "/joint_states", joints(**{arm: t})) for t in rounds for arm, lag in [("a", 0), ("b", 3)]]
-    store, notes = imported(bag(tmp_path, messages), path)
-    assert store[0]["obs/joint_states/position"].tolist() == [[t, t] for t in rounds] and "not used" not in notes
+    store, _ = imported(bag(tmp_path, messages), path)
+    assert len(store[0].readings("obs/joint_states/position")[0]) == len(messages)
+    assert store[0]["obs/joint_states/position"].tolist() == [[t, t] for t in rounds]
 
 
 def test_messages_that_arrive_in_bursts_have_their_mean_rate(tmp_path, path):

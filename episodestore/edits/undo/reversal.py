@@ -36,7 +36,7 @@ def undo(change: Change, version: int | None) -> Entry:
     history = History(change.base)
     target = choose(history, version)
     entry = target.entry
-    reversal = _Reversal(change)
+    reversal = _Reversal(change, is_import=entry.summary.startswith("import"))
     try:
         for before, after in target.spans:
             reversal.take_back(*(Ledger(history.snapshot(history.entry(number))) for number in (before, after)))
@@ -76,8 +76,9 @@ def _with_portions(
 class _Reversal:
     """The current state, from which each span of the edit is taken back in memory before anything is written."""
 
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: Change, *, is_import: bool) -> None:
         self._change = change
+        self._is_import = is_import
         self._now = Ledger(change.base)
         self._fields = stored_fields(change.base)
         self._updated_twice: set[str] = set()
@@ -93,11 +94,15 @@ class _Reversal:
         was = stored_fields(before.snapshot)
         became = stored_fields(after.snapshot)
         changed_fields = bool(was) and was != became  # A store never goes back to having no fields.
+        ids = before.differing_ids(after)
+        if changed_fields and self._is_import and self._newer_than(after):
+            # It only widened the fields, and the episodes that were recorded since are stored under those.
+            changed_fields = False
+            ids = np.setdiff1d(after.ids, before.ids).tolist()
         if changed_fields:
             self._updated_twice = updated_twice(was, became, self._fields)
             clock = {name: stored for name, stored in self._fields.items() if name == CLOCK}
             self._fields = fields_taken_back(was, became, self._fields) | clock  # Episodes since may have times too.
-        ids = before.differing_ids(after)
         only_added = not np.isin(before.ids, ids).any()
         if changed_fields or not only_added:
             self._states = States(before=before, after=after, now=self._now)

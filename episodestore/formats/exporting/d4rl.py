@@ -33,6 +33,7 @@ def export(target: Target) -> None:
     | `reward` | `rewards`; zeros if there is none |
     | endings | `terminals` and `timeouts`; no ending is a timeout |
     | other fields, per-episode fields, mixed rates | `infos/`, on every row; pictures as pixels |
+    | where a field is missing | `infos/present/<name>`, and `infos/next_present/<name>` for the next observation |
     | labels | `infos/<name>`, a text on every row |
     | tasks | the attribute `tasks`, and `infos/task_id` if there are several |
     | an episode's attrs | nothing: the format has no place for them |
@@ -53,7 +54,7 @@ def export(target: Target) -> None:
     paths = {observed: "observations", "action": "actions"} | _info_paths(fields, state)
     if fields.reward:
         paths[fields.reward] = "rewards"
-    check_distinct(paths)
+    check_distinct(paths, taken=["infos/next_present"] if fields.presence else [])
     fields.place_labels(paths, info_path, taken=_OWN_INFOS)
     next_path = _next_path(fields)
     with open_file(target.path, "w") as file:
@@ -89,7 +90,7 @@ def _info_paths(fields: ExportFields, state: list[str]) -> dict[str, str]:
         paths[name] = info_path(name)
         if name in fields.observations:
             fields.target.note("converted", f"{name!r} to {paths[name]!r}, since it is no part of the vector")
-        if fields.signature[name].observation and fields.with_final:
+        if fields.signature[name].observation and fields.with_final and not fields.is_presence(name):
             fields.target.note("skipped", f"the final values of {name!r}")
     return paths
 
@@ -108,20 +109,23 @@ def _next_path(fields: ExportFields) -> str | None:
 def _write_steps(
     file: Group, fields: ExportFields, paths: dict[str, str], observed: str, next_path: str | None
 ) -> None:
-    """Write each field at its path, and the field `observed` once more, a step later, at `next_path`."""
+    """Write each field at its path. With a `next_path`, write `observed` and its flags once more, a step later."""
     target = fields.target
     rows = target.store.num_steps
     datasets = {name: create(file, path, fields, name, rows) for name, path in paths.items()}
-    following = create(file, next_path, fields, observed, rows) if next_path else None
+    next_paths = {}
+    if next_path:
+        next_paths = {observed: next_path} | {flags: f"infos/next_{flags}" for flags in fields.presence_of([observed])}
+    following = {name: create(file, path, fields, name, rows) for name, path in next_paths.items()}
     start = 0
     for episode in target.episodes():
         target.note_attrs_lost(episode)
         steps = np.arange(len(episode))
         for name, dataset in datasets.items():
             fill(dataset, start, fields, episode, name, steps)
-        if following is not None:
-            last = len(episode) if episode.id in fields.with_final else len(episode) - 1
-            fill(following, start, fields, episode, observed, np.minimum(steps + 1, last))
+        last = len(episode) if episode.id in fields.with_final else len(episode) - 1
+        for name, dataset in following.items():
+            fill(dataset, start, fields, episode, name, np.minimum(steps + 1, last))
         start += len(episode)
     if fields.reward is None:
         file["rewards"] = np.zeros(rows, np.float32)

@@ -27,6 +27,7 @@ def export(target: Target) -> None:
     | the fields of the steps | `data/<name>`, without `obs/`, and with `_` for `/` |
     | `action`, or the fields under it | `data/action`, one vector |
     | pictures | pixels, with their channels last, each in a chunk of its own |
+    | where a field is missing | `data/present_<name>` |
     | labels | `data/<name>`, a text for each step |
     | per-episode fields, tasks, mixed rates | `meta/<name>`, `meta/task`, `meta/fps` |
     | endings, final observations, an episode's attrs | nothing: the format has no place for them |
@@ -72,7 +73,7 @@ def _create(group: Group, key: str, **options: object) -> ZarrArray:
 
 def _create_steps(data: Group, key: str, fields: ExportFields, name: str) -> ZarrArray:
     field = fields.signature[name]
-    if field.observation and not named_like_observation(name):
+    if field.observation and not named_like_observation(name) and not fields.is_presence(name):
         fields.target.note("skipped", f"that {name!r} is an observation")
     rows = fields.target.store.num_steps
     fitting_rows = max(1, _CHUNK_BYTES // max(1, row_bytes(field)))

@@ -8,7 +8,14 @@ from typing import cast
 from episodestore.aliases import PathLike
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.formats import TARGETS, interrupts, load
-from episodestore.formats.exporting.rate import common_rate, episode_rates
+from episodestore.formats.exporting.losses import note_losses
+from episodestore.formats.exporting.rate import (
+    check_measured,
+    common_rate,
+    episode_rates,
+    measured_rates,
+    rate_by_times,
+)
 from episodestore.formats.exporting.target import Amount, Target
 from episodestore.formats.pace import check_fps
 from episodestore.formats.report import Report
@@ -19,6 +26,8 @@ from episodestore.wording import listing
 
 #: The formats that look at `Target.state`.
 _JOINING_STATE = ("lerobot", "d4rl")
+#: The formats that keep every reading and every time. The others have one rate.
+_TIMED = ("mcap",)
 
 
 def export_dataset(
@@ -30,11 +39,15 @@ def export_dataset(
     state: Sequence[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
-    """Write a store or a view in another trainer's format.
+    """Write a store or a view in the format of a trainer or a viewer.
 
     No step is resampled, and memory does not grow with the length of an episode. A ragged field becomes blocks padded
     with zeros, with the number of rows in `<name>_length`. But for LeRobot, which has a place for them, the names of
     each array's entries are JSON text in the dataset's attribute `dimension_names`.
+
+    Every format but MCAP has one rate. It gets each step's latest reading of a stream, and the report counts the
+    readings that it leaves out. A field that is missing or stale somewhere gets flags beside it that say where it is
+    real: `present/<name>`, which is placed as any other field would be, or LeRobot's `present.<key>`.
 
     Labels become a text for each step, "" where there is none, and an import makes them labels again. A text field
     that labels override is written as it reads, and comes back as a field.
@@ -43,9 +56,9 @@ def export_dataset(
         store: The episodes to write, of any version.
         dest: It must not exist, and appears only once it is whole. Until then the work is in a hidden `.export-*`
             folder beside it, which the next run clears if this one is killed.
-        format: "lerobot", "minari", "robomimic", "diffusion-policy" or "d4rl".
+        format: "lerobot", "minari", "robomimic", "diffusion-policy", "d4rl" or "mcap".
         fps: The rate of a store that states none. Another than the episodes' own is refused: mend a wrong one with
-            `episodestore set-attrs STORE fps=N`.
+            `episodestore set-attrs STORE fps=N`. Without it, steps that have times give their rate, if that is steady.
         state: Globs for the fields that are joined into LeRobot's `observation.state` or D4RL's `observations`.
         progress: Called with the episodes done, and their total.
 
@@ -65,6 +78,9 @@ def export_dataset(
         raise NoSamplesError("there are no episodes to export; the store or the selection is empty")
     _check_free(dest)
     rates = episode_rates(store)
+    measured = measured_rates(store, rates)
+    if fps is not None:
+        check_measured(store, measured, fps)
     fps = common_rate(store, rates, fps)
     export = cast(Callable[[Target], None], load(TARGETS[format]))
     dest.parent.mkdir(parents=True, exist_ok=True)
@@ -80,12 +96,26 @@ def export_dataset(
             written=Amount(episodes=len(store), steps=store.num_steps),
             progress=progress,
         )
+        if format not in _TIMED:
+            _take_measured_rates(target, measured)
+            note_losses(target)
         export(target)
         if not target.written.episodes:
             raise NoSamplesError(f"{format} needs an observation after each action, and no episode has one")
         _move_into_place(target.path, dest)
     files.sync(str(dest.parent))
     return Report(formats=[format], episodes=target.written.episodes, steps=target.written.steps, notes=target.notes)
+
+
+def _take_measured_rates(target: Target, measured: dict[int, float | None]) -> None:
+    """Give an export that has no rate the one that the times show, or else each steady episode its own."""
+    if target.fps is not None or not any(measured.values()):
+        return
+    target.fps = rate_by_times(target.rates, measured)
+    if target.fps is None:
+        target.rates |= measured
+    else:
+        target.note("guessed", f"{target.fps:g} fps, from the times of the steps")
 
 
 def _check_format(format: str, state: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from episodestore.errors import UsageError
 from episodestore.fields import roles
 from episodestore.fields.field import Field, is_text, row_bytes
 from episodestore.formats.containers.labels import LABEL
+from episodestore.formats.exporting.presence import masked_fields, note_masked, placed, presence_field
 from episodestore.formats.exporting.target import Target, blocks
 from episodestore.formats.exporting.vectors import join, joined_field
 from episodestore.storage.step_labels import LABEL_FIELD
@@ -32,6 +33,7 @@ class ExportFields:
         others: The fields of the steps that have none of these roles.
         values: The per-episode fields.
         labels: The names of the labels that override no field. `place_labels` has them written.
+        presence: For each field that is masked somewhere, the name of its flags, which are among `others` or `values`.
         with_final: The ids of the episodes that have a final observation.
     """
 
@@ -52,6 +54,9 @@ class ExportFields:
         self.reward = roles.reward_name(rest)
         self.others = [name for name in rest if name not in (*self.actions, self.reward)]
         self.values = [name for name in self.signature if name not in steps]
+        self.presence = {name: f"present/{name}" for name in masked_fields(target)}
+        self._flagged = {flags: name for name, flags in self.presence.items()}
+        self._add_presence()
         self.labels = [name for name in target.store.labels if name not in target.store.signature]
         self.signature |= {_LABEL_PREFIX + name: LABEL_FIELD for name in self.labels}
         if self.reward:  # It may be stored as a vector of one.
@@ -71,6 +76,23 @@ class ExportFields:
             self._counted[lengths] = name
             text = f"ragged {name!r} to blocks padded with zeros, with their lengths in {lengths!r}"
             self.target.note("converted", text)
+
+    def _add_presence(self) -> None:
+        for name, flags in self.presence.items():
+            if flags in self.signature:
+                raise UsageError(f"{flags!r} is needed to say where {name!r} is missing; rename the field")
+            field = presence_field(self.signature[name])
+            self.signature[flags] = field
+            (self.values if field.per_episode else self.others).append(flags)
+            note_masked(self.target, name, flags)
+
+    def is_presence(self, name: str) -> bool:
+        return name in self._flagged
+
+    def presence_of(self, names: Iterable[str]) -> list[str]:
+        """Return the flags of those of these fields that have some. A joined vector has those of its parts."""
+        parts = [part for name in names for part in self._joined.get(name, [name])]
+        return [self.presence[part] for part in parts if part in self.presence]
 
     def need_action_and_observation(self) -> None:
         if not self.actions:
@@ -149,6 +171,8 @@ class ExportFields:
         values: Array
         if name.startswith(_LABEL_PREFIX):
             values = self.target.store.take(name.removeprefix(_LABEL_PREFIX), episode.id, steps)
+        elif name in self._flagged:
+            values = placed(episode, self._flagged[name], steps).present
         elif name in self._counted:
             values = self.target.store.take(f"mask/{self._counted[name]}", episode.id, steps).sum(axis=-1)
         else:

@@ -45,6 +45,7 @@ def export(target: Target) -> None:
     | `reward` | `rewards`; zeros if there is none |
     | endings | `terminations` and `truncations`; no ending is a truncation |
     | other fields | `infos/` |
+    | where a field is missing | `infos/present/<name>` |
     | labels | `infos/<name>`, a text for each step |
     | tasks, attrs, per-episode fields, mixed rates | the episode's attributes |
 
@@ -131,6 +132,7 @@ def _episode_attrs(fields: ExportFields, closed: _Closed, index: int) -> Attrs:
         attrs[REPEATED] = True
     if closed.length < len(episode):
         left_out = [*fields.actions, fields.reward] if fields.reward else fields.actions
+        left_out = [*left_out, *fields.presence_of(left_out)]
         attrs |= {f"last_step/{name}": fields.value(episode, name, len(episode) - 1) for name in left_out}
     if np.asarray(attrs.get("id", index)).tolist() != index:
         fields.target.note("skipped", "the attr 'id', since Minari numbers its episodes anew")

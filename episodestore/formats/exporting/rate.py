@@ -1,12 +1,13 @@
 """The rate of an export. No step is resampled, so it is never another than the episodes' own."""
 
+import statistics
 from collections.abc import Mapping
 
 import numpy as np
 
 from episodestore.errors import UsageError
 from episodestore.fields.rates import has_own_times, rate_of, same_rate
-from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate
+from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate, steady_rate
 from episodestore.store.store import Store
 from episodestore.wording import shell_word
 
@@ -15,6 +16,38 @@ def episode_rates(store: Store) -> dict[int, float | None]:
     """Return each episode's rate, by id."""
     store_attrs = store.attrs
     return {episode.id: rate_of(store_attrs, episode.attrs) for episode in store}
+
+
+def measured_rates(store: Store, rates: Mapping[int, float | None]) -> dict[int, float | None]:
+    """Return the steady rate, or None, of each episode that states none. One step alone fits any, and is left out."""
+    measured: dict[int, float | None] = {}
+    for episode in store:
+        if not rates[episode.id] and len(episode) > 1:
+            times = episode.times_ns
+            measured[episode.id] = None if times is None else steady_rate(times)
+    return measured
+
+
+def rate_by_times(rates: Mapping[int, float | None], measured: Mapping[int, float | None]) -> float | None:
+    """Return the one rate that the episodes' times show, if all are steady and agree with those that state theirs."""
+    steady = [rate for rate in measured.values() if rate]
+    if not steady or len(steady) < len(measured):
+        return None
+    stated = [rate for rate in rates.values() if rate]
+    candidate = statistics.median_low(stated or steady)
+    fits = all(same_rate(rate, candidate) for rate in stated) and all(fits_measured(rate, candidate) for rate in steady)
+    return plain_rate(candidate) if fits else None
+
+
+def check_measured(store: Store, measured: Mapping[int, float | None], given: float) -> None:
+    """Raise if the times of some episode show another rate than the given one."""
+    for id_, rate in measured.items():
+        if rate and not fits_measured(rate, given):
+            raise UsageError(
+                f"the times of episode {id_} show {rate:g} steps a second, and an export does not resample, so --fps "
+                f"{given:g} would only mislabel them; leave --fps out, or leave the episode out. If the times are "
+                f"wrong, run `{_fix_command(store, id_, given)}`"
+            )
 
 
 def common_rate(store: Store, rates: Mapping[int, float | None], given: float | None) -> float | None:

@@ -29,6 +29,7 @@ def export(target: Target) -> None:
     | `action`, or the fields under it | `actions`, one vector |
     | pictures | pixels, with their channels last |
     | other fields | their own names |
+    | where a field is missing | `present/<name>`, and `next_present/<name>` beside `next_obs` |
     | labels | their own names, with a text for each step |
     | endings | `dones`, and the demo's attribute `ending` |
     | tasks, attrs, per-episode fields, mixed rates | the demo's attributes |
@@ -72,7 +73,7 @@ def _paths(fields: ExportFields) -> dict[str, str]:
     paths |= {name: re.sub("^action/", "action_dict/", name) for name in fields.others}
     if fields.reward:
         paths[fields.reward] = "rewards"
-    check_distinct(paths, taken=["next_obs"])
+    check_distinct(paths, taken=["next_obs", "next_present"] if fields.presence else ["next_obs"])
     fields.place_labels(paths, str, taken=_READ_BY_ROBOMIMIC)
     return paths
 
@@ -80,9 +81,10 @@ def _paths(fields: ExportFields) -> dict[str, str]:
 def _write_arrays(demo: Group, fields: ExportFields, episode: Episode, paths: dict[str, str]) -> None:
     steps = np.arange(len(episode))
     has_final = episode.id in fields.with_final
+    with_next = [*fields.observations, *fields.presence_of(fields.observations)]
     for name, path in paths.items():
         write_steps(demo, path, fields, episode, name, steps)
-        if has_final and name in fields.observations:
+        if has_final and name in with_next:
             write_steps(demo, f"next_{path}", fields, episode, name, steps + 1)
         elif has_final and fields.signature[name].observation:
             fields.target.note("skipped", f"the final value of {name!r}, which is not under obs")

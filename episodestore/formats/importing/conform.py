@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.field import Field, is_lossy, is_media, is_sequential
+from episodestore.fields.field import Field, is_lossy, is_media, is_sequential, may_be_missing
 from episodestore.fields.roles import has_channels_first, kind_of, named_like_observation
 from episodestore.fields.signature import Signature, with_codec
 from episodestore.formats.containers import image_files
 from episodestore.formats.importing.segments import wanted_segments
-from episodestore.formats.source import Ending, Lazy, Source, SourceEpisode, Steps, Value
+from episodestore.formats.source import Ending, Lazy, Source, SourceEpisode, Steps, Stream, Value
 
 _ENDINGS: dict[str | None, Ending] = {"terminated": "terminated", "truncated": "truncated", "none": None}
 # Each episode has the same few fields, and making one checks it.
@@ -53,10 +53,13 @@ def conform(episode: SourceEpisode, source: Source) -> tuple[SourceEpisode, Sign
         ending=_ENDINGS.get(options.ending, episode.ending),
         attrs=dict(episode.attrs),
         segments=wanted_segments(episode, source),
+        times_ns=episode.times_ns,
+        final_time_ns=episode.final_time_ns,
     )
     signature: Signature = {}
     observations = {}
-    for name, values in (*episode.steps.items(), *episode.values.items()):
+    readings = {name: stream.values for name, stream in episode.streams.items()}
+    for name, values in (*episode.steps.items(), *readings.items(), *episode.values.items()):
         if not options.wants(name):
             continue
         conversion = _conversion(name, values, episode, source)
@@ -65,6 +68,8 @@ def conform(episode: SourceEpisode, source: Source) -> tuple[SourceEpisode, Sign
         signature[conversion.name] = conversion.stored
         if name in episode.values:
             result.values[conversion.name] = conversion.value(values)
+        elif name in episode.streams:
+            result.streams[conversion.name] = Stream(episode.streams[name].times_ns, conversion.steps(values))
         else:
             result.steps[conversion.name] = conversion.steps(values)
         if conversion.stored.observation:
@@ -81,11 +86,17 @@ def final_of(episode: SourceEpisode) -> dict[str, Value] | None:
 
 def _converted_final(episode: SourceEpisode, observations: dict[str, _Conversion]) -> dict[str, Value]:
     final = final_of(episode) or {}
-    return {conversion.name: conversion.value(final[name]) for name, conversion in observations.items()}
+    converted = {}
+    for name, conversion in observations.items():
+        if name in final or not may_be_missing(conversion.given):
+            converted[conversion.name] = conversion.value(final[name])
+    return converted
 
 
 def _conversion(name: str, values: Steps, episode: SourceEpisode, source: Source) -> _Conversion:
     given = source.fields.get(name) or _inferred(values, per_episode=name in episode.values)
+    if name in episode.streams and not given.stream:
+        given = dataclasses.replace(given, stream=True)
     sizes = source.options.sizes.get(name, ())
     if len(sizes) > 1 and len(given.shape) == 1:
         source.note("converted", f"{name!r} is ragged, since its length differs between scenes")

@@ -8,10 +8,12 @@ from episodestore.aliases import Array
 from episodestore.errors import SignatureError
 from episodestore.fields import roles
 from episodestore.fields.field import Field
+from episodestore.fields.signature import Signature
 from episodestore.formats.containers.columns import rows_differ
 from episodestore.formats.importing.destination import Destination
 from episodestore.formats.importing.drafts import blocks
-from episodestore.formats.source import Steps
+from episodestore.formats.source import SourceEpisode, Steps
+from episodestore.formats.streams import blank, held
 from episodestore.store.episode import Episode
 from episodestore.wording import shell_word
 
@@ -26,10 +28,10 @@ def earlier_copy(destination: Destination, key: str, length: int, steps: Mapping
     if not namesakes:
         return None
     store = destination.store
-    states = [name for name, field in destination.signature.items() if _is_state(name, field)]
     as_long = [id_ for id_ in namesakes[-_COMPARED_NAMESAKES:] if len(store.by_id(id_)) == length]
     if not as_long:
         return None
+    states = [name for name, field in store.signature.items() if _is_state(name, field) and name in steps]
     given = {name: _first_steps(steps[name]) for name in states}
     for id_ in as_long:
         stored = {name: store.take(name, id_, np.arange(len(values))) for name, values in given.items()}
@@ -39,9 +41,13 @@ def earlier_copy(destination: Destination, key: str, length: int, steps: Mapping
     return None
 
 
-def check_is_no_correction(destination: Destination, key: str, length: int, steps: Mapping[str, Steps]) -> None:
+def check_is_no_correction(destination: Destination, key: str, episode: SourceEpisode, fields: Signature) -> None:
     """Raise if the store has an earlier copy of this episode."""
-    id_ = earlier_copy(destination, key, length, steps)
+    steps = {name: values for name, values in episode.steps.items() if not fields[name].optional}
+    if episode.times_ns is not None:
+        first_times = episode.times_ns[:_COMPARED_STEPS]
+        steps |= {name: held(stream, first_times, blank(fields[name])) for name, stream in episode.streams.items()}
+    id_ = earlier_copy(destination, key, episode.length, steps)
     if id_ is not None:
         raise SignatureError(
             f"it is stored as episode {id_}, but some values have changed since; to take the source's, run "

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from episodestore.aliases import Attrs
 from episodestore.edits.copying import copies
+from episodestore.edits.widening import widen
 from episodestore.errors import SignatureError, UsageError
+from episodestore.fields.clock import CLOCK, with_clock, without_clock
 from episodestore.fields.rates import rate_of
 from episodestore.fields.signature import Signature
-from episodestore.formats.importing.drafts import step_bytes
 from episodestore.formats.importing.known import Known
 from episodestore.formats.importing.past import Past
 from episodestore.formats.importing.staging import staged
@@ -22,7 +23,8 @@ from episodestore.opening import open as open_store
 from episodestore.storage.draft import Draft
 from episodestore.storage.versions import Edit
 from episodestore.store.store import Store, selection_of
-from episodestore.writing.committer import Committer, Group
+from episodestore.wording import listing
+from episodestore.writing.committer import Committer, Group, settle_key
 from episodestore.writing.rates import WriterRate
 from episodestore.writing.writer import Writer
 
@@ -32,6 +34,9 @@ _HELD_BYTES = 16 << 20
 
 class Destination:
     """A store that may not exist yet. It counts in `report` what it commits.
+
+    A draft may have wider fields than the store. They come in the commit that brings its rows, so an episode that
+    cannot be read leaves the fields as they were.
 
     Attributes:
         signature: Empty until the store has fields.
@@ -44,8 +49,9 @@ class Destination:
     past: Past
     _committer: Committer
 
-    def __init__(self, path: Path, report: Report) -> None:
+    def __init__(self, path: Path, report: Report, *, is_part: bool) -> None:
         self.path = path
+        self._is_part = is_part
         self.signature: Signature = {}
         self.attrs: Attrs = {}
         self.rate: float | None = None
@@ -81,9 +87,9 @@ class Destination:
         self.store = open_store(self.path)
         self.past = Past(self.store)
 
-    def add(self, draft: Draft) -> None:
+    def add(self, draft: Draft, size: int) -> None:
         """Read a draft's parts, and commit it now or with later ones. If reading fails, no other draft is lost."""
-        if draft.length * step_bytes(self.signature) <= _HELD_BYTES:
+        if size <= _HELD_BYTES and without_clock(draft.signature) == self.signature:
             draft.parts = list(draft.parts)
             self._group.add(draft)
             return
@@ -91,10 +97,13 @@ class Destination:
         with staged(draft.parts, self.path) as parts:
             self._commit([dataclasses.replace(draft, parts=parts)])
 
-    def append(self, part: Store) -> None:
-        """Commit a worker's episodes, as if they had been read here."""
+    def append(self, part: Store, signature: Signature) -> None:
+        """Commit a worker's episodes under these fields, as if they had been read here."""
         self.flush()
-        drafts = [dataclasses.replace(draft, if_stored="skip") for draft in copies(selection_of(part), self.signature)]
+        episodes = selection_of(part)
+        if CLOCK in episodes.snapshot.signature:
+            signature = with_clock(signature)
+        drafts = [dataclasses.replace(draft, if_stored="skip") for draft in copies(episodes, signature)]
         for draft in drafts:
             self.known.add(str(draft.key), origin=None)
         self._commit(drafts)
@@ -104,8 +113,9 @@ class Destination:
         self._group.flush()
 
     def _commit(self, drafts: list[Draft]) -> list[int | None]:
+        is_wider = drafts and without_clock(drafts[0].signature) != self.signature
         try:
-            ids = self._committer.commit(drafts)
+            ids = self._commit_wider(drafts) if is_wider else self._committer.commit(drafts)
         except SignatureError as error:
             if self._committer.signature == self.signature:
                 raise
@@ -120,3 +130,29 @@ class Destination:
             self._report.episodes += 1
             self._report.steps += draft.length
         return ids
+
+    def _commit_wider(self, drafts: list[Draft]) -> list[int | None]:
+        """Give the store the drafts' fields, and add them. What another writer has changed meanwhile stays."""
+        wanted = drafts[0].signature
+        with self._committer.changing() as change:
+            stored = change.base.signature
+            unchanged = [name for name in wanted if stored.get(name) == self.signature.get(name)]
+            widen(change, stored | {name: wanted[name] for name in unchanged})
+            ids = [change.add(draft) if settle_key(change, draft) else None for draft in drafts]
+        if not self._is_part:
+            self._note_widening(without_clock(wanted))
+        self.signature = self._committer.signature
+        return ids
+
+    def _note_widening(self, wanted: Signature) -> None:
+        changed = [name for name, field in wanted.items() if field != self.signature.get(name)]
+        added = [name for name in changed if name not in self.signature]
+        by_entry = [name for name in changed if name not in added and wanted[name].optional == "entries"]
+        loosened = [name for name in changed if name not in (*added, *by_entry)]
+        for names, text in (
+            (added, "to fields that may be missing, since the earlier episodes lack them"),
+            (loosened, "to optional fields, since some episodes lack them"),
+            (by_entry, "to optional entries, since some steps lack those; its mask says which"),
+        ):
+            if names:
+                self._report.notes["converted", f"{listing(names)} {text}"] += 1

@@ -40,6 +40,7 @@ def import_dataset(
     fps: float | None = None,
     relabel_fps: bool = False,
     mix_fps: bool = False,
+    mix_fields: bool = False,
     split_on: Sequence[str] = (),
     settings: Mapping[str, object] | None = None,
 ) -> Report:
@@ -55,11 +56,14 @@ def import_dataset(
     apply to them as to fields. One whose name a field of numbers has is left out, and the report says so.
 
     **An import is one edit,** however many commits it takes. `Writer.undo` takes back its episodes and the store attrs
-    that it gave, and keeps what others recorded meanwhile. The store keeps its fields.
+    that it gave, and keeps what others recorded meanwhile. Fields that it added or made optional are as they were,
+    unless episodes have come since. A new store keeps the fields of its first episode.
 
     **Several sources** in one store must have the same fields, with the names of their entries in the same order, and
     the same rate to within 2%, unless their steps have their own times. Another dtype is taken where the store's holds
     every value exactly. Where other metadata differs from the store's, the episodes carry it.
+    A field that is optional or a stream may be missing on either side, and with `mix_fields` any may. A source's stream
+    that the store has as a field of the steps gives each step its latest reading, and the report counts the rest.
 
     **A second run** adds only the episodes that the store lacks, and changes none. An episode's key is its name in the
     dataset and a digest of a sample of its content, so the dataset may move, and namesakes are told apart. The first
@@ -101,6 +105,8 @@ def import_dataset(
             refused.
         relabel_fps: The source's own rate is wrong, and `fps` is right.
         mix_fps: Take episodes at another rate than the store's. Each keeps its own, as the attr `fps`.
+        mix_fields: Take sources that lack some of each other's fields, or of the store's. Those become optional, and
+            one that the store has already is copied for that.
         split_on: Cut a flat file after the rows where such a flag is set, or where such an episode number changes.
         settings: The format's own settings, which its reader lists.
 
@@ -129,6 +135,7 @@ def import_dataset(
         fps=fps,
         relabel_fps=relabel_fps,
         mix_fps=mix_fps,
+        mix_fields=mix_fields,
         split_on=_listed(split_on),
         settings={name: str(value) for name, value in (settings or {}).items()},
     )

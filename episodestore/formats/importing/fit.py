@@ -1,4 +1,4 @@
-"""Whether a store holds a source's fields, and their values, without loss."""
+"""Whether a store holds a source's fields, and their values, without loss, and which fields it needs for that."""
 
 import dataclasses
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from episodestore.errors import SignatureError
 from episodestore.fields.compare import differences
 from episodestore.fields.field import Field, is_lossy, is_mapped, is_media
+from episodestore.fields.joining import MIX_REMEDY, as_loose_as, joined, loosened
 from episodestore.fields.rates import has_own_times
 from episodestore.fields.roles import is_picture
 from episodestore.fields.signature import Signature
@@ -21,17 +22,46 @@ class MisfitError(SignatureError):
     """An episode's fields differ from the store's. Either of them may be the odd one."""
 
 
-def check_fit(stored: Signature, given: Signature, source: Source) -> None:
-    """Raise unless the store can take these fields. Where a dtype differs, `check_held` decides by the values."""
+def fitted(stored: Signature, given: Signature, source: Source) -> Signature:
+    """Return the store's fields as they must be to take these, or raise if they cannot.
+
+    Where a dtype differs, `check_held` decides by the values.
+    """
     if stored == given:
-        return
+        return stored
     adapted = {name: _adapted(name, field, stored.get(name, field)) for name, field in given.items()}
-    found = differences(stored, adapted)
+    widened, found = _widened(stored, adapted, mix_fields=source.options.mix_fields)
     if found:
+        _, left_by_mixing = _widened(stored, adapted, mix_fields=True)
+        mixing = "" if left_by_mixing else f"{MIX_REMEDY}; or "
         raise MisfitError(
-            f"its fields differ from the store's: {'; '.join(found[:_MOST_DIFFERENCES])}; make them agree "
+            f"its fields differ from the store's: {'; '.join(found[:_MOST_DIFFERENCES])}; {mixing}make them agree "
             "with --fields, --exclude, --rename or --codec, or import it into a store of its own"
         )
+    _note_differences(widened, given, source)
+    return widened
+
+
+def fitted_to_part(stored: Signature, part: Signature) -> Signature | None:
+    """Return the store's fields as they must be to take a worker's rows as they are, or None if they cannot."""
+    widened, found = _widened(stored, part, mix_fields=True)  # The worker has refused what the options do not allow.
+    is_alike = not found and all(field.names == widened[name].names for name, field in part.items())
+    return widened if is_alike else None
+
+
+def _widened(stored: Signature, given: Signature, *, mix_fields: bool) -> tuple[Signature, list[str]]:
+    """Return the fields of a store that has both, and the ways in which the given ones still differ from those."""
+    try:
+        widened = dict(joined(stored, given, mix_fields=mix_fields))
+    except SignatureError as error:  # One's field is the other's group.
+        return stored, [str(error)]
+    for name, field in given.items():
+        if field.optional == "entries" and name in widened:
+            widened[name] = loosened(widened[name], "entries")
+    return widened, differences(widened, as_loose_as(given, widened))
+
+
+def _note_differences(stored: Signature, given: Signature, source: Source) -> None:
     for name, theirs in given.items():
         ours = stored[name]
         if ours.dtype != theirs.dtype:
@@ -42,8 +72,10 @@ def check_fit(stored: Signature, given: Signature, source: Source) -> None:
 
 
 def _adapted(name: str, field: Field, stored: Field) -> Field:
-    """Return the field with the store's rows, dtype and codec, where that changes no value's meaning."""
+    """Return the field with the store's rows, dtype, codec and `max_age`, where that changes no value's meaning."""
     changes: dict[str, Any] = {"kind": field.kind or stored.kind}
+    if field.stream and stored.stream:
+        changes["max_age"] = stored.max_age
     if not is_media(field):
         if stored.ragged and field.shape and field.shape[0] <= stored.shape[0]:
             changes |= {"shape": (stored.shape[0], *field.shape[1:]), "ragged": True}
@@ -74,6 +106,8 @@ def check_held(name: str, values: Steps, given: Field, stored: Field) -> None:
     """Raise unless the store's dtype holds each of these steps' values exactly."""
     if given.dtype == stored.dtype:
         return
+    if stored.optional and isinstance(values, list):
+        values = [value for value in values if value is not None]
     for piece in values if stored.ragged else [values]:
         exact = np.asarray(piece, given.dtype)
         with np.errstate(all="ignore"):

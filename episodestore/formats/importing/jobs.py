@@ -39,10 +39,6 @@ def reading() -> Iterator[None]:
     interrupts.check()
 
 
-def length_of(episode: SourceEpisode) -> int:
-    return max(map(len, episode.steps.values()), default=0)
-
-
 def keyed_episodes(job: Job, source: Source) -> Iterator[tuple[str, SourceEpisode]]:
     """Yield the job's episodes, each after its key. Only a list of one takes the job's own."""
     with reading():
@@ -59,7 +55,7 @@ def preview(jobs: list[Job], options: Options) -> Iterator[Signature]:
         with contextlib.closing(dataset.open(options)) as source:
             for job in its_jobs:
                 with contextlib.suppress(UnreadableError), reading():
-                    with_steps = filter(length_of, source.read(job.unit))
+                    with_steps = (episode for episode in source.read(job.unit) if episode.length)
                     for episode in itertools.islice(with_steps, 1):
                         _, fields = conform(episode, source)
                         yield fields

@@ -10,13 +10,14 @@ from episodestore.fields.rates import check_rate, has_own_times
 from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
 from episodestore.formats.containers.columns import plain
+from episodestore.formats.importing.by_step import as_stored
 from episodestore.formats.importing.conform import conform
 from episodestore.formats.importing.corrections import check_is_no_correction
 from episodestore.formats.importing.destination import Destination
 from episodestore.formats.importing.discovery import Dataset
-from episodestore.formats.importing.drafts import draft_of
-from episodestore.formats.importing.fit import MisfitError, check_fit
-from episodestore.formats.importing.jobs import Job, UnreadableError, keyed_episodes, length_of, preview, reading
+from episodestore.formats.importing.drafts import draft_of, episode_bytes
+from episodestore.formats.importing.fit import MisfitError, fitted
+from episodestore.formats.importing.jobs import Job, UnreadableError, keyed_episodes, preview, reading
 from episodestore.formats.importing.labels import dataset_attrs, own_attrs, settle_rate, without_reserved
 from episodestore.formats.importing.rerun import Comparison, unmet_labels
 from episodestore.formats.importing.segments import drop_unstorable
@@ -49,7 +50,7 @@ class Loader:
         self.options = options
         self.skip_bad = skip_bad
         self.report = Report()
-        self.destination = Destination(path, self.report)
+        self.destination = Destination(path, self.report, is_part=signature is not None)
         self.has_misfit = False
         self.has_checked_names = signature is not None
         self.unmet: set[str] = set()
@@ -62,6 +63,8 @@ class Loader:
         self._source: Source | None = None
         if signature or self.destination.exists():
             self.destination.connect(signature, attrs or {})
+        if signature is None:
+            options.stored.update(self.destination.signature)
 
     @property
     def stopped(self) -> bool:
@@ -147,7 +150,7 @@ class Loader:
     def _conformed(self, raw: SourceEpisode, source: Source) -> tuple[SourceEpisode, Signature]:
         """Return the episode under the options, and its fields: none if it has no steps."""
         with reading():
-            episode, fields = conform(raw, source) if length_of(raw) else (raw, {})
+            episode, fields = conform(raw, source) if raw.length else (raw, {})
         episode.attrs = without_reserved(episode.attrs, source)
         if not self.has_checked_names and (fields or self.options.asked):
             self._check_names()
@@ -171,22 +174,24 @@ class Loader:
         rate = settle_rate(episode, fields, source)
         attrs = dataset_attrs(source, rate)
         if self._usual_fields and _shapes(fields) != _shapes(self._usual_fields):
-            check_fit(self._usual_fields, fields, source)
+            fitted(self._usual_fields, fields, source)
         self._usual_fields = {}
         if not destination.signature:
             self._check_rate(rate, fields)
             destination.connect(fields, plain(attrs))
             self._gives_attrs = False
-        check_fit(destination.signature, fields, source)
+        episode, fields = as_stored(episode, fields, destination.signature, source)
+        signature = fitted(destination.signature, fields, source)
         self._check_rate(rate, fields)
         self._check_meaning(fields, attrs)
-        check_is_no_correction(destination, key, length_of(episode), episode.steps)
+        check_is_no_correction(destination, key, episode, fields)
         if self._gives_attrs and not destination.known.ids:
             destination.declare(plain(attrs))
         self._gives_attrs = False
-        drop_unstorable(episode, destination.signature, source)
+        drop_unstorable(episode, signature, source)
         episode_attrs = own_attrs(attrs, destination.attrs, source) | episode.attrs
-        destination.add(draft_of(episode, fields, destination.signature, key=key, attrs=episode_attrs))
+        draft = draft_of(episode, fields, signature, key=key, attrs=episode_attrs)
+        destination.add(draft, episode_bytes(episode, signature))
         destination.known.add(key, origin=job.dataset.path)
         destination.rate = destination.rate or rate
 
@@ -229,8 +234,9 @@ class Loader:
         if raw is None:
             _, raw = next(episodes, ("", SourceEpisode(steps={})))
         episode, fields = self._conformed(raw, source)
-        source.notes = notes  # Nothing of it is converted or skipped by this run.
         destination = self.destination
+        episode, fields = as_stored(episode, fields, destination.store.signature, source)
+        source.notes = notes  # Nothing of it is converted or skipped by this run.
         comparison = Comparison(
             store=destination.store, past=destination.past, id=id_, episode=episode, fields=fields, source=source
         )

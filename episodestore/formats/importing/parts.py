@@ -18,6 +18,7 @@ from episodestore.formats import interrupts
 from episodestore.formats.importing.corrections import earlier_copy
 from episodestore.formats.importing.destination import Destination
 from episodestore.formats.importing.discovery import reader_of
+from episodestore.formats.importing.fit import fitted_to_part
 from episodestore.formats.importing.jobs import Job
 from episodestore.formats.importing.loader import Loader
 from episodestore.formats.report import Report
@@ -92,12 +93,13 @@ def _join_part(loader: Loader, jobs: Sequence[Job], part: Written) -> None:
     destination = loader.destination
     has_other_rate = destination.rate and part.rate and not same_rate(destination.rate, part.rate)
     has_wrong_rate = has_other_rate and not loader.mixes_rates(destination.signature)
-    if has_wrong_rate or any(_is_stored(destination, episode) for episode in new):
+    signature = fitted_to_part(destination.signature, new.signature)
+    if has_wrong_rate or signature is None or any(_is_stored(destination, episode) for episode in new):
         for job in jobs:
             loader.run(job)
     else:
         interrupts.check()
-        destination.append(new)
+        destination.append(new, signature)
         destination.rate = destination.rate or part.rate
         loader.has_misfit |= part.has_misfit
         loader.options.asked.update(part.asked)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection
 
+from episodestore.fields.clock import CLOCK
 from episodestore.storage.draft import digest_of
 from episodestore.storage.ledger import Ledger, Line
 from episodestore.storage.names import payload_arrays
@@ -25,7 +26,8 @@ class Past:
         line = self._line(id_)
         if not line.earlier:
             return False
-        arrays = payload_arrays({name: field for name, field in self._store.signature.items() if name in names})
+        signature = self._ledger.snapshot.signature
+        arrays = payload_arrays({name: field for name, field in signature.items() if name in names or name == CLOCK})
         checksums = [line.checksums[self._ledger.uids[array]] for array in arrays]
         return digest_of(arrays, checksums) != line.earlier[0].digest
 

@@ -8,17 +8,16 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.codecs import codec_for
 from episodestore.errors import SignatureError
-from episodestore.fields.field import Field, is_lossy, is_sequential
+from episodestore.fields.field import Field, is_lossy, is_sequential, may_be_missing
 from episodestore.fields.rates import rate_of, same_rate
 from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
 from episodestore.formats.importing.drafts import block_steps, blocks
-from episodestore.formats.importing.jobs import length_of
 from episodestore.formats.importing.labels import is_same_attr
 from episodestore.formats.importing.past import Past
 from episodestore.formats.source import Options, Source, SourceEpisode, Steps
 from episodestore.storage.conform import conform_steps, pad
-from episodestore.store.episode import Episode
+from episodestore.store.episode import Episode, portion_of, snapshot_of
 from episodestore.store.store import Store
 from episodestore.wording import listing, shell_word
 
@@ -59,7 +58,7 @@ class Comparison(NamedTuple):
         options = self.source.options
         stored = self.store.signature
         unmet = []
-        missing = [name for name in self.fields if name not in stored]
+        missing = [name for name in self.fields if self._lacks(name)]
         if any(map(options.renames_to, missing)):
             unmet.append("--rename: use `episodestore field rename`")
         elif missing and options.fields:
@@ -104,38 +103,62 @@ class Comparison(NamedTuple):
             text = f"a stored episode keeps its {listing(others)}, though the source now has another"
             self.source.note("warning", text)
 
+    def _lacks(self, name: str) -> bool:
+        """Say whether the episode was stored without a field, which the store may have got from another source."""
+        field = self.store.signature.get(name)
+        return field is None or (may_be_missing(field) and not portion_of(self.store.by_id(self.id), name).length)
+
     def _is_as_long(self) -> bool:
-        return len(self.store.by_id(self.id)) == length_of(self.episode)
+        return len(self.store.by_id(self.id)) == self.episode.length
 
     def _was_read_otherwise(self) -> bool:
-        if self.past.first_length(self.id) != length_of(self.episode):
-            return True
+        if self.past.first_length(self.id) != self.episode.length:
+            # A bag that was stored without times has no steps before its last command was first heard.
+            lacks_entries = any(field.optional == "entries" for field in self.fields.values())
+            return not (lacks_entries and self.store.by_id(self.id).times_ns is None)
         is_as_it_came = self._is_as_long() and not self.past.may_be_edited(self.id, self.fields)
         return is_as_it_came and self._changed_field() is not None
 
     def _changed_field(self) -> str | None:
         columns = self.episode.steps | {name: [value] for name, value in self.episode.values.items()}
+        columns |= {name: stream.values for name, stream in self.episode.streams.items()}
         overridden = self.store.by_id(self.id).labels
         for name, steps in columns.items():
-            if name not in overridden and self._differs(name, steps):
+            if name not in overridden and not self._lacks(name) and self._differs(name, steps):
                 return name
         return None
 
     def _differs(self, name: str, steps: Steps) -> bool:
         """Say whether a field's stored values differ, if they can be compared exactly."""
         given = self.fields[name]
-        field = self.store.signature.get(name)
-        if field is None or is_sequential(field) or not (field.ragged or field.shape == given.shape):
+        field = self.store.signature[name]
+        if is_sequential(field) or field.stream != given.stream or not (field.ragged or field.shape == given.shape):
             return False
-        for start, values in blocks(steps, block_steps(self.fields)):
+        if field.stream and self._has_other_times(name):
+            return True
+        has_same_codec = (field.codec, field.quality) == (given.codec, given.quality)
+        for start, values in blocks(steps, block_steps(self.fields, [name])):
             interrupts.check()
-            is_stored_as_given = isinstance(values[0], bytes) and field == given
+            is_stored_as_given = isinstance(values[0], bytes) and has_same_codec
             if is_lossy(field) and not is_stored_as_given:
                 return False
-            stored = self.store.take(name, self.id, np.arange(start, start + len(values)))
+            stored = self._stored_values(name, np.arange(start, start + len(values)))
             if not np.array_equal(stored, _as_read(name, field, values), equal_nan=field.dtype.kind in "fc"):
                 return True
         return False
+
+    def _has_other_times(self, name: str) -> bool:
+        stored = self.store.by_id(self.id)
+        portion = portion_of(stored, name)
+        times = snapshot_of(stored).own(name).times.read(portion.start, portion.stop)
+        return not np.array_equal(times, self.episode.streams[name].times_ns)
+
+    def _stored_values(self, name: str, numbers: Array) -> Array:
+        """Return these steps of a field, or these readings of a stream."""
+        if not self.fields[name].stream:
+            return self.store.take(name, self.id, numbers)
+        stored = self.store.by_id(self.id)
+        return snapshot_of(stored).own(name).take(portion_of(stored, name).start + numbers)
 
 
 def _ending(episode: Episode) -> str:

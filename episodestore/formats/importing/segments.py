@@ -9,7 +9,7 @@ from episodestore.storage.segments import Segments, check_label_name, overlaid
 
 def wanted_segments(episode: SourceEpisode, source: Source) -> Segments:
     """Return the reader's segments under the options, in order and with no overlap."""
-    length = max(map(len, episode.steps.values()), default=0)
+    length = episode.length
     wanted: Segments = {}
     for name in filter(source.options.wants, episode.segments):
         segments = wanted.setdefault(source.options.renamed(name), [])

@@ -25,6 +25,8 @@ class Entry(NamedTuple):
     time: int
     data: bytes
     decoder: Decoder
+    #: Whether its publisher hands its last message to each new subscriber, as ROS does for what seldom changes.
+    is_latched: bool = False
 
     def message(self) -> Message:
         try:
@@ -77,8 +79,17 @@ def _rosbag_entries(path: Path, topics: Collection[str] | None) -> Iterator[Entr
         decoders = {link.msgtype: _rosbag_decoder(bag, link.msgtype) for link in connections}
         if not connections:  # To rosbags, none means all.
             return
+        latched = {link.topic for link in connections if _is_latched(link)}
         for link, time, data in bag.messages(connections):
-            yield Entry(topic=link.topic, type=link.msgtype, time=time, data=data, decoder=decoders[link.msgtype])
+            decode = decoders[link.msgtype]
+            is_latched = link.topic in latched
+            yield Entry(link.topic, link.msgtype, time=time, data=data, decoder=decode, is_latched=is_latched)
+
+
+def _is_latched(link: Any) -> bool:
+    """ROS 1 has a flag for it, and ROS 2 a durability."""
+    offers = getattr(link.ext, "offered_qos_profiles", ())
+    return bool(getattr(link.ext, "latching", False)) or any(qos.durability.name == "TRANSIENT_LOCAL" for qos in offers)
 
 
 @functools.cache

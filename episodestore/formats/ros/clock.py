@@ -7,10 +7,9 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import FormatError
-from episodestore.formats.ros.topics import SECOND, Topic
+from episodestore.formats.ros.actions import first_commanded
+from episodestore.formats.ros.topics import PAUSE, SECOND, Topic
 
-#: A steady topic is heard more often than this. A shorter silence of the clock is jitter.
-_PAUSE = SECOND // 2
 _SLOWEST_CLOCK = 2 * SECOND
 #: Ticks that are no messages are limited to this many, and ten for each message.
 _MOST_ADDED_TICKS = 10**6
@@ -24,15 +23,16 @@ class Start(NamedTuple):
 
 
 def start_of(topics: Sequence[Topic], commands: Sequence[Topic]) -> Start:
-    """Return when the commands, and the topics that start promptly, have all been heard."""
+    """Return when the first command, and the commands and other topics that start promptly, have all been heard."""
     first = min(int(topic.times[0]) for topic in topics)
     patience = max(2 * SECOND, (_end_of(topics) - first) // 10)
+    commanded = min((first_commanded(topic) for topic in commands), default=first)
     waits = []
     for topic in topics:
         # To wait for a battery's report or a rare event would throw good steps away.
-        matters = topic.is_picture or topic.is_joint_state or _is_steady(topic)
-        deadline = first + (patience if matters else _PAUSE)
-        waits += [Start(time, topic) for time in topic.arrivals if time <= deadline or topic in commands]
+        matters = topic.is_picture or topic.is_joint_state or topic.is_steady
+        deadline = commanded + patience if topic in commands else first + (patience if matters else PAUSE)
+        waits += [Start(time, topic) for time in topic.arrivals if time <= deadline]
     return max(waits, key=lambda wait: wait.time)
 
 
@@ -46,7 +46,7 @@ def default_clock(topics: Sequence[Topic]) -> Topic:
         cameras = [topic for topic in cameras if len(topic.beats) > len(cameras[0].beats) // 10]
         longest = max(np.ptp(topic.beats) for topic in cameras)
         return [topic for topic in cameras if np.ptp(topic.beats) >= 0.8 * longest][-1]
-    joints = [topic for topic in able if topic.is_joint_state and not topic.is_named_like_command]
+    joints = [topic for topic in able if topic.is_joint_state and not topic.looks_like_command]
     return (joints or by_count)[0]
 
 
@@ -65,14 +65,14 @@ def at_rate(fps: float, start: int, topics: Sequence[Topic]) -> Array:
 def added_ticks(clock: Topic, start: int, topics: Sequence[Topic], commands: Sequence[Topic]) -> Array:
     """Return ticks at the clock's rate for wherever it is silent, at either end too, while other topics go on."""
     ticks = [np.empty(0, np.int64)]
-    going_on = [topic.times for topic in topics if _is_steady(topic) or topic in commands]
+    going_on = [topic.times for topic in topics if topic.is_steady or topic in commands]
     if not going_on or clock.interval > _SLOWEST_CLOCK:
         return ticks[0]
     heard = np.sort(np.concatenate(going_on))
     interval = max(round(clock.interval), 1)
     edges = np.concatenate([[start - interval], clock.beats[clock.beats >= start], [_end_of(topics) + 2 * interval]])
     room = _most_added(topics)
-    for index in np.flatnonzero(np.diff(edges) > max(_PAUSE, 5 * interval) + 2 * interval):
+    for index in np.flatnonzero(np.diff(edges) > max(PAUSE, 5 * interval) + 2 * interval):
         silent_from = int(edges[index])
         silent_to = int(edges[index + 1])
         for run in _runs(heard, silent_from, silent_to):
@@ -89,13 +89,9 @@ def added_ticks(clock: Topic, start: int, topics: Sequence[Topic], commands: Seq
 def _runs(times: Array, after: int, before: int) -> list[Array]:
     """Return the times between two others, split at each pause."""
     inside = times[np.searchsorted(times, after, "right") : np.searchsorted(times, before)]
-    runs = np.split(inside, np.flatnonzero(np.diff(inside) > _PAUSE) + 1)
+    runs = np.split(inside, np.flatnonzero(np.diff(inside) > PAUSE) + 1)
     # When a whole recording is paused, a few messages just outlast the clock's. They make no steps.
-    return [run for run in runs if len(run) and run[-1] > after + _PAUSE and run[0] < before - _PAUSE]
-
-
-def _is_steady(topic: Topic) -> bool:
-    return len(topic.beats) > 3 and topic.interval <= _PAUSE
+    return [run for run in runs if len(run) and run[-1] > after + PAUSE and run[0] < before - PAUSE]
 
 
 def _end_of(topics: Sequence[Topic]) -> int:

@@ -1,4 +1,4 @@
-"""What an import has to say of a topic: its gaps, its damage, and the messages that no step uses."""
+"""What an import has to say of a topic: its gaps, its damage, and a late start."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
-from episodestore.formats.ros.holding import latest_index
 from episodestore.formats.ros.topics import SECOND, Topic
 
 _MOST_GAPS = 100
@@ -48,9 +47,8 @@ def findings(topic: Topic, ticks: Array) -> Iterator[Finding]:
             yield Finding("skipped", f"{topic.name}: it has no values")
         return
     yield from _damage_findings(topic)
-    unused = len(topic.times) - _count_used(topic, ticks)
-    if unused:
-        yield Finding("skipped", f"{topic.name}: {unused:,} of {len(topic.times):,} messages are not used by any step")
+    if topic.jogs_other_joints:
+        yield Finding("warning", f"{topic.name} is no part of the action: its messages name different joints")
     if ticks[0] < topic.arrivals[-1]:
         yield Finding("warning", f"{topic.name} starts late; until then it is zero, and its age is -1")
     gaps = _gaps(topic, ticks)
@@ -65,14 +63,6 @@ def _damage_findings(topic: Topic) -> Iterator[Finding]:
         yield Finding("warning", f"{topic.name}: the message at {damage.time} ns is left out: {damage.why}")
     if topic.damaged > _MOST_DAMAGE_NOTES:
         yield Finding("warning", f"{topic.name}: {topic.damaged:,} damaged messages in all are left out")
-
-
-def _count_used(topic: Topic, ticks: Array) -> int:
-    used = []
-    for timeline in topic.timelines:
-        latest = latest_index(timeline.times, ticks)
-        used.append(timeline.times[latest[latest >= 0]])
-    return len(np.unique(np.concatenate(used)))
 
 
 def _gaps(topic: Topic, ticks: Array) -> list[_Gap]:

@@ -19,9 +19,10 @@ class Forms:
     def __init__(self) -> None:
         self.is_list = False
         self.kind: Kind | None = None
+        #: When each named entry first came.
+        self.names: dict[str, int] = {}
         self._arrays: set[tuple[tuple[int, ...], Dtype]] = set()
         self._pictures: dict[Field, int] = {}  # Each with the time at which it first came.
-        self._names: dict[str, None] = {}
         self._are_joints = False
 
     @property
@@ -31,10 +32,11 @@ class Forms:
     def add(self, value: Value, time: int) -> bool:
         """Take note of a value, and say whether it tells something that was unknown until now."""
         if isinstance(value, Named):
-            known = len(self._names)
-            self._names.update(dict.fromkeys(value.entries))
+            known = len(self.names)
+            for name in value.entries:
+                self.names.setdefault(name, time)
             self._are_joints = value.joints
-            return len(self._names) > known
+            return len(self.names) > known
         is_first = not self._arrays and not self._pictures
         if isinstance(value, Picture):
             self._pictures.setdefault(value.field, time)
@@ -53,10 +55,10 @@ class Forms:
         if self._pictures:
             return self._picture_field()
         filled = [(shape, dtype) for shape, dtype in self._arrays if 0 not in shape]
-        if self._names and filled:
+        if self.names and filled:
             raise FormatError("some messages name its entries and some do not")
-        if self._names:
-            names = sorted(self._names, key=natural) if self._are_joints else list(self._names)
+        if self.names:
+            names = sorted(self.names, key=natural) if self._are_joints else list(self.names)
             return Field((len(names),), "float64", names=names)
         if not filled:
             return None

@@ -1,12 +1,15 @@
 """ROS 1 bags, ROS 2 bags and MCAP files. A bag is one episode, with a step for each tick of one clock.
 
-A first pass surveys the `topics`. `clock` then chooses the ticks, and `holding` reads each topic's value at each.
+A first pass surveys the `topics`. `clock` then chooses the ticks, and `readings` reads every message's values.
 """
 
+import contextlib
+import dataclasses
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,12 +17,14 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.fields.field import Field
 from episodestore.formats.containers.image_files import with_kind
-from episodestore.formats.ros import bags, clock, holding
+from episodestore.formats.containers.spool import Spool
+from episodestore.formats.ros import bags, clock
 from episodestore.formats.ros.actions import action_column, action_leaves
+from episodestore.formats.ros.ages import age_column
 from episodestore.formats.ros.findings import facts, findings
-from episodestore.formats.ros.holding import Column
+from episodestore.formats.ros.readings import leaf_streams
 from episodestore.formats.ros.topics import SECOND, Topic, usual_interval
-from episodestore.formats.source import Source, SourceEpisode, Unit, fingerprint, head, matches
+from episodestore.formats.source import Source, SourceEpisode, Stream, Unit, fingerprint, head, matches
 from episodestore.wording import listing
 
 #: The types that tell of the software or draw on a screen, and measure nothing.
@@ -30,21 +35,35 @@ _PLUMBING = re.compile(
 _CAMERA_TYPE = re.compile(r".*(Image|Video)")
 
 
+class _Column(NamedTuple):
+    field: Field
+    values: Array | Stream
+
+
 class Ros(Source):
     """ROS 1 and 2 bags, and MCAP files with ROS, JSON or protobuf messages.
 
-    **Steps.** A bag is one episode, with no final observation, and its ending is neither. A step holds each topic's
-    latest message received at or before a tick. The clock is the slowest camera, else the joint states, else the
-    busiest topic, and it ticks on where that topic is silent for over half a second while others go on. `--fps`
-    resamples to a fixed rate instead, up to a million steps and ten more for each message. Steps start once the
-    commands have been heard, and every steady topic that starts within 2 seconds or a tenth of the bag. A later topic
-    is zero, with age -1, until it starts.
+    **Streams.** Every message is kept, timed by its receipt: `obs/<topic>/<member>` has its values, and `stamp/<topic>`
+    its header's time. Joints are sorted by name, and a message that brings only some repeats the others. Pictures are
+    the RGB that ROS's subscribers show, Bayer and YUV too. Point clouds and lists of messages are ragged. Commands and
+    latched topics, such as `/tf_static`, hold until their next message; any other is masked once it is stale. Small
+    readings wait in a temporary file, whose folder `TMPDIR` chooses.
 
-    **Fields.** Each step has an int64 `timestamp` in nanoseconds of receipt, and `obs/<topic>/<member>`. Each topic has
-    `age/<topic>`, how old its value is (one for each joint or transform, if they come in separate messages), and
-    `stamp/<topic>`, its header's time. Topics named like commands (`cmd`, `command`, `action`, `joint_trajectory`) go
-    under `command/` and are joined into `action`; of a trajectory, that is its last point. Joints are sorted by name.
-    Pictures are the RGB that ROS's subscribers show, Bayer and YUV too. Point clouds and lists of messages are ragged.
+    **Steps.** A bag is one episode, with no final observation, and its ending is neither. A step reads each topic's
+    latest message received at or before a tick. The clock is the slowest camera, else the joint states, else the
+    busiest topic, and it ticks on where that topic is silent for over half a second while others go on. `--fps` gives
+    a fixed rate instead, up to a million steps and ten more for each message. Steps start once the first command has
+    been heard, and every steady topic that starts within 2 seconds or a tenth of the bag, and every command that
+    follows the first as soon. A later topic is zero and masked, with age -1, until it starts.
+
+    Each step has its time, which is also the int64 field `timestamp`, in nanoseconds. `age/<topic>` says how old each
+    topic's value is: for each joint or transform, if they come in separate messages.
+
+    **Commands** go under `command/`, and are joined into `action`; of a trajectory, that is its last point. They are
+    the topics with the word `cmd`, `command`, `action` or `setpoint` in any letter case, or that end in
+    `joint_trajectory`, and those of a type such as `*Command`, `*Cmd`, `JointTrajectory` or `JointJog`. Feedback,
+    status, results and a controller's state are observations. A topic that the store has already keeps its side. If a
+    command starts late, `action` has `optional="entries"`, and `mask/action` is False for its entries until then.
 
     The episode's attr `topics` lists each topic's gaps, its damaged messages, and what could not be read. A camera or
     command that cannot be read stops the import until you `--exclude` it. Logs, diagnostics and display markers are
@@ -81,8 +100,10 @@ class Ros(Source):
         for topic in surveyed:
             for finding in findings(topic, ticks):
                 self.note(finding.kind, finding.text)
-        steps = {name: column.rows for name, column in columns.items()}
-        return [SourceEpisode(steps, attrs={"topics": {topic.name: facts(topic, ticks) for topic in surveyed}})]
+        steps = {name: values for name, (_, values) in columns.items() if not isinstance(values, Stream)}
+        streams = {name: values for name, (_, values) in columns.items() if isinstance(values, Stream)}
+        attrs = {"topics": {topic.name: facts(topic, ticks) for topic in surveyed}}
+        return [SourceEpisode(steps, attrs=attrs, times_ns=ticks, streams=streams)]
 
     def _survey(self) -> list[Topic]:
         found: dict[str, Topic | None] = {}
@@ -116,7 +137,7 @@ class Ros(Source):
             raise FormatError(f"the bag has no messages that can be imported{causes}")
         for topic in lost:
             is_camera = _CAMERA_TYPE.fullmatch(topic.type) and self.options.wants(f"obs/{topic.place}")
-            is_command = topic.is_named_like_command and "action" not in self.options.settings
+            is_command = topic.looks_like_command and "action" not in self.options.settings
             if is_camera or is_command:
                 raise FormatError(f"{topic.name}: {topic.damage[0].why}; import the rest with {topic.exclusion}")
         return readable
@@ -133,10 +154,18 @@ class Ros(Source):
     def _commands(self, topics: Sequence[Topic]) -> list[Topic]:
         if "action" in self.options.settings:
             return self._chosen("action", topics)
-        found = [topic for topic in topics if topic.is_named_like_command and action_leaves(topic)]
+        found = [topic for topic in topics if self._is_command(topic) and action_leaves(topic)]
         guess = f"action comes from {listing(topic.name for topic in found)}" if found else "there is no action"
         self.note("guessed", f"{guess}; --set action=TOPIC chooses")
         return found
+
+    def _is_command(self, topic: Topic) -> bool:
+        """Go by the store where it has the topic, so that its episodes have one action."""
+        for group in ("command", "obs"):
+            names = [f"{group}/{topic.place}{leaf}{end}" for leaf in topic.fields for end in ("", "/value")]
+            if not self.options.stored.isdisjoint(map(self.options.renamed, names)):
+                return group == "command"
+        return topic.looks_like_command
 
     def _ticks(self, topics: Sequence[Topic], commands: Sequence[Topic]) -> Array:
         start = clock.start_of(topics, commands)
@@ -167,25 +196,31 @@ class Ros(Source):
         if seconds > 2:
             self.note("warning", f"the {seconds:.1f} s before {start.topic.name} was first heard have no steps")
         elif seconds:
-            self.note("skipped", f"the moments before {start.topic.name} was first heard")
+            self.note("skipped", f"steps for the moments before {start.topic.name} was first heard")
 
-    def _columns(self, topics: Sequence[Topic], commands: Sequence[Topic], ticks: Array) -> dict[str, Column]:
-        by_topic = holding.leaf_columns(self.path, topics, ticks)
-        columns = {"timestamp": Column(Field((), "int64"), ticks)}
+    def _columns(self, topics: Sequence[Topic], commands: Sequence[Topic], ticks: Array) -> dict[str, _Column]:
+        spool = self.opened.enter_context(contextlib.closing(Spool()))
+        streams = leaf_streams(self.path, topics, spool)
+        columns = {"timestamp": _Column(Field((), "int64"), ticks)}
         for topic in topics:
             group = "command" if topic in commands else "obs"
-            for leaf, column in by_topic[topic.name].items():
+            max_age = math.inf if topic in commands or topic.is_latched else None
+            for leaf, field in topic.fields.items():
                 name = f"{group}/{topic.place}{leaf}"
-                columns[name] = Column(with_kind(column.field, name, topic.forms[leaf].kind), column.rows)
-            columns[f"age/{topic.place}"] = holding.age_column(topic, ticks)
+                shown = with_kind(field, name, topic.forms[leaf].kind)
+                columns[name] = _Column(
+                    dataclasses.replace(shown, stream=True, max_age=max_age), streams[topic.name, leaf]
+                )
+            columns[f"age/{topic.place}"] = _Column(*age_column(topic, ticks))
             if topic.has_stamps:
-                columns[f"stamp/{topic.place}"] = holding.stamp_column(topic, ticks)
+                stamp = Field((), "int64", stream=True, max_age=max_age)
+                columns[f"stamp/{topic.place}"] = _Column(stamp, Stream(topic.times, topic.stamps))
         if commands:
-            columns["action"] = action_column(commands, by_topic)
+            columns["action"] = _Column(*action_column(commands, streams, ticks))
         return _with_no_field_as_group(columns)
 
 
-def _with_no_field_as_group(columns: dict[str, Column]) -> dict[str, Column]:
+def _with_no_field_as_group(columns: dict[str, _Column]) -> dict[str, _Column]:
     """Add "/value" to each name that others lie under, as /image does when /image/compressed is a topic too."""
     groups = {name[: slash.start()] for name in columns for slash in re.finditer("/", name)}
     return {f"{name}/value" if name in groups else name: column for name, column in columns.items()}

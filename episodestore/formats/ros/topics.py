@@ -2,7 +2,6 @@
 
 import array
 import functools
-import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from episodestore.aliases import Array
 from episodestore.errors import FormatError
 from episodestore.fields.field import Field
 from episodestore.formats.ros.bags import Entry
+from episodestore.formats.ros.commands import is_command
 from episodestore.formats.ros.forms import Forms
 from episodestore.formats.ros.leaves import Reading, Unread, reading
 from episodestore.formats.ros.pictures import PICTURE_TYPES, EmptyPictureError
@@ -19,11 +19,9 @@ from episodestore.formats.source import natural
 
 SECOND = 10**9
 _MOST_LISTED = 100
-# An action server's replies and a controller's state lie under names like a command's.
-_COMMAND = re.compile(
-    r"(?!.*/(feedback|status|result|cancel|transition_event|controller_state)$)"
-    r"(.*[/_])?((cmd|commands?|actions?)($|[/_])|joint_trajectory$)"
-)
+#: A steady topic is heard more often than this.
+PAUSE = SECOND // 2
+_LONGEST_BURST = 2 * SECOND
 
 
 class Damage(NamedTuple):
@@ -47,7 +45,7 @@ class Topic:
         self.place = name.strip("/")
         self.is_picture = type in PICTURE_TYPES
         self.is_joint_state = type.endswith("/JointState")
-        self.is_named_like_command = bool(_COMMAND.match(name))
+        self.looks_like_command = is_command(name, type)
         self.frame_id = ""
         self.has_stamps = False
         self.forms: dict[str, Forms] = defaultdict(Forms)
@@ -60,7 +58,13 @@ class Topic:
         self.has_lost_data = False
         #: The times of the first message, and of each that brought a new leaf or joint.
         self.arrivals: list[int] = []
-        self._leaf_sets: set[frozenset[str]] = set()
+        #: Whether a JointJog's numbers are for other joints in some messages than in others.
+        self.jogs_other_joints = False
+        self._jogged: tuple[str, ...] | None = None
+        self._is_latched = False
+        #: A number for each set of leaves that a message has brought, and each message's number.
+        self._leaf_sets: dict[frozenset[str], int] = {}
+        self._set_numbers = array.array("i")
         self._times = array.array("q")
         self._stamps = array.array("q")
         self._times_by_parts: dict[frozenset[str], array.array[int]] = {}
@@ -87,7 +91,11 @@ class Topic:
                 is_news = True
         if is_news:
             self.arrivals.append(entry.time)
-        self._leaf_sets.add(frozenset(heard.leaves))
+        brought = frozenset(leaf for leaf, value in heard.leaves.items() if not isinstance(value, Unread))
+        self._set_numbers.append(self._leaf_sets.setdefault(brought, len(self._leaf_sets)))
+        self._is_latched |= entry.is_latched
+        if self.type.endswith("/JointJog"):
+            self._survey_jog(heard)
         self._times.append(entry.time)
         self._stamps.append(heard.stamp or 0)
         if heard.stamp is not None:
@@ -95,6 +103,12 @@ class Topic:
             self.frame_id = heard.frame_id
         if heard.parts:
             self._times_by_parts.setdefault(heard.parts, array.array("q")).append(entry.time)
+
+    def _survey_jog(self, heard: Reading) -> None:
+        names = heard.leaves.get("/joint_names")
+        jogged = tuple(names) if isinstance(names, np.ndarray) else ()
+        self.jogs_other_joints |= self._jogged not in (None, jogged)
+        self._jogged = jogged
 
     def _leave_out(self, time: int, error: FormatError) -> None:
         self.damaged += 1
@@ -116,11 +130,22 @@ class Topic:
             if field is not None:
                 self.fields[leaf] = field
 
-    @functools.cached_property
-    def is_uniform(self) -> bool:
-        """Whether each message has every value, so that it makes those before it needless."""
-        is_sound = not self.damaged and not self.unread
-        return is_sound and len(self._leaf_sets) == 1 and len(self._times_by_parts) <= 1 and len(self.arrivals) == 1
+    def times_of(self, leaf: str) -> Array:
+        """Return the times of the messages that give a leaf a value. One that lacks a list gives it no rows."""
+        numbers = [number for leaves, number in self._leaf_sets.items() if leaf in leaves]
+        if self.forms[leaf].is_list or len(numbers) == len(self._leaf_sets):
+            return self.times
+        return self.times[np.isin(self._set_numbers, numbers)]
+
+    @property
+    def is_steady(self) -> bool:
+        return len(self.beats) > 3 and self.interval <= PAUSE
+
+    @property
+    def is_latched(self) -> bool:
+        """Whether a message stands until the next. Many sensors are latched too, but they keep on sending."""
+        keeps_sending = self.is_steady and np.ptp(self.times) > _LONGEST_BURST
+        return self.name.endswith("tf_static") or (self._is_latched and not keeps_sending)
 
     @property
     def exclusion(self) -> str:
@@ -128,11 +153,11 @@ class Topic:
 
     @functools.cached_property
     def times(self) -> Array:
-        return np.array(self._times)
+        return np.frombuffer(self._times, np.int64)
 
     @functools.cached_property
     def stamps(self) -> Array:
-        return np.array(self._stamps)
+        return np.frombuffer(self._stamps, np.int64)
 
     @functools.cached_property
     def timelines(self) -> list[Timeline]:

@@ -11,6 +11,7 @@ import numpy as np
 from episodestore.aliases import Array, Attrs, Dtype
 from episodestore.fields.field import Field, is_sequential, row_bytes
 from episodestore.fields.roles import PictureShape, channels_last, kind_of, picture_shape
+from episodestore.formats.exporting.presence import real_steps
 from episodestore.formats.exporting.target import Target, blocks
 from episodestore.store.store import Store
 
@@ -139,7 +140,7 @@ def _fits_uint16(store: Store, name: str) -> bool:
 
 def _all_pictures(store: Store, name: str) -> Iterator[Array]:
     for episode in store:
-        yield from _stored_pictures(store, name, episode.id, np.arange(len(episode)))
+        yield from _stored_pictures(store, name, episode.id, real_steps(episode, name))
 
 
 def _stored_pictures(store: Store, name: str, ids: Array | int, steps: Array) -> Iterator[Array]:

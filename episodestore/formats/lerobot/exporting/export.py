@@ -23,7 +23,8 @@ _ATTRS_IN_INFO = ("fps", "robot", "depth_units")
 def export(target: Target) -> None:
     """Write a LeRobot v3.0 dataset, which opens with `LeRobotDataset("local/NAME", root=DEST)`.
 
-    LeRobot has one rate: a store that states none needs `--fps`, and episodes at different rates are exported apart.
+    LeRobot has one rate: a store with neither a rate nor steady times needs `--fps`, and episodes at different rates
+    are exported apart.
     Its policies read one state and one action, so these are joined, with a name for each entry:
 
     - `action` is the field `action`, or the fields under it.
@@ -41,6 +42,7 @@ def export(target: Target) -> None:
     | `reward`, `a/b` | `next.reward`, `a.b` |
     | a vector of one entry | a scalar, as in LeRobot's own recordings |
     | a ragged field | padded, with its number of rows in `<name>_length` |
+    | an optional field or a stream | each step's value; if some are missing or stale, flags in `present.<key>` |
     | a per-episode field | repeated on every step |
     | a text field `task` that holds the episode's task | each step's task |
     | labels on steps | a text for each frame under their name, "" where there is none |
@@ -57,6 +59,7 @@ def export(target: Target) -> None:
     For smaller files, first `merge --codec FIELD=video`. ACT takes no depth, also from LeRobot's own recordings, so
     the report gives the `--policy.input_features` that `lerobot-train` then needs. Episodes and rows are numbered
     anew. Statistics are written for the whole set and for each episode; those of cameras come from a sample.
+    They leave out what is missing. An episode that lacks a field has the set's figures for it, with a count of 0.
     """
     plan = make_plan(target)
     statistics = Statistics(target, plan)

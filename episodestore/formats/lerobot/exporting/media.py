@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 
 from episodestore.aliases import Array, Attrs
-from episodestore.arrays.encoded import EncodedReader
 from episodestore.codecs import bitstream, codec_for
 from episodestore.codecs.base import MediaCodec
 from episodestore.codecs.x264 import exact_packets
@@ -15,12 +14,14 @@ from episodestore.fields.field import Field, is_media, is_sequential
 from episodestore.fields.roles import picture_shape
 from episodestore.formats.containers import mp4
 from episodestore.formats.containers.parquet import ArrowArray
+from episodestore.formats.exporting.stored_files import stored_file, stored_rows
 from episodestore.formats.exporting.target import Target
 from episodestore.formats.lerobot.exporting import files
 from episodestore.formats.lerobot.exporting.cameras import Camera
 from episodestore.formats.lerobot.layout import V3_PATHS
 from episodestore.formats.pace import plain_rate
-from episodestore.store.episode import Episode, record_of, snapshot_of
+from episodestore.storage.own_rows import NO_ROW
+from episodestore.store.episode import Episode
 
 
 def image_column(camera: Camera, episode: Episode, steps: Array) -> ArrowArray:
@@ -28,7 +29,9 @@ def image_column(camera: Camera, episode: Episode, steps: Array) -> ArrowArray:
     field = camera.field
     is_unchanged = picture_shape(field) == camera.shape and field.dtype == camera.dtype
     if is_unchanged and is_media(field) and not is_sequential(field):
-        images = _stored_bytes(episode, camera.name, steps)
+        rows = stored_rows(episode, camera.name, steps).tolist()
+        black = _image_file(np.zeros(camera.shape, camera.dtype)) if NO_ROW in rows else b""
+        images = [black if row == NO_ROW else stored_file(episode, camera.name, row) for row in rows]
     else:
         images = [_image_file(picture) for picture in camera.pictures(episode.id, steps)]
     arrow = require("pyarrow", "arrow")
@@ -44,14 +47,6 @@ def _image_file(picture: Array) -> bytes:
     file = io.BytesIO()
     require("PIL.Image", "images").fromarray(picture[..., 0]).save(file, "TIFF", compression="tiff_adobe_deflate")
     return file.getvalue()
-
-
-def _stored_bytes(episode: Episode, name: str, steps: Array) -> list[bytes]:
-    """Return the image files or video packets that the store holds, undecoded."""
-    reader = snapshot_of(episode).field(name)
-    assert isinstance(reader, EncodedReader)
-    rows = record_of(episode).start + steps
-    return [bytes(MediaCodec.unwrap(reader.chunk(row))) for row in rows.tolist()]
 
 
 class VideoFiles:
@@ -111,7 +106,10 @@ class VideoFiles:
         """Return packets that start with a keyframe and have one set of headers, as an MP4 track needs."""
         camera = self._camera
         steps = np.arange(len(episode))
-        packets = _stored_bytes(episode, camera.name, steps)
+        rows = stored_rows(episode, camera.name, steps)
+        if NO_ROW in rows or (np.diff(rows) != 1).any():
+            return self._encoded_anew(episode, "where an episode's steps lack, skip or repeat frames")
+        packets = [stored_file(episode, camera.name, row) for row in rows.tolist()]
         headers = [bitstream.keyframe_headers(packet) for packet in packets]
         # After a trim, the first packets may depend on a keyframe that is no longer the episode's.
         first_keyframe = next((step for step, found in enumerate(headers) if found), len(packets))
@@ -119,6 +117,9 @@ class VideoFiles:
         distinct_headers = {*headers, bitstream.keyframe_headers(packets[0])} - {None}
         if len(distinct_headers) == 1:
             return packets
-        where = "where an episode's packets do not fit one file"
+        return self._encoded_anew(episode, "where an episode's packets do not fit one file")
+
+    def _encoded_anew(self, episode: Episode, where: str) -> list[bytes]:
+        camera = self._camera
         self._target.note("converted", f"{camera.name}: re-encoded without loss, which takes more room, {where}")
-        return list(exact_packets(camera.pictures(episode.id, steps)))
+        return list(exact_packets(camera.pictures(episode.id, np.arange(len(episode)))))

@@ -9,6 +9,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.fields.roles import named_like_observation
+from episodestore.formats.exporting.presence import masked_fields, note_masked
 from episodestore.formats.exporting.target import Target
 from episodestore.formats.lerobot.exporting.language import stored_language
 from episodestore.formats.lerobot.exporting.tasks import holds_step_tasks
@@ -48,6 +49,23 @@ def feature_keys(
                 target.note("converted", f"{name}: named {keys[name]}")
     _check_distinct(store, keys)
     return keys
+
+
+def presence_keys(target: Target, keys: dict[str, str], joined: dict[str, list[str]]) -> dict[str, str]:
+    """Return the LeRobot name of the flags of each written field that is masked somewhere. No policy reads these."""
+    written = set(keys).union(*joined.values())
+    found: dict[str, str] = {}
+    for name in masked_fields(target):
+        if name not in written:
+            continue
+        key = "present." + keys.get(name, name.replace("/", "."))
+        if key in keys.values() or key in found.values():
+            raise UsageError(f"{key!r} is needed to say where {name!r} is missing; rename the field that has that name")
+        found[name] = key
+        note_masked(target, name, key)
+    if found:
+        target.note("converted", "the statistics leave out the values that are missing")
+    return found
 
 
 def label_keys(target: Target, field_keys: Collection[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from episodestore.errors import UsageError
 from episodestore.formats.exporting.target import Target
 from episodestore.formats.lerobot.exporting import vectors
 from episodestore.formats.lerobot.exporting.cameras import Camera, find_cameras
-from episodestore.formats.lerobot.exporting.names import feature_keys, label_keys
+from episodestore.formats.lerobot.exporting.names import feature_keys, label_keys, presence_keys
 from episodestore.formats.lerobot.exporting.tasks import TaskTable
 from episodestore.wording import listing
 
@@ -25,6 +25,7 @@ class Plan:
     Attributes:
         fps: The one rate of the dataset.
         keys: The key of each field that gets a feature of its own, by name.
+        presence: The key of the flags of each field that is masked somewhere, by name.
         labels: The key of each label that overrides no field, by name.
         cameras: Those of these fields that are cameras, by name.
         joined: The names of the fields that are joined into each further vector, by its key.
@@ -33,6 +34,7 @@ class Plan:
 
     fps: Fraction
     keys: dict[str, str]
+    presence: dict[str, str]
     labels: dict[str, str]
     cameras: dict[str, Camera]
     joined: dict[str, list[str]]
@@ -47,8 +49,11 @@ def make_plan(target: Target) -> Plan:
     has_colour_camera = any(camera.channels == 3 for camera in cameras.values())
     joined = vectors.choose(store.signature, target.state, has_colour_camera)
     keys = feature_keys(target, fps, cameras, joined)
-    labels = label_keys(target, keys.values())
-    plan = Plan(fps=fps, keys=keys, labels=labels, cameras=cameras, joined=joined, tasks=TaskTable(store))
+    presence = presence_keys(target, keys, joined)
+    labels = label_keys(target, [*keys.values(), *presence.values()])
+    plan = Plan(
+        fps=fps, keys=keys, presence=presence, labels=labels, cameras=cameras, joined=joined, tasks=TaskTable(store)
+    )
     _note_vectors(target, plan)
     if store.episodes["has_final"].any():
         target.note("skipped", "final observations: LeRobot has no place for them")
@@ -65,6 +70,8 @@ def _rate(target: Target) -> Fraction:
         )
     stated = target.store.attrs.get("fps")
     cause = "states none" if stated is None else f"gives its fps as {stated!r}, which is no rate"
+    if any(episode.times_ns is not None for episode in target.store):
+        cause += ", and the times of its steps show no steady one"
     raise UsageError(f"LeRobot needs the steps a second, but {target.store.path} {cause}; pass --fps (fps= in Python)")
 
 

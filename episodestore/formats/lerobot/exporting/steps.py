@@ -10,6 +10,7 @@ from episodestore.aliases import Array, Attrs
 from episodestore.extras import require
 from episodestore.fields.field import Field, row_bytes
 from episodestore.formats.containers.parquet import ArrowArray, from_numbers
+from episodestore.formats.exporting.presence import placed, presence_field
 from episodestore.formats.exporting.target import Target, blocks
 from episodestore.formats.exporting.vectors import join
 from episodestore.formats.lerobot.exporting import files
@@ -57,6 +58,7 @@ class DataFiles:
             steps = np.array(block)
             columns = self._field_columns(episode, steps)
             columns |= self._joined_columns(episode, steps)
+            columns |= self._presence_columns(episode, steps)
             columns |= self._own_columns(index, episode, steps, task_numbers[steps])
             columns |= self._label_columns(episode, steps)
             if self._language.features:
@@ -93,6 +95,13 @@ class DataFiles:
         for key, field in self._joined_fields.items():
             parts = {name: self._store.take(name, episode.id, steps) for name in self._plan.joined[key]}
             columns[key] = self._column(key, join(parts, field, episode), field)
+        return columns
+
+    def _presence_columns(self, episode: Episode, steps: Array) -> dict[str, ArrowArray]:
+        columns = {}
+        for name, key in self._plan.presence.items():
+            field = presence_field(self._store.signature[name])
+            columns[key] = self._column(key, placed(episode, name, steps).present, field)
         return columns
 
     def _label_columns(self, episode: Episode, steps: Array) -> dict[str, ArrowArray]:
