@@ -1,5 +1,7 @@
 """A field's values from a caller's function, for episodes that are stored: a new field's, or new ones for a field."""
 
+import dataclasses
+import math
 from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
@@ -20,9 +22,10 @@ from episodestore.storage.conform import conform, conform_steps, count_steps
 from episodestore.storage.draft import Draft, Part, encode
 from episodestore.storage.extent import first_row, rows_from_start
 from episodestore.storage.names import array_of
-from episodestore.storage.readings import Timeline
+from episodestore.storage.readings import HOLDS, Timeline
 from episodestore.storage.selection import Selection
 from episodestore.storage.table import Portion
+from episodestore.storage.times import SECOND
 from episodestore.store.episode import Episode, record_of, snapshot_of
 from episodestore.wording import episodes_named
 
@@ -103,10 +106,29 @@ def _readings(name: str, field: Field, given: object, episode: Episode) -> Field
     record = record_of(episode)
     if episode.times_ns is None:
         raise SignatureError(f"{place} has no times, so readings cannot be lined up with its steps; give None for it")
+    if len(given) == 2 and name in record.portions and np.array_equal(given[0], _stored_times(name, episode)):
+        field, given = _with_stored_masks(name, field, given, episode)
     step_times = snapshot_of(episode).read(CLOCK, record.start, record.start + record.length + record.final)
     draft = Draft(signature={name: field}, parts=[], length=record.length, final=bool(record.final))
     parts = Timeline(draft, step_times).given_parts(name, given, in_seconds=False, place=place)
     return FieldRows(parts, draft.portions.get(name, table.NOTHING))
+
+
+def _stored_times(name: str, episode: Episode) -> Array:
+    portion = record_of(episode).portions[name]
+    return snapshot_of(episode).own(name).times.read(portion.start, portion.stop)
+
+
+def _with_stored_masks(
+    name: str, field: Field, given: tuple[object, object], episode: Episode
+) -> tuple[Field, tuple[object, object]]:
+    """Readings at their old times go stale as they did, even after a trim, and ragged blocks keep their padding."""
+    times, values = given
+    portion = record_of(episode).portions[name]
+    if field.ragged and isinstance(values, np.ndarray) and values.shape == (portion.length, *field.shape):
+        values = [block[mask] for block, mask in zip(values, episode.readings(f"mask/{name}")[1])]
+    max_age = math.inf if portion.max_age == HOLDS else portion.max_age / SECOND
+    return dataclasses.replace(field, max_age=max_age), (times, values)
 
 
 def _why_one_more(name: str, episode: Episode) -> str:
