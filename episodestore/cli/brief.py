@@ -12,14 +12,6 @@ from episodestore.fields.field import Field, describe
 _LONGEST_VALUE = 80
 
 
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    if seconds < 7200:
-        return f"{seconds / 60:.1f} min"
-    return f"{seconds / 3600:,.1f} h"
-
-
 def local_time(iso_time: str | None) -> str:
     if iso_time is None:
         return "-"

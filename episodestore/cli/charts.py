@@ -1,23 +1,26 @@
 """Charts that take one line of text."""
 
+import itertools
+
 import numpy as np
 
-from episodestore.aliases import Array
 from episodestore.cli.render import Styled, glyphs
+from episodestore.inspect.series import Curve
 
 #: A short series is stretched, but no value takes more characters than this.
 _WIDEST_VALUE = 4
 
 
-def sparkline(values: Array, columns: int) -> str:
-    """Return at most `columns` characters, scaled to the values' range. "!" marks NaN or infinity.
+def sparkline(curve: Curve, columns: int) -> str:
+    """Return at most `columns` characters, scaled to the range. "!" marks NaN or infinity, and a space no value.
 
     Each character shows the value of its stretch that lies farthest from the median, so a spike stays visible.
     """
-    count = min(columns, len(values))
+    cells = len(curve.low)
+    count = min(columns, cells)
     if not count:
         return ""
-    values = np.asarray(values, np.float64) / 4  # So that the range of any floats is finite.
+    values = np.stack([curve.low, curve.high], axis=1) / 4  # So that the range of any floats is finite.
     finite = values[np.isfinite(values)]
     if not len(finite):
         finite = np.zeros(1)
@@ -26,16 +29,20 @@ def sparkline(values: Array, columns: int) -> str:
     median = np.median(finite)
     ramp = glyphs("▁▂▃▄▅▆▇█", "_.-~=+*#")
 
-    def glyph_of(stretch: Array) -> str:
-        if not np.isfinite(stretch).all():
+    def glyph_of(start: int, stop: int) -> str:
+        if curve.not_finite[start:stop].any():
             return "!"
-        extreme = stretch[np.abs(stretch - median).argmax()]
+        stretch = values[start:stop]
+        real = stretch[np.isfinite(stretch)]
+        if not len(real):
+            return " "
+        extreme = real[np.abs(real - median).argmax()]
         level: int = round((extreme - low) / span * (len(ramp) - 1))
         return ramp[level]
 
-    stretches = np.split(values, np.arange(1, count) * len(values) // count)
+    edges = [number * cells // count for number in range(count + 1)]
     repeats = min(_WIDEST_VALUE, columns // count)
-    return "".join(glyph_of(stretch) * repeats for stretch in stretches)
+    return "".join(glyph_of(start, stop) * repeats for start, stop in itertools.pairwise(edges))
 
 
 def bar(share: float, columns: int) -> Styled:

@@ -69,7 +69,7 @@ def add(
         new = with_codec(name, new, codec)
     with job.changing() as (store, change):
         new = edits.with_field(store.signature, name, new)[name]
-        add_field(change, name, new, as_values(new, rows_by_episode(store, name, new, rows, file)))
+        add_field(change, name, new, as_values(name, new, rows_by_episode(store, name, new, rows, file)))
     job.report("add", f"{name!r} as {new!r}", field=name)
 
 

@@ -10,8 +10,9 @@ from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
 from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.cli.tags import tagged
-from episodestore.fields.field import Field
-from episodestore.inspect.pace import Duration
+from episodestore.display.coverage import Coverage, coverage_of, share_text
+from episodestore.display.timing import Duration, duration_text, rate_text
+from episodestore.fields.field import Field, may_be_missing
 from episodestore.inspect.shell import editable
 from episodestore.inspect.summary import Lengths, Summary, summarize
 from episodestore.inspect.versions import HistorySummary, summarize_history
@@ -35,9 +36,10 @@ _WIDEST_BAR = 40
 def info(path: str, at: str | None, everything: bool, criteria: Criteria, as_json: bool) -> None:
     """Summarize a store: fields, sizes, tasks, lengths, labels and history.
 
-    No payload is read. A field's size is its bytes as stored, beside its codec's ratio. With a selection, the sizes
-    are still those of the whole store. A large store's duration may be estimated from a sample of its episodes'
-    rates; --all reads every one.
+    No values are read. A field's size is its bytes as stored, with any times, beside its codec's ratio. With a
+    selection, the sizes are still those of the whole store. Streams and optional fields are listed with the share of
+    steps that have a real value. A large store's duration, rates and shares may be estimated from a sample of its
+    episodes; --all reads every one.
 
     \b
     Examples:
@@ -49,22 +51,30 @@ def info(path: str, at: str | None, everything: bool, criteria: Criteria, as_jso
     most = None if everything or as_json else _MOST
     summary = summarize(store, most_tasks=most, exact_duration=everything)
     unfinished = _unfinished(store)
-    snapshot = episodes_or_segments(store).snapshot
-    history = summarize_history(snapshot)
+    episodes = episodes_or_segments(store)
+    history = summarize_history(episodes.snapshot)
     labels = store.labels
+    coverages = {
+        name: coverage_of(episodes, name, exact=everything)
+        for name, field in store.signature.items()
+        if may_be_missing(field)
+    }
     if as_json:
+        for name, entry in summary.fields.items():
+            entry["coverage"] = coverages.get(name)
         emit_json(
             {**vars(summary), "unfinished": unfinished, "version": store.version, **vars(history), "labels": labels}
         )
         return
     current = "" if store.version == history.current_version else f" (the current one is {history.current_version})"
     render.line(Styled(path, "bold"), f", version {store.version}{current}")
-    _print_totals(summary, episodes_or_segments(store))
+    _print_totals(summary, episodes)
     if unfinished["recordings"]:
         _print_unfinished(path, **unfinished)
     if store.signature:
         _print_fields(store, summary)
     if summary.lengths:
+        _print_coverages(episodes, coverages)
         _print_tasks(summary)
         _print_lengths(summary.lengths)
         _print_endings(summary)
@@ -114,7 +124,7 @@ def _pace(duration: Duration) -> str:
     if duration.max_fps != duration.min_fps:
         rates += f" to {duration.max_fps:g}"
     about = "about " if duration.estimated else ""
-    return f"{about}{brief.duration(duration.seconds)} at {rates} fps"
+    return f"{about}{duration_text(duration.seconds)} at {rates} fps"
 
 
 def _print_unfinished(path: str, recordings: int, steps: int) -> None:
@@ -134,6 +144,27 @@ def _print_fields(store: Store, summary: Summary) -> None:
         rows.append([Styled(name, "name"), brief.field_type(field), kind, role, codec, size_text(sizes["bytes"])])
     render.heading("Fields")
     render.table(("name", "type", "kind", "", "codec", "size"), rows, "<====>", indent=2)
+
+
+def _print_coverages(episodes: Selection, coverages: dict[str, Coverage]) -> None:
+    streams: list[list[Cell]] = []
+    optional: list[list[Cell]] = []
+    for name, coverage in coverages.items():
+        about = "~" if coverage.estimated else ""
+        share = Styled("damaged", "error") if coverage.share is None else about + share_text(coverage.share)
+        having = [share, f"{coverage.episodes:,} of {len(episodes):,}"]
+        if coverage.readings is None:
+            optional.append([Styled(name, "name"), *having])
+        else:
+            rate = "-" if coverage.rate is None else about + rate_text(coverage.rate)
+            streams.append([Styled(name, "name"), rate, f"{coverage.readings:,}", *having])
+    noun = "segments" if isinstance(episodes, SegmentSelection) else "episodes"
+    if streams:
+        render.heading("Streams")
+        render.table(("name", "rate", "readings", "steps", noun), streams, "<>>>>", indent=2)
+    if optional:
+        render.heading("Optional fields")
+        render.table(("name", "steps", noun), optional, "<>>", indent=2)
 
 
 def _role(field: Field) -> str:

@@ -6,20 +6,21 @@ import math
 
 import numpy as np
 
-from episodestore.aliases import Array, Json
+from episodestore.aliases import Json
 from episodestore.display.pictures import shown_as
-from episodestore.fields.field import Field, describe, is_text
+from episodestore.display.presence import steps_with_value
+from episodestore.fields.field import Field, describe, is_text, may_be_missing
 from episodestore.fields.roles import is_picture
-from episodestore.inspect.series import changes, curves
-from episodestore.store.episode import Episode
+from episodestore.inspect.series import Curve, changes, curves
+from episodestore.store.episode import Episode, record_of, snapshot_of
 
 
 @dataclasses.dataclass(frozen=True)
 class Dimension:
-    """One dimension of a field over the steps. `min` and `max` are of its finite values, and NaN if it has none."""
+    """One dimension of a field. `min` and `max` are of its real, finite values, and NaN if it has none."""
 
     name: str
-    values: Array
+    curve: Curve
     min: float
     max: float
     not_finite: int
@@ -31,12 +32,13 @@ class Dimension:
 @dataclasses.dataclass(frozen=True)
 class TextChange:
     step: int
+    #: None where the value goes missing.
     text: object
 
 
 @dataclasses.dataclass(frozen=True)
 class Outline:
-    """A field, and at most one of the other members, by what it holds."""
+    """A field, and at most one of `picture`, `value`, `texts` and `dimensions`, by what it holds."""
 
     field: Field
     #: How a picture is drawn: as colour, depth or labels.
@@ -45,16 +47,35 @@ class Outline:
     value: Json = None
     texts: list[TextChange] | None = None
     dimensions: list[Dimension] | None = None
+    #: How many steps have no real value, if the field may be missing.
+    missing: int | None = None
+    #: How many a stream has.
+    readings: int | None = None
 
     def to_json(self) -> dict[str, Json]:
         members = {"type": describe(self.field), "picture": self.picture, "value": self.value, "texts": self.texts}
         if self.dimensions is not None:
             members["dimensions"] = [dimension.to_json() for dimension in self.dimensions]
+        members |= {"missing": self.missing, "readings": self.readings}
         return {name: member for name, member in members.items() if member is not None}
 
 
 def outline_of(episode: Episode, name: str, field: Field, most: int) -> Outline:
     """Return up to `most` dimensions or values. Of texts it gives one more, which tells that they go on."""
+    if not may_be_missing(field):
+        return _content(episode, name, field, most)
+    record = record_of(episode)
+    having = len(steps_with_value(snapshot_of(episode), record, name))
+    if field.per_episode and not having:
+        return Outline(field, missing=len(episode))
+    return dataclasses.replace(
+        _content(episode, name, field, most),
+        missing=0 if field.per_episode else len(episode) - having,
+        readings=record.portions[name].length if field.stream else None,
+    )
+
+
+def _content(episode: Episode, name: str, field: Field, most: int) -> Outline:
     if is_picture(field):
         return Outline(field, picture=shown_as(field))
     if field.per_episode:
@@ -63,17 +84,18 @@ def outline_of(episode: Episode, name: str, field: Field, most: int) -> Outline:
     if is_text(field):
         first_changes = itertools.islice(changes(episode, name), most + 1)
         return Outline(field, texts=[TextChange(step=step, text=text) for step, text in first_changes])
-    dimensions = [_dimension(label, values) for label, values in curves(episode, name, most).items()]
+    dimensions = [_dimension(label, curve) for label, curve in curves(episode, name, most).items()]
     return Outline(field, dimensions=dimensions)
 
 
-def _dimension(name: str, values: Array) -> Dimension:
+def _dimension(name: str, curve: Curve) -> Dimension:
+    values = curve.values
     finite = values[np.isfinite(values)]
     if finite.dtype == bool:
         finite = finite.astype(np.uint8)
     return Dimension(
         name=name,
-        values=values,
+        curve=curve,
         min=finite.min().item() if len(finite) else math.nan,
         max=finite.max().item() if len(finite) else math.nan,
         not_finite=len(values) - len(finite),

@@ -47,7 +47,8 @@ def _windows_option(_: click.Context, __: click.Parameter, words: tuple[str, ...
     multiple=True,
     callback=_windows_option,
     metavar="[FIELD=]OFFSETS",
-    help="Offsets such as -1..14 (both ends count) or -4,-2,0, for one field or for all; may be repeated.",
+    help="Offsets such as -1..14 (both ends count) or -4,-2,0, for one field or for all; may be repeated. "
+    "They count steps, or readings as in -49..0r, or seconds as in 0,0.1,0.2s.",
 )
 @click.option("--skip-first", type=click.IntRange(0), help="Windows: no anchors in this many first steps.")
 @click.option("--skip-last", type=click.IntRange(0), help="Windows: no anchors in this many last steps.")
@@ -83,12 +84,13 @@ def samples(
     """Count the valid samples, and say why other steps are not.
 
     With --window these are the samples of Windows, and otherwise those of Transitions. The first example counts
-    Diffusion Policy's windows.
+    Diffusion Policy's windows. For streams and optional fields it also says how many values are masked, and why.
 
     \b
     Examples:
       episodestore samples pusht.zarr --window -1..14 --skip-last 7
       episodestore samples demos.zarr --window obs/state=-1..0 --window action=0..15 --pad drop
+      episodestore samples rig.zarr --window obs/force=-49..0r --window action=0,0.1,0.2s
       episodestore samples hopper.zarr --n-step 3 --list
     """
     if windows:
@@ -115,7 +117,7 @@ def _refuse(problem: str, **options: object) -> None:
             raise click.UsageError(f"--{name.replace('_', '-')} {problem}")
 
 
-def _offsets_by_field(store: Store, windows: Offsets) -> dict[str, int | list[int]]:
+def _offsets_by_field(store: Store, windows: Offsets) -> dict[str, object]:
     """A per-episode field takes the offset 0 only as a number."""
     return {name: 0 if steps == [0] else steps for name, steps in by_field(windows, store.signature).items()}
 
@@ -137,6 +139,7 @@ def _report(store: Store, found: StoreSamples, listed: bool) -> dict[str, object
         "steps": store.num_steps,
         "valid": len(found),
         "left_out": reader_of(found).left_out,
+        "masked": reader_of(found).masked(),
     }
     if listed:
         report["runs"] = _runs(found)

@@ -9,6 +9,7 @@ from episodestore.cli.options import at_option, fields_argument, json_option, st
 from episodestore.cli.outline import Dimension, Outline, outline_of
 from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
+from episodestore.display.timing import measured_rates, rounded_rate
 from episodestore.fields.rates import rate_of
 from episodestore.inspect.clip import write_clip
 from episodestore.inspect.contact_sheet import contact_sheet
@@ -17,13 +18,15 @@ from episodestore.inspect.summary import EpisodeRow, episode_row
 from episodestore.opening import open as open_store
 from episodestore.sampling.choices import chosen_fields
 from episodestore.storage.segments import Segment
-from episodestore.store.episode import snapshot_of
+from episodestore.store.episode import Episode, snapshot_of
+from episodestore.store.store import selection_of
 from episodestore.wording import counted
 
 _MOST = 8
 _MOST_SEGMENTS = 30
 _MOST_WHEN_NAMED = 4096
 _DEFAULT_FPS = 20
+_HIGHEST_FPS = 1000
 #: What a sparkline's row has besides its label, chart and two numbers: the indent, the gaps and the word "to".
 _MARGINS = 12
 _NARROWEST_CHART = 10
@@ -37,7 +40,9 @@ _SEE_ALL = "name the field to see all"
 @click.option("--png", type=click.Path(dir_okay=False), help="Write a contact sheet with plots (the images extra).")
 @click.option("--mp4", type=click.Path(dir_okay=False), help="Write a clip of the cameras (the video extra).")
 @click.option(
-    "--fps", type=click.FloatRange(0.01, 1000), help=f"The clip's rate, if not the episode's fps (or {_DEFAULT_FPS})."
+    "--fps",
+    type=click.FloatRange(0.01, _HIGHEST_FPS),
+    help=f"The clip's rate, if not the episode's (or {_DEFAULT_FPS}).",
 )
 @at_option
 @json_option
@@ -60,6 +65,8 @@ def show(
     visible, and ! marks NaN or infinity. Complex numbers are drawn by their magnitudes, and a ragged field by its
     number of rows. In pictures, depth is coloured from yellow (near) to blue (far).
 
+    A stream is drawn from all of its readings. What is missing or stale is a gap, and in a clip a hatched frame.
+
     \b
     Examples:
       episodestore show demos.zarr 3
@@ -78,7 +85,7 @@ def show(
     names = chosen_fields(signature, named_fields or None) if named_fields or not named else []
     segments = {name: episode.segments(name) for name in labels if name in named or not named}
     if mp4:
-        write_clip(episode, names, mp4, fps or rate_of(store.attrs, episode.attrs) or _DEFAULT_FPS)
+        write_clip(episode, names, mp4, fps or rate_of(store.attrs, episode.attrs) or _rate_by_times(episode))
     if png:
         contact_sheet(episode, names).save(png, "PNG")
     files = [file for file in (png, mp4) if file]
@@ -96,9 +103,14 @@ def show(
     render.line()
     sparklines = _Sparklines([dimension for outline in outlines.values() for dimension in outline.dimensions or ()])
     for name, outline in outlines.items():
-        _print_field(name, outline, sparklines, most)
+        _print_field(name, outline, len(episode), sparklines, most)
     for name, found in segments.items():
         _print_segments(name, found, None if named else _MOST_SEGMENTS)
+
+
+def _rate_by_times(episode: Episode) -> float:
+    rate = float(measured_rates(selection_of(episode))[0])
+    return rounded_rate(rate) if rate <= _HIGHEST_FPS else _DEFAULT_FPS
 
 
 def _print_segments(name: str, segments: list[Segment], most: int | None) -> None:
@@ -121,7 +133,9 @@ class _Sparklines:
         self._columns = max(_NARROWEST_CHART, render.width() - taken)
 
     def row(self, dimension: Dimension) -> list[Cell]:
-        chart = Styled(charts.sparkline(dimension.values, self._columns), _style(dimension))
+        chart = Styled(charts.sparkline(dimension.curve, self._columns), _style(dimension))
+        if not len(dimension.curve.values):
+            return [self._labels[dimension.name], chart, "missing"]
         low = _bound(dimension.min).rjust(self._min_width)
         high = _bound(dimension.max).rjust(self._max_width)
         return [self._labels[dimension.name], chart, f"{low} to {high}"]
@@ -147,18 +161,29 @@ def _print_labels(episode: EpisodeRow) -> None:
     render.table(None, [(Styled(name, "dim"), value) for name, value in labels], indent=2)
 
 
-def _print_field(name: str, outline: Outline, sparklines: _Sparklines, most: int) -> None:
-    note = _note(outline)
-    render.line(Styled(name, "name"), "  ", Styled(_type(outline), "dim"), f"  {note}" if note else "")
+def _print_field(name: str, outline: Outline, length: int, sparklines: _Sparklines, most: int) -> None:
+    is_absent = outline.missing == length and not outline.readings
+    note = "missing" if is_absent else _note(outline)
+    facts = [_type(outline)]
+    if outline.readings:
+        facts.append(counted(outline.readings, "reading"))
+    if outline.missing and not is_absent:
+        lacking = "missing or stale" if outline.field.stream else "missing"
+        facts.append(f"{lacking} at {counted(outline.missing, 'step')}")
+    render.line(Styled(name, "name"), "  ", Styled(", ".join(facts), "dim"), f"  {note}" if note else "")
     if outline.dimensions and not note:
         render.table(None, map(sparklines.row, outline.dimensions), "===", indent=2)
         if not outline.field.ragged:
             render.more(math.prod(outline.field.shape) - len(outline.dimensions), _SEE_ALL)
     if outline.texts:
-        rows = [(Styled(f"step {change.step}", "dim"), str(change.text)) for change in outline.texts[:most]]
+        rows = [(Styled(f"step {change.step}", "dim"), _text(change.text)) for change in outline.texts[:most]]
         render.table(None, rows, "=<", indent=2)
         if len(outline.texts) > most:
             render.line(Styled(f"  and more; {_SEE_ALL}", "dim"))
+
+
+def _text(value: object) -> Cell:
+    return Styled("(missing)", "dim") if value is None else str(value)
 
 
 def _type(outline: Outline) -> str:
@@ -176,7 +201,7 @@ def _note(outline: Outline) -> str:
         return "see --png" if outline.field.per_episode else "see --png or --mp4"
     if outline.value is not None:
         return brief.attribute(outline.value)
-    constant = sole_value({dimension.name: dimension.values for dimension in outline.dimensions or ()})
+    constant = sole_value({dimension.name: dimension.curve for dimension in outline.dimensions or ()})
     if constant is None:
         return ""
     unit = " rows" if outline.field.ragged else ""

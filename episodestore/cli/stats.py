@@ -13,7 +13,7 @@ from episodestore.cli.output import emit_json
 from episodestore.cli.render import Cell, Styled
 from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import NoSamplesError
-from episodestore.fields.field import Field
+from episodestore.fields.field import Field, may_be_missing
 from episodestore.fields.roles import has_channels_first, is_picture, kind_of, picture_shape
 from episodestore.fields.signature import lookup
 from episodestore.opening import open as open_store
@@ -44,8 +44,9 @@ _LABEL_WIDTH = 14
 def stats(path: str, at: str | None, named: tuple[str, ...], criteria: Criteria, as_json: bool) -> None:
     """Show the mean, spread and quantiles of each dimension.
 
-    Only real steps count, and NaN and infinities are left out. A picture's dimensions are its channels. Without FIELD
-    it covers every field of numbers, which reads every image; one of more than 256 dimensions then gets no quantiles.
+    Only real values count, which for a stream are all of its readings, and NaN and infinities are left out. A picture's
+    dimensions are its channels. Without FIELD it covers every field of numbers, which reads every image; one of more
+    than 256 dimensions then gets no quantiles.
 
     \b
     Examples:
@@ -74,7 +75,7 @@ def stats(path: str, at: str | None, named: tuple[str, ...], criteria: Criteria,
 def _report(store: Store, name: str, in_full: bool) -> dict[str, Json]:
     try:
         found = store.stats(name)
-    except NoSamplesError:  # A ragged field may have no rows at all.
+    except NoSamplesError:  # A field that is ragged, or may be missing, can have no values at all.
         return {"count": 0}
     report = {member: getattr(found, member) for member in _MEMBERS}
     if in_full or np.size(found.mean) <= quantiles.WIDEST:
@@ -86,12 +87,12 @@ def _rows(name: str, field: Field, report: dict[str, Json], in_full: bool) -> It
     """Yield a row for each dimension, under a title unless there is only one and the name fits beside it."""
     title = Styled(name, "name")
     if not report["count"]:
-        yield [title, Styled("no rows", "dim")]
+        yield [title, Styled("no values" if may_be_missing(field) else "no rows", "dim")]
         return
     shape = dimensions(field)
     name_fits = len(name) <= _LABEL_WIDTH or not render.on_terminal()
     if not shape and name_fits:
-        yield [title, *_figures(report, ())]
+        yield [title, *_figures(field, report, ())]
         return
     yield [title, Styled(brief.field_type(field), "dim")]
     count = math.prod(shape)
@@ -99,12 +100,12 @@ def _rows(name: str, field: Field, report: dict[str, Json], in_full: bool) -> It
     for number in range(shown):
         index = tuple(map(int, np.unravel_index(number, shape)))
         label = f"  {_label(field, index)}" if shape else ""
-        yield [label, *_figures(report, index)]
+        yield [label, *_figures(field, report, index)]
     if shown < count:
         yield [Styled(f"  and {count - shown:,} more; name the field to see all", "dim")]
 
 
-def _figures(report: dict[str, Json], index: tuple[int, ...]) -> list[Cell]:
+def _figures(field: Field, report: dict[str, Json], index: tuple[int, ...]) -> list[Cell]:
     """Return one dimension's numbers, and what is odd about it."""
     numbers = [brief.number(report[key][index]) if key in report else "" for key in _COLUMNS]
     notes = []
@@ -112,7 +113,8 @@ def _figures(report: dict[str, Json], index: tuple[int, ...]) -> list[Cell]:
         notes.append("constant")
     not_finite = report["count"] - report["finite"][index]
     if not_finite:
-        notes.append(f"{not_finite:,} not finite")
+        why = "missing or not finite" if field.optional == "entries" else "not finite"
+        notes.append(f"{not_finite:,} {why}")
     return [*numbers, Styled(", ".join(notes), "warning")]
 
 

@@ -12,7 +12,7 @@ from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.cli.values import Part, RowsOf, as_values, constant, converted, factors, load, rows_by_episode
 from episodestore.edits.values import update_field
 from episodestore.errors import UsageError
-from episodestore.fields.field import is_text
+from episodestore.fields.field import is_text, may_be_missing
 from episodestore.fields.signature import lookup
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store, selection_of
@@ -49,6 +49,8 @@ def update(
     Final observations are converted too, and a file needs a row for each. The dtype stays. Only this field is written,
     but as a whole, so change many episodes in one run.
 
+    What is missing stays so. A stream keeps its times, and its file needs a row for each reading.
+
     \b
     Examples:
       episodestore field update demos.zarr action --to-radians --dims 0-5
@@ -65,6 +67,11 @@ def update(
         field = lookup(store.signature, name)
         view = select(store, criteria)
         part = Part.chosen(name, field, dims)
+        if may_be_missing(field) and len(view) and not any(part.real(episode).any() for episode in view):
+            raise UsageError(
+                f"{name!r} has no value in these episodes, and what is missing stays so; "
+                "give them values with Writer.update_field"
+            )
         if converts:
             new_rows = converted(part, _scale(scale, to_radians, to_degrees), factors("--offset", offset or "0"))
         else:
@@ -75,7 +82,7 @@ def update(
 
         ids = selection_of(view).column("id").tolist()
         if any(_differ(part.whole_rows(episode), whole_rows(episode)) for episode in view):
-            update_field(change, name, as_values(field, whole_rows), ids if criteria else None)
+            update_field(change, name, as_values(name, field, whole_rows), ids if criteria else None)
     job.report("update", f"{name!r} in {counted(len(ids), 'episode')}", field=name, ids=ids)
 
 

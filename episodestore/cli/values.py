@@ -10,9 +10,12 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.cli.selecting import parse_ranges
 from episodestore.errors import SignatureError, UsageError
-from episodestore.fields.field import Field, describe
+from episodestore.fields.field import Field, describe, has_mask
 from episodestore.inspect.attributes import typed_value
+from episodestore.inspect.series import reading_times
+from episodestore.sampling.plan import with_axes
 from episodestore.storage.conform import conform_steps
+from episodestore.storage.extent import portions_of
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store, selection_of
 from episodestore.wording import listing
@@ -20,7 +23,7 @@ from episodestore.wording import listing
 #: How Python's JSON parser spells the numbers that are not finite.
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
-#: Gives an episode's rows: one for each step and any final observation, or the one of a per-episode field.
+#: Gives an episode's rows: one for each step and any final observation, for each reading, or for the episode.
 RowsOf = Callable[[Episode], Array]
 
 
@@ -42,8 +45,12 @@ def load(file: str) -> Array:
 
 def rows_by_episode(store: Store, name: str, field: Field, rows: Array, file: str | None) -> RowsOf:
     """Return a function that gives each episode its part of a file's rows, or with no file, repeats the one row."""
-    column = selection_of(store).column
-    if field.per_episode:
+    episodes = selection_of(store)
+    column = episodes.column
+    if field.stream:
+        unit = "reading"
+        counts = portions_of(episodes.snapshot.signature, name, episodes.records.T).length
+    elif field.per_episode:
         unit = "episode"
         counts = np.ones(len(store), np.int64)
     elif field.observation:
@@ -70,9 +77,11 @@ def rows_by_episode(store: Store, name: str, field: Field, rows: Array, file: st
     return own_rows
 
 
-def as_values(field: Field, rows_of: RowsOf) -> Callable[[Episode], object]:
+def as_values(name: str, field: Field, rows_of: RowsOf) -> Callable[[Episode], object]:
     """Return the function that an edit takes, to which a per-episode field gives its value and not a row of one."""
-    return (lambda episode: rows_of(episode)[0]) if field.per_episode else rows_of
+    if field.stream:
+        return lambda episode: (reading_times(episode, name), rows_of(episode))
+    return (lambda episode: rows_of(episode)[0, ...]) if field.per_episode else rows_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +118,18 @@ class Part:
             ) from None
 
     def whole_rows(self, episode: Episode) -> Array:
-        values = np.asarray(episode.with_final(self.name))
+        return self._read(episode, self.name)
+
+    def real(self, episode: Episode) -> Array:
+        """Return flags that broadcast against the whole rows, and are False for what is missing or padding."""
+        if not has_mask(self.field):
+            return np.array(True)
+        return with_axes(self._read(episode, f"mask/{self.name}"), 1 + len(self.field.shape))
+
+    def _read(self, episode: Episode, key: str) -> Array:
+        if self.field.stream:
+            return episode.readings(key)[1]
+        values = np.asarray(episode.with_final(key))
         return values[np.newaxis] if self.field.per_episode else values
 
     def rows(self, episode: Episode) -> Array:
@@ -117,13 +137,25 @@ class Part:
 
     def replaced(self, episode: Episode, rows: Array) -> Array:
         """Return the field's whole rows with these in the part. The rest never passes through another dtype."""
+        old = self.whole_rows(episode)
+        if not len(old):
+            return old
+        if has_mask(self.field) and rows.shape == (len(old), *self.shape):
+            rows = self._blanked(episode, rows, old.shape)
         entries = Field(self.shape, self.field.dtype)
         checked = np.asarray(conform_steps(self.name, entries, rows, f"episode {episode.id}"))
         if self.dims is None:
             return checked
-        whole = self.whole_rows(episode).copy()
+        whole = old.copy()
         whole[..., self.dims] = checked
         return whole
+
+    def _blanked(self, episode: Episode, rows: Array, whole_shape: tuple[int, ...]) -> Array:
+        """What is not real stays blank: a converted zero is no change, and may not even fit the dtype."""
+        real = np.broadcast_to(self.real(episode), whole_shape)
+        blanked = rows.copy()
+        blanked[~(real if self.dims is None else real[..., self.dims])] = "" if rows.dtype.kind in "OU" else 0
+        return blanked
 
 
 def _dims(name: str, field: Field, word: str) -> range:

@@ -1,7 +1,8 @@
 """What a notebook shows for a store, a view or an episode that is a cell's last value.
 
-A store shows its size, fields and most common tasks, without reading any steps. An episode shows five frames of each
-camera and small plots, drawn from at most 300 evenly spread steps.
+A store shows its size, fields and most common tasks, with the rate of each stream and the coverage of what may be
+missing. It reads no values. An episode shows five frames of each camera and small plots, drawn from at most 300 evenly
+spread steps.
 """
 
 import html
@@ -11,9 +12,11 @@ import numpy as np
 
 from episodestore.aliases import Attrs
 from episodestore.display import markup
+from episodestore.display.coverage import coverage_of
 from episodestore.display.previews import preview
+from episodestore.display.timing import duration_by_times, duration_text, has_times
 from episodestore.errors import EpisodeStoreError
-from episodestore.fields.field import Field, describe
+from episodestore.fields.field import describe, may_be_missing
 from episodestore.fields.roles import is_picture
 from episodestore.storage import step_labels, table
 from episodestore.storage.names import TASKS
@@ -32,22 +35,22 @@ def store_html(episodes: Selection) -> str:
     """Summarise the table and the signature."""
     snapshot = episodes.snapshot
     what = "Store" if episodes.chosen is None else "View of"
-    facts = _sizes(episodes) + _pairs(snapshot.about())
+    facts = _sizes(episodes) + _duration(episodes) + _pairs(snapshot.about())
     labels = step_labels.names_in(episodes)
     if labels:
         facts.append(f"labels {listing(labels)}")
     rows = [
-        [markup.text(name), markup.text(describe(field)), field.codec, markup.text(_remarks(field))]
-        for name, field in itertools.islice(snapshot.signature.items(), _MOST_FIELDS)
+        [markup.text(name), markup.text(describe(field)), field.codec, markup.text(_remarks(episodes, name))]
+        for name, field in itertools.islice(snapshot.fields.items(), _MOST_FIELDS)
     ]
-    fields = markup.table(["field", "type", "codec", ""], rows, total=len(snapshot.signature))
+    fields = markup.table(["field", "type", "codec", ""], rows, total=len(snapshot.fields))
     return markup.block(f"{what} {snapshot.folder.path}", facts, fields, _tasks(episodes))
 
 
 def episode_html(snapshot: Snapshot, record: Record, task: str, first_step: int | None) -> str:
     """Show each field as frames, curves or text, and then the labels. Only a segment has a `first_step`."""
     labels = step_labels.names_on(snapshot, record, first_step or 0)
-    fields = {name: field for name, field in snapshot.signature.items() if name not in labels}
+    fields = {name: field for name, field in snapshot.fields.items() if name not in labels}
     rows = []
     for name, field in itertools.islice(fields.items(), _MOST_FIELDS):
         try:
@@ -88,6 +91,14 @@ def _sizes(episodes: Selection) -> list[str]:
     return facts
 
 
+def _duration(episodes: Selection) -> list[str]:
+    """Return how long the steps take by their times, as one fact, or none unless all episodes have times."""
+    found = duration_by_times(episodes, exact=False) if has_times(episodes).all() else None
+    if found is None:
+        return []
+    return [("about " if found.estimated else "") + duration_text(found.seconds)]
+
+
 def _tasks(episodes: Selection) -> str:
     """Return a table of the most common tasks, or nothing if no episode has one."""
     counts = np.bincount(episodes.column("task"))
@@ -103,14 +114,21 @@ def _tasks(episodes: Selection) -> str:
     return markup.table(["task", f"{_noun(episodes)}s"], rows, total=used)
 
 
-def _remarks(field: Field) -> str:
+def _remarks(episodes: Selection, name: str) -> str:
+    field = episodes.signature[name]
     remarks = [
         field.kind if is_picture(field) else None,
         "observation" if field.observation else None,
         "per episode" if field.per_episode else None,
+        _coverage(episodes, name) if may_be_missing(field) else None,
         ", ".join(field.names or ()),
     ]
     return "; ".join(filter(None, remarks))
+
+
+def _coverage(episodes: Selection, name: str) -> str:
+    sort = "stream" if episodes.signature[name].stream else "optional"
+    return f"{sort}: {coverage_of(episodes, name).in_words(len(episodes), _noun(episodes))}"
 
 
 def _pairs(attrs: Attrs) -> list[str]:

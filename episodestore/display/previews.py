@@ -7,10 +7,13 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.codecs.png import Png
 from episodestore.display import markup, pictures
+from episodestore.display.presence import evenly, real_entries, steps_with_value
 from episodestore.fields.field import Field, is_text, row_bytes
 from episodestore.fields.roles import is_picture
+from episodestore.storage.extent import first_row
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
+from episodestore.wording import counted
 
 _MOST_FRAMES = 5
 _MOST_POINTS = 300
@@ -30,11 +33,24 @@ def preview(snapshot: Snapshot, record: Record, name: str) -> str:
     most = _MOST_FRAMES if is_picture(field) else min(_MOST_POINTS, _MOST_BYTES // row_bytes(field))
     if not most:
         return ""
-    steps = np.linspace(0, record.length - 1, min(most, record.length), dtype=np.int64)
-    rows = np.array([record.slot]) if field.per_episode else record.start + steps
+    having = steps_with_value(snapshot, record, name)
+    if not len(having):
+        return "missing"
+    if is_picture(field) or is_text(field) or field.per_episode:
+        steps = evenly(having, most)
+    else:
+        steps = evenly(np.arange(record.length), most)
+    shown = _values(snapshot, name, first_row(field, record) + steps)
+    lacking = 0 if field.per_episode else record.length - len(having)
+    return f"{shown} (missing at {counted(lacking, 'step')})" if lacking else shown
+
+
+def _values(snapshot: Snapshot, name: str, rows: Array) -> str:
+    field = snapshot.signature[name]
+    real = real_entries(snapshot, name, rows)
     if field.ragged:
         counts = snapshot.row_mask(name, rows).sum(axis=1)
-        return _plot(counts[:, None], unit=" rows")
+        return _plot(counts[:, None], real, unit=" rows")
     values = snapshot.gather(name, rows)
     if is_picture(field):
         limits = pictures.limits_of(values, field)
@@ -45,7 +61,7 @@ def preview(snapshot: Snapshot, record: Record, name: str) -> str:
         return markup.text(" → ".join(distinct))
     if field.per_episode:
         return markup.text(", ".join(map(str, values[0, : markup.LONGEST])))
-    return _plot(values)
+    return _plot(values, real)
 
 
 def _image(frame: Array) -> str:
@@ -57,13 +73,13 @@ def _image(frame: Array) -> str:
     return f'<img alt="" style="{style}" src="data:image/png;base64,{data}">'
 
 
-def _plot(values: Array, unit: str = "") -> str:
-    """Draw the first dimensions of [steps, dimensions] on one scale."""
+def _plot(values: Array, real: Array, unit: str = "") -> str:
+    """Draw the first dimensions of [steps, dimensions] on one scale, with gaps where they are not real."""
     with np.errstate(all="ignore"):
         if values.dtype.kind == "c":
             values = np.abs(values)
         values = values[:, : len(_COLOURS)].astype(np.float64)
-        finite = np.isfinite(values)
+        finite = np.isfinite(values) & real[:, : len(_COLOURS)]
         if not finite.any():
             return "no finite values"
         low = values[finite].min()
@@ -83,6 +99,6 @@ def _path(heights: Array, finite: Array, colour: str) -> str:
     command = "M"
     for x, y, is_finite in zip(np.linspace(1, _PLOT_WIDTH - 1, len(heights)), heights, finite):
         if is_finite:
-            moves.append(f"{command}{x:.1f} {y:.1f}")
+            moves.append(f"{command}{x:.1f} {y:.1f}" + ("h0" if command == "M" else ""))  # A lone value is a dot.
         command = "L" if is_finite else "M"
-    return f'<path d="{"".join(moves)}" fill="none" stroke="{colour}" stroke-width="1.3"/>'
+    return f'<path d="{"".join(moves)}" fill="none" stroke="{colour}" stroke-width="1.3" stroke-linecap="round"/>'

@@ -6,7 +6,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.extras import require
-from episodestore.inspect.series import Curves, round_numbers
+from episodestore.inspect.series import Curves, round_numbers, split_where_changed
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -89,27 +89,32 @@ class Band:
             self._heading_end = self.text(x + 32, self._baseline, label)
 
 
-def plot(title: str, detail: str, lines: Curves) -> Band:
-    """Return a band with the curves on one scale, and a red bar wherever one is not finite."""
+def plot(title: str, detail: str, lines: Curves, length: int) -> Band:
+    """Return a band with curves over `length` steps. What is missing is a gap, and what is not finite a red bar."""
     band = Band(title, detail, height=_PLOT_HEIGHT + FRAME)
     panel = blank(SPAN * _ZOOM, _PLOT_HEIGHT * _ZOOM, _PANEL)
     pen = _pen(panel)
-    values = np.stack(list(lines.values())).astype(np.float64)
+    # Each cell is drawn from its lowest value to its highest.
+    values = np.stack([np.stack([curve.low, curve.high], axis=1).reshape(-1) for curve in lines.values()])
     finite = np.isfinite(values)
-    length = values.shape[1]
-    xs = np.linspace(0, panel.width - 1, length)
+    cell_xs = np.linspace(0, panel.width - 1, values.shape[1] // 2)
+    xs = cell_xs.repeat(2)
     ys = panel.height * _draw_scale(band, values, finite)
 
     tick = next(tick for tick in round_numbers() if tick * _MOST_TICKS >= length)
     for step in range(0, length, tick):
-        pen.line([xs[step], 0, xs[step], panel.height], _GRID, _ZOOM)
-        band.caption(LEFT + xs[step] / _ZOOM, f"{step:,}")
-    for x in np.unique(xs[~finite.all(axis=0)].round()).tolist():
+        x = step * (panel.width - 1) / max(1, length - 1)
+        pen.line([x, 0, x, panel.height], _GRID, _ZOOM)
+        band.caption(LEFT + x / _ZOOM, f"{step:,}")
+    not_finite = np.any([curve.not_finite for curve in lines.values()], axis=0)
+    for x in np.unique(cell_xs[not_finite].round()).tolist():
         pen.line([x, 0, x, panel.height], _NOT_FINITE, 2 * _ZOOM)
-    for number, label in enumerate(lines):
+    for number, (label, curve) in enumerate(lines.items()):
         colour = _COLOURS[number % len(_COLOURS)]
-        drawn = finite[number]
-        pen.line(_points(xs[drawn], ys[number, drawn], panel.width), colour, 2 * _ZOOM)
+        drawn = np.flatnonzero(finite[number])
+        gaps_before = curve.missing.cumsum().repeat(2)
+        for stretch in split_where_changed(drawn, gaps_before[drawn]):
+            pen.line(_points(xs[stretch], ys[number, stretch]), colour, 2 * _ZOOM)
         if label and len(lines) <= len(_COLOURS):
             band.add_to_legend(label, colour)
     band.image.paste(panel.reduce(_ZOOM), (LEFT, TOP))
@@ -134,11 +139,13 @@ def _draw_scale(band: Band, values: Array, finite: Array) -> Array:
     return np.asarray(_LOW_AT - (_LOW_AT - _HIGH_AT) * (values / 4 - low / 4) / spread)
 
 
-def _points(xs: Array, ys: Array, width: int) -> list[float]:
-    """Return a curve as x, y, x, y... Of more steps than pixels, each column keeps its lowest and its highest."""
-    if len(xs) > 2 * width:
-        _, firsts = np.unique(xs.astype(np.int64), return_index=True)
-        xs = xs[firsts].repeat(2)
-        ys = np.stack([np.minimum.reduceat(ys, firsts), np.maximum.reduceat(ys, firsts)], axis=1).reshape(-1)
-    points: list[float] = np.stack([xs, ys], axis=1).reshape(-1).tolist()
-    return points * 2 if len(xs) == 1 else points  # A line needs two ends.
+def _points(xs: Array, ys: Array) -> list[float]:
+    """Return a curve as x, y, x, y... Of more cells than pixels, each column keeps its lowest and its highest."""
+    _, firsts = np.unique(xs.astype(np.int64), return_index=True)
+    lows = np.minimum.reduceat(ys, firsts)
+    highs = np.maximum.reduceat(ys, firsts)
+    xs = xs[firsts].repeat(2)
+    if len(firsts) == 1:  # A lone value gets a short dash.
+        xs += [-_ZOOM, _ZOOM]
+    points: list[float] = np.stack([xs, np.stack([lows, highs], axis=1).reshape(-1)], axis=1).reshape(-1).tolist()
+    return points

@@ -10,9 +10,9 @@ from episodestore.aliases import Array, PathLike
 from episodestore.display.pictures import limits_of, to_rgb
 from episodestore.errors import UsageError
 from episodestore.extras import require
-from episodestore.fields.roles import is_picture
+from episodestore.fields.roles import is_picture, picture_shape
 from episodestore.inspect.contact_sheet import key_frames
-from episodestore.inspect.series import blocks
+from episodestore.inspect.series import step_blocks
 from episodestore.store.episode import Episode, snapshot_of
 
 _MOST_IN_ONE_ROW = 3
@@ -22,6 +22,9 @@ _GREATEST_HEIGHT = 720
 _GREATEST_WIDTH = 1280
 #: That of 30000/1001, the usual rate that is no whole number.
 _GREATEST_DENOMINATOR = 1001
+#: A missing frame is hatched in these two colours, with so many stripes along its height.
+_HATCH = np.array([(96, 96, 96), (240, 176, 64)], np.uint8)
+_STRIPES = 8
 
 
 def write_clip(episode: Episode, names: Sequence[str], path: PathLike, fps: float) -> None:
@@ -44,12 +47,15 @@ def write_clip(episode: Episode, names: Sequence[str], path: PathLike, fps: floa
 
 
 def _frames(episode: Episode, name: str) -> Iterator[Array]:
-    """Yield a camera's frames as RGB, all on one colour scale."""
+    """Yield a camera's frames as RGB, all on one colour scale. One that is missing or stale is hatched."""
     field = snapshot_of(episode).signature[name]
     limits = limits_of(key_frames(episode, name).frames, field)
-    for block in blocks(episode, name):
-        for frame in block:
-            yield to_rgb(frame, field, limits)
+    height, width, _ = picture_shape(field)
+    stripes = np.add.outer(np.arange(height), np.arange(width)) // max(1, height // _STRIPES)
+    hatched = _HATCH[stripes % 2]
+    for block in step_blocks(episode, name, 0, np.arange(len(episode))):
+        for frame, is_real in zip(block.values, block.real[:, 0].tolist()):
+            yield to_rgb(frame.reshape(field.shape), field, limits) if is_real else hatched
 
 
 def _grid(pictures: Sequence[Array]) -> Array:

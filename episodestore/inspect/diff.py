@@ -5,13 +5,16 @@ was compacted between them, and an array that both have holds the same values in
 """
 
 import dataclasses
+import itertools
 import json
 from typing import NamedTuple
 
 import numpy as np
 
 from episodestore.aliases import Array, Attrs, Json
+from episodestore.arrays.rows import checksum
 from episodestore.fields.field import Field
+from episodestore.inspect.real_values import real_values_differ
 from episodestore.storage import table
 from episodestore.storage.extent import step_extent
 from episodestore.storage.ledger import Ledger
@@ -102,10 +105,12 @@ class _Rewritten(NamedTuple):
     name: str
     array: str
     field: Field
+    #: Its name in the first version. A field that has been made optional had no flags there.
+    old_array: str | None
 
 
 def compare(before: Selection, after: Selection) -> Diff:
-    """Compare two versions, or views of them. Steps are read only for an episode both trimmed and updated."""
+    """Compare two versions, or views of them. Values are read only where checksums cannot tell."""
     before.check_whole()
     after.check_whole()
     old = before.snapshot
@@ -124,7 +129,7 @@ def compare(before: Selection, after: Selection) -> Diff:
         dropped=[name for name in old.fields if name not in old_names.values()],
         renamed=[Changed(before=old_name, after=name) for name, old_name in old_names.items() if name != old_name],
         changed=_redefined(old, new, old_names),
-        updated=[name for name in new.signature if name in updated],
+        updated=[name for name in new.fields if name in updated],
     )
     attrs = _attr_changes(old.about(), new.about())
     return Diff(before=old.commit.version, after=new.commit.version, episodes=episodes, fields=fields, attrs=attrs)
@@ -136,10 +141,10 @@ def _uid(snapshot: Snapshot, name: str) -> int:
 
 def _old_names(old: Snapshot, new: Snapshot) -> dict[str, str]:
     """Return the old name of each field that both versions have. A renamed one is known by its array."""
-    by_uid = {_uid(old, name): name for name in old.signature}
-    names = {name: by_uid[_uid(new, name)] for name in new.signature if _uid(new, name) in by_uid}
-    unclaimed = old.signature.keys() - names.values()
-    return {name: names.get(name, name) for name in new.signature if name in names or name in unclaimed}
+    by_uid = {_uid(old, name): name for name in old.fields}
+    names = {name: by_uid[_uid(new, name)] for name in new.fields if _uid(new, name) in by_uid}
+    unclaimed = old.fields.keys() - names.values()
+    return {name: names.get(name, name) for name in new.fields if name in names or name in unclaimed}
 
 
 def _redefined(old: Snapshot, new: Snapshot, old_names: dict[str, str]) -> list[NamedChange]:
@@ -158,10 +163,18 @@ def _rewritten(old: Snapshot, new: Snapshot, old_names: dict[str, str]) -> list[
     arrays = []
     for name, old_name in old_names.items():
         field = new.signature[name]
-        if _uid(old, old_name) != _uid(new, name) and old.signature[old_name] == field:
-            stored = payload_arrays({name: field})
-            arrays += [_Rewritten(name=name, array=array, field=stored[array]) for array in stored]
+        was = old.signature[old_name]
+        if _uid(old, old_name) == _uid(new, name) or not _alike_but_for_optional(was, field):
+            continue
+        old_arrays = {array: array for array in payload_arrays({name: was})}
+        old_arrays[array_of(name, field)] = array_of(name, was)
+        for array, stored in payload_arrays({name: field}).items():
+            arrays.append(_Rewritten(name=name, array=array, field=stored, old_array=old_arrays.get(array)))
     return arrays
+
+
+def _alike_but_for_optional(was: Field, now: Field) -> bool:
+    return dataclasses.replace(was, optional=False) == dataclasses.replace(now, optional=False)
 
 
 def _attr_changes(before: Attrs, after: Attrs) -> list[NamedChange]:
@@ -191,8 +204,12 @@ class _EpisodeComparison:
         old_positions = old.ids.searchsorted(ids)
         new_positions = new.ids.searchsorted(ids)
         other_crc = np.zeros((len(ids), len(self._rewritten)), bool)
-        for column, (_, array, _) in enumerate(self._rewritten):
-            other_crc[:, column] = _checksums(old, array)[old_positions] != _checksums(new, array)[new_positions]
+        for column, rewritten in enumerate(self._rewritten):
+            if rewritten.old_array is None:
+                before = _checksums_if_all_present(rewritten.field, self._new.records[new_positions])
+            else:
+                before = _checksums(old, rewritten.old_array)[old_positions]
+            other_crc[:, column] = before != _checksums(new, rewritten.array)[new_positions]
         other_record = self._old.records[:, _COMPARED][old_positions] != self._new.records[:, _COMPARED][new_positions]
         changes = []
         for at in np.flatnonzero(other_record.any(axis=1) | other_crc.any(axis=1)).tolist():
@@ -205,7 +222,6 @@ class _EpisodeComparison:
     def _change(self, was: Record, now: Record, suspects: list[_Rewritten]) -> EpisodeChange:
         steps = StepsChange(before=was.length, after=now.length, shift=now.start - was.start)
         has_same_steps = (was.start, was.length) == (now.start, now.length)
-        values = [suspect.name for suspect in suspects if self._has_other_values(suspect, was, now)]
         has_same_text = was.attrs == now.attrs
         task = None
         if was.task != now.task:
@@ -213,17 +229,28 @@ class _EpisodeComparison:
         return EpisodeChange(
             id=now.id,
             steps=None if has_same_steps else steps,
-            values=list(dict.fromkeys(values)),
+            values=self._other_values(suspects, was, now),
             task=task,
             ending=_changed(table.ENDINGS[was.ending], table.ENDINGS[now.ending]),
             attrs=[] if has_same_text else _attr_changes(self._old.attrs(was.attrs), self._new.attrs(now.attrs)),
             labels=[] if has_same_text else self._other_labels(was, now),
         )
 
+    def _other_values(self, suspects: list[_Rewritten], was: Record, now: Record) -> list[str]:
+        names = []
+        for name, arrays in itertools.groupby(suspects, lambda suspect: suspect.name):
+            if name in now.portions or name in was.portions:
+                differs = real_values_differ(self._old, self._new, name, was, now)
+            else:
+                differs = any(self._has_other_values(suspect, was, now) for suspect in arrays)
+            if differs:
+                names.append(name)
+        return names
+
     def _has_other_values(self, suspect: _Rewritten, was: Record, now: Record) -> bool:
         """Say whether an episode's checksums differ for more reason than that they cover other steps."""
         field = suspect.field
-        if suspect.name in now.portions or field.per_episode or step_extent(field, was) == step_extent(field, now):
+        if field.per_episode or step_extent(field, was) == step_extent(field, now):
             return True
         start = max(was.start, now.start)
         stop = min(step_extent(field, was)[1], step_extent(field, now)[1])
@@ -238,6 +265,14 @@ class _EpisodeComparison:
         before = within(self._old.segments(was.attrs), range(start - was.start, stop - was.start))
         after = within(self._new.segments(now.attrs), range(start - now.start, stop - now.start))
         return [name for name in before | after if before.get(name, []) != after.get(name, [])]
+
+
+def _checksums_if_all_present(flags: Field, records: Array) -> Array:
+    """Return the checksum that each episode's flags have if none of its steps lacks the field."""
+    rows = records[:, table.LENGTH] + records[:, table.FINAL] * bool(flags.observation)
+    counts, count_of_episode = np.unique(rows, return_inverse=True)
+    found = [checksum(np.ones((count, *flags.shape), bool), 0) for count in counts.tolist()]
+    return np.asarray(np.array(found, np.int64)[count_of_episode])
 
 
 def _checksums(ledger: Ledger, array: str) -> Array:

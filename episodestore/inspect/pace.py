@@ -1,11 +1,11 @@
 """The rate of each episode of a store, and how long they take together."""
 
-import dataclasses
 import json
 
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.display.timing import Duration, duration_by_times, has_times
 from episodestore.fields.rates import rate_of
 from episodestore.inspect.attributes import attrs_texts
 from episodestore.storage.selection import Selection
@@ -14,16 +14,6 @@ from episodestore.storage.selection import Selection
 _QUICKLY_READ = 1000
 #: Of more, this many decide whether the rest need reading. In a bucket, each costs a request.
 _SAMPLED = 12
-
-
-@dataclasses.dataclass
-class Duration:
-    """The time that all steps take. If it is `estimated`, the rates are those of a sample of the episodes."""
-
-    seconds: float
-    min_fps: float
-    max_fps: float
-    estimated: bool
 
 
 def episode_rates(episodes: Selection) -> Array:
@@ -43,10 +33,29 @@ def episode_rates(episodes: Selection) -> Array:
 
 
 def duration(episodes: Selection, *, exact: bool) -> Duration | None:
-    """Return how long the episodes take, or None unless each has a rate.
+    """Return how long the episodes take, or None unless each has times or a rate. Times count before a rate.
 
-    Unless `exact`, a large store in which an even sample of episodes has one rate is taken to have only that one.
+    Unless `exact`, an even sample of the episodes with times stands for many, and a large store in which such a sample
+    has one rate is taken to have only that one.
     """
+    is_timed = has_times(episodes)
+    if not is_timed.any():
+        return _by_rates(episodes, exact=exact)
+    timed = duration_by_times(episodes.subset(np.flatnonzero(is_timed)), exact=exact)
+    if timed is None or is_timed.all():
+        return timed or _by_rates(episodes, exact=exact)
+    others = _by_rates(episodes.subset(np.flatnonzero(~is_timed)), exact=exact)
+    if others is None:
+        return None
+    return Duration(
+        seconds=timed.seconds + others.seconds,
+        min_fps=min(timed.min_fps, others.min_fps),
+        max_fps=max(timed.max_fps, others.max_fps),
+        estimated=timed.estimated or others.estimated,
+    )
+
+
+def _by_rates(episodes: Selection, *, exact: bool) -> Duration | None:
     if not len(episodes):
         return None
     is_large = len(episodes) > _QUICKLY_READ and np.count_nonzero(episodes.column("attrs") >= 0) > _QUICKLY_READ

@@ -1,4 +1,4 @@
-"""What a store holds, from its commit and its episode table. No payload is read.
+"""What a store holds, from its commit and its episode table. Of the payload, it reads only some steps' times.
 
 The attributes of these records are the keys that `info --json` and `ls --json` print.
 """
@@ -10,15 +10,17 @@ import numpy as np
 
 from episodestore.aliases import Array, Attrs, Json
 from episodestore.arrays.layout import Layout
-from episodestore.fields.field import is_text
-from episodestore.inspect.pace import Duration, duration
+from episodestore.display.timing import Duration
+from episodestore.fields.clock import CLOCK
+from episodestore.fields.field import is_text, may_be_missing
+from episodestore.inspect.pace import duration
 from episodestore.inspect.series import round_numbers
 from episodestore.inspect.versions import is_past
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.extent import STEPS, arrays_on, extents
-from episodestore.storage.names import TASKS, array_of
+from episodestore.storage.names import TASKS, array_of, payload_arrays
 from episodestore.storage.row_sets import RowSet
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
@@ -62,6 +64,7 @@ class Summary:
     """A store or a view. Bytes and `removed_steps` are always those of the whole version.
 
     Each of `fields` has its Field's attributes, its `bytes` as stored, and its `decoded_bytes`, which text lacks.
+    Those of a field that may be missing count its times and flags. `bytes` counts the steps' times too.
     """
 
     path: str
@@ -95,17 +98,17 @@ class EpisodeRow:
 def summarize(store: Store, *, most_tasks: int | None, exact_duration: bool = False) -> Summary:
     """Summarise a store, with its `most_tasks` largest tasks. For `exact_duration`, see `pace.duration`."""
     episodes = episodes_or_segments(store)
-    fields = {name: _field_summary(episodes.snapshot, name) for name in episodes.signature}
+    stored = {name: _field_summary(episodes.snapshot, name) for name in episodes.snapshot.signature}
     endings = np.bincount(episodes.column("ending"), minlength=len(table.ENDINGS))
     return Summary(
         path=store.path,
         episodes=len(store),
         steps=store.num_steps,
         duration=duration(episodes, exact=exact_duration),
-        bytes=sum(field["bytes"] for field in fields.values()),
+        bytes=sum(field["bytes"] for field in stored.values()),
         removed_steps=_removed_steps(episodes.snapshot),
         attrs=store.attrs,
-        fields=fields,
+        fields={name: field for name, field in stored.items() if name != CLOCK},
         lengths=_lengths(episodes.column("length")) if len(store) else None,
         endings=dict(zip(table.ENDINGS, endings.tolist())),
         with_final=int(episodes.column("final").sum()),
@@ -144,15 +147,18 @@ def largest_tasks(episodes: Selection, most: int | None = None) -> list[TaskSize
 
 def _field_summary(snapshot: Snapshot, name: str) -> dict[str, Json]:
     field = snapshot.signature[name]
-    array = array_of(name, field)
-    layout = snapshot.commit.arrays[array]
-    if is_past(snapshot):  # Its files hold later versions' rows too.
-        rows = RowSet.of([extents(snapshot.signature, array, field, snapshot.records.T)])
-        stored = bytes_of_rows(snapshot, array, rows)
-        decoded = rows.size * layout.row_bytes
-    else:
-        stored = _stored_bytes(snapshot.folder, layout)
-        decoded = _decoded_bytes(layout)
+    arrays = payload_arrays({name: field}) if may_be_missing(field) else {array_of(name, field): field}
+    stored = 0
+    decoded = 0
+    for array, array_field in arrays.items():
+        layout = snapshot.commit.arrays[array]
+        if is_past(snapshot):  # Its files hold later versions' rows too.
+            rows = RowSet.of([extents(snapshot.signature, array, array_field, snapshot.records.T)])
+            stored += bytes_of_rows(snapshot, array, rows)
+            decoded += rows.size * layout.row_bytes
+        else:
+            stored += _stored_bytes(snapshot.folder, layout)
+            decoded += _decoded_bytes(layout)
     return vars(field) | {
         "dtype": field.dtype.name,
         "bytes": stored,

@@ -13,10 +13,11 @@ from episodestore.codecs.jpeg import Jpeg
 from episodestore.codecs.png import Png
 from episodestore.display import pictures
 from episodestore.display.pictures import Limits
+from episodestore.display.presence import evenly, steps_with_value
 from episodestore.errors import MissingExtraError, NotFoundError
-from episodestore.fields.field import Field, is_media, is_sequential
+from episodestore.fields.field import Field, is_media, is_sequential, may_be_missing
 from episodestore.fields.signature import Signature
-from episodestore.store.episode import Episode, snapshot_of
+from episodestore.store.episode import Episode, record_of, snapshot_of
 from episodestore.viewer.steps import row_of, value_at
 
 #: Frames of more pixels are sent as JPEG, if it is installed and they are not labels.
@@ -48,7 +49,9 @@ class Frames:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self.kinds = {name: pictures.shown_as(field) for name, field in pictures.picture_fields(signature).items()}
-        self.cover = min(self.kinds, key=lambda name: self.kinds[name] != "colour", default=None)
+        steady_first = sorted(self.kinds, key=lambda name: may_be_missing(signature[name]))
+        self._covers = sorted(steady_first, key=lambda name: self.kinds[name] != "colour")
+        self.cover = next(iter(self._covers), None)
         self._limits: dict[tuple[int, str], Limits] = {}
 
     def limits(self, episode: Episode, name: str) -> Limits:
@@ -57,13 +60,13 @@ class Frames:
         if not pictures.has_scale(field):
             return pictures.BYTE_LIMITS
         if (episode.id, name) not in self._limits:
-            steps = np.linspace(0, len(episode) - 1, _SAMPLED_FRAMES, dtype=int).tolist()
-            frames = np.stack([value_at(episode, name, step) for step in steps])
+            steps = evenly(_steps_with_frame(episode, name), _SAMPLED_FRAMES).tolist()
+            frames = np.array([value_at(episode, name, step) for step in steps], field.dtype)
             self._limits[episode.id, name] = pictures.limits_of(frames, field)
         return self._limits[episode.id, name]
 
     def at(self, episode: Episode, name: str, step: int, *, small: bool = False) -> Picture:
-        """Return a step's frame. A stored file that a browser can show is sent as it is, whatever its size."""
+        """Return a step's frame, which it must have. A stored file that a browser can show is sent as it is."""
         stored = self._as_stored(episode, name, step)
         return stored or self.of(value_at(episode, name, step), episode, name, small=small)
 
@@ -73,10 +76,16 @@ class Frames:
         has_alpha = field.shape[2:] == (4,)  # A browser would show what is behind a transparent pixel, not its colour.
         if not is_one_file or has_alpha or self.kinds[name] != "colour":
             return None
-        reader = snapshot_of(episode).field(name)
+        snapshot = snapshot_of(episode)
+        row = row_of(episode, field, step)
+        if may_be_missing(field):
+            reader = snapshot.own(name).values
+            row = int(snapshot.placed(name, np.array([row])).rows[0])
+        else:
+            reader = snapshot.field(name)
         assert isinstance(reader, EncodedReader)
         try:
-            data = MediaCodec.unwrap(reader.chunk(row_of(episode, field, step)))
+            data = MediaCodec.unwrap(reader.chunk(row))
         except ValueError:  # Decoding it will say where the damage is.
             return None
         return Picture(media_type=f"image/{field.codec}", data=bytes(data))
@@ -93,10 +102,18 @@ class Frames:
         return _encoded(Png(Field(rgb.shape, "uint8")), rgb)
 
     def thumbnail(self, episode: Episode) -> Picture:
-        """Return the last frame, which shows how the episode came out."""
+        """Return the last frame, which shows how the episode came out. If it lacks the cover, another camera serves."""
         if self.cover is None:
             raise NotFoundError("this store has no camera")
-        return self.at(episode, self.cover, len(episode) - 1, small=True)
+        for name in self._covers:
+            steps = _steps_with_frame(episode, name)
+            if len(steps):
+                return self.at(episode, name, int(steps[-1]), small=True)
+        return _encoded(Png(Field((1, 1, 4), "uint8")), np.zeros((1, 1, 4), np.uint8))  # It is transparent.
+
+
+def _steps_with_frame(episode: Episode, name: str) -> Array:
+    return steps_with_value(snapshot_of(episode), record_of(episode), name)
 
 
 def _encoded(codec: MediaCodec, rgb: Array) -> Picture:

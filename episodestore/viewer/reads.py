@@ -85,6 +85,12 @@ class _Query:
             raise UsageError(f"{name} must be a whole number, got {text!r:.60}")
         return int(text)
 
+    def seconds(self, name: str) -> float:
+        text = self.text(name)
+        if not re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]{1,9})?", text):
+            raise UsageError(f"{name} must be a number of seconds, got {text!r:.60}")
+        return float(text)
+
     def order(self) -> Order:
         return Order(filter=self.text("filter"), sort=self.text("sort", "id"))
 
@@ -116,8 +122,7 @@ class _State:
             case "/api/cover":
                 return self._frames.thumbnail(self._episode(query))
             case "/api/series":
-                steps = range(query.number("start"), query.number("stop"))
-                return plots.series(self._episode(query), query.text("field"), steps, query.number("first"))
+                return self._series(query)
             case "/api/step":
                 return self._step(query)
             case "/api/commands":
@@ -131,6 +136,14 @@ class _State:
 
     def _episode(self, query: _Query) -> Episode:
         return self._store.by_id(query.number("id"))
+
+    def _series(self, query: _Query) -> dict[str, Json]:
+        episode = self._episode(query)
+        name = query.text("field")
+        first = query.number("first")
+        if "from" in query.parameters:
+            return plots.series_by_time(episode, name, query.seconds("from"), query.seconds("until"), first)
+        return plots.series(episode, name, range(query.number("start"), query.number("stop")), first)
 
     def _step(self, query: _Query) -> dict[str, Json]:
         episode = self._episode(query)

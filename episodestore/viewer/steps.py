@@ -3,7 +3,12 @@
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.display.presence import real_entries
+from episodestore.display.timing import step_times
+from episodestore.fields.clock import CLOCK
 from episodestore.fields.field import Field
+from episodestore.storage.extent import first_row
+from episodestore.storage.own_rows import NO_ROW
 from episodestore.store.episode import Episode, record_of, snapshot_of
 
 
@@ -15,10 +20,33 @@ def steps_of(episode: Episode, field: Field) -> int:
     return record.length + record.final if field.observation else record.length
 
 
+def times_of_steps(episode: Episode) -> Array | None:
+    """Return the nanoseconds of each step and of any final observation, or None."""
+    return step_times(snapshot_of(episode), record_of(episode), with_final=True)
+
+
 def row_of(episode: Episode, field: Field, step: int) -> int:
-    """Return the row of the field's array that holds a step's value, or the episode's."""
-    record = record_of(episode)
-    return record.slot if field.per_episode else record.start + step
+    """Return the row by which a snapshot is asked for a step's value, or the episode's."""
+    return first_row(field, record_of(episode)) + (0 if field.per_episode else step)
+
+
+def real_at(episode: Episode, name: str, step: int) -> Array:
+    """Return flags that broadcast against a step's flattened value."""
+    snapshot = snapshot_of(episode)
+    rows = np.array([row_of(episode, snapshot.signature[name], step)])
+    return np.asarray(real_entries(snapshot, name, rows)[0])
+
+
+def age_at(episode: Episode, name: str, step: int) -> int | None:
+    """Return the nanoseconds since a stream's latest reading at a step, or None if it has none, or is no stream."""
+    snapshot = snapshot_of(episode)
+    if not snapshot.signature[name].stream:
+        return None
+    rows = np.array([record_of(episode).start + step])
+    latest = snapshot.placed(name, rows).rows
+    if latest[0] == NO_ROW:
+        return None
+    return int(snapshot.gather(CLOCK, rows)[0] - snapshot.own(name).times.take(latest)[0])
 
 
 def value_at(episode: Episode, name: str, step: int) -> Array:

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 import episodestore as es
 from episodestore.cli import charts, render
 from episodestore.cli.main import cli
+from episodestore.inspect.series import Curve
 from episodestore.wording import size_text
 from tests.cli.running import ENVIRONMENT, on_terminal, run
 
@@ -73,7 +74,8 @@ def test_ls_lists_all_on_a_terminal_when_asked(store, monkeypatch):
 def test_a_sparkline_keeps_a_spike_and_marks_nan():
     values = np.zeros(1000)
     values[[333, 900]] = 5, np.nan
-    assert charts.sparkline(values, 10) in ("▁▁▁█▁▁▁▁▁!", "___#_____!")
+    curve = Curve(values=values, low=values, high=values, not_finite=np.isnan(values))
+    assert charts.sparkline(curve, 10) in ("▁▁▁█▁▁▁▁▁!", "___#_____!")
 
 
 def test_sizes_are_rounded_into_the_next_unit():

@@ -3,8 +3,8 @@
 import pytest
 
 import episodestore as es
+from episodestore.display.timing import Duration
 from episodestore.inspect import pace
-from episodestore.inspect.pace import Duration
 from episodestore.storage.names import ATTRS
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import selection_of

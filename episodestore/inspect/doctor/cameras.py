@@ -5,7 +5,8 @@
   `video` codec, equal frames come back unequal. The check allows for that at the default quality, and can miss a
   frozen camera at a low one.
 
-Both are mended by cutting.
+Both are mended by cutting. Of a stream they look at each reading once, and what is missing they leave out. A stream
+that holds may repeat its frame.
 """
 
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from episodestore.fields.field import Field, is_sequential
 from episodestore.fields.roles import kind_of, picture_shape
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import Finding
-from episodestore.inspect.doctor.parts import Part
+from episodestore.inspect.doctor.parts import Part, numbers_at
+from episodestore.storage.readings import HOLDS
 
 _DARK = 16
 _TINY_EDGE = 16
@@ -32,7 +34,7 @@ _SAMPLED_STATES = 64
 
 def black_or_frozen(given: DoctorInput) -> Iterator[Finding]:
     for name in given.cameras:
-        for part in given.parts():
+        for part in given.parts_of(name):
             black, repeated = np.fromiter(_judge_frames(part, name), (bool, 2), len(part.rows)).T
             yield from part.findings("black-camera", name, black, lambda _: "is black")
             frozen = _frozen(given, part, name, repeated & ~black)
@@ -50,8 +52,8 @@ def _judge_frames(part: Part, name: str) -> Iterator[tuple[bool, bool]]:
             frames = np.nan_to_num(frames, copy=False, posinf=0, neginf=0)
         flat = frames.reshape(len(frames), -1)
         black = (flat.max(axis=1) <= _darkness(field)) & (flat.min(axis=1) >= 0)
-        for frame, is_black, step in zip(frames, black.tolist(), part.step[span].tolist()):
-            is_repeated = step > 0 and equal(last_new, frame)
+        for frame, is_black, follows in zip(frames, black.tolist(), part.follows[span].tolist()):
+            is_repeated = follows and equal(last_new, frame)
             if not is_repeated:
                 last_new = frame
             yield is_black, is_repeated
@@ -86,21 +88,29 @@ def _frozen(given: DoctorInput, part: Part, camera: str, repeated: Array) -> Arr
     for run in part.runs(repeated):
         episode = part.episode[run.start]
         with_original = range(run.start - 1, run.stop)
-        is_whole = len(with_original) == part.lengths[episode]
+        is_whole = len(with_original) == part.counts[episode]
+        first_row, last_row = part.rows[[with_original[0], with_original[-1]]].tolist()
+        rows = range(first_row, last_row + 1)
         shortest = _SHORTEST_FROZEN_EPISODE if is_whole else part.pauses[episode]
-        if len(with_original) >= shortest and _robot_moves(given, part, camera, with_original):
+        if len(rows) < shortest or len(with_original) < _SHORTEST_FROZEN_EPISODE or _holds(part, camera, episode):
+            continue
+        if _robot_moves(given, camera, rows):
             first = with_original.start if is_whole else run.start
             frozen[first : run.stop] = True
     return frozen
 
 
-def _robot_moves(given: DoctorInput, part: Part, camera: str, places: range) -> bool:
-    sampled = np.unique(np.linspace(places[0], places[-1], _SAMPLED_STATES).astype(np.int64))
+def _holds(part: Part, camera: str, position: int) -> bool:
+    return part.signature[camera].stream and part.episodes.record(position).portions[camera].max_age == HOLDS
+
+
+def _robot_moves(given: DoctorInput, camera: str, rows: range) -> bool:
+    sampled = np.unique(np.linspace(rows[0], rows[-1], _SAMPLED_STATES).astype(np.int64))
     moved: list[bool] = []
     for name, limit in given.motion_limits(given.states or given.signals, of_width=1 / 4, of_change=5).items():
-        values = part.numbers(name, sampled)
+        values = numbers_at(given.episodes.snapshot, name, sampled)
         spread = np.fmax.reduce(values) - np.fmin.reduce(values)
-        moved += (spread > limit)[limit > 0].tolist()
+        moved += (spread > limit)[(limit > 0) & ~np.isnan(spread)].tolist()
     if moved:
         return any(moved)
     # With no field that ever moves, exact repeats are evidence enough, but a video's near ones may be a still scene.

@@ -16,12 +16,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.display.timing import measured_rates
 from episodestore.fields import roles
 from episodestore.fields.field import Field, row_bytes
-from episodestore.inspect.doctor.parts import WIDEST, Part
+from episodestore.inspect.doctor.parts import WIDEST, Part, ReadingsPart
 from episodestore.inspect.doctor.scale import Scale
 from episodestore.inspect.pace import episode_rates
 from episodestore.inspect.series import split_where_changed
+from episodestore.storage.extent import portions_of
 from episodestore.storage.selection import Selection
 
 _PART_STEPS = 1 << 17
@@ -42,10 +44,11 @@ class DoctorInput:
         self.episodes = episodes
         self.signature = episodes.signature
         self.num_steps = int(episodes.column("length").sum())
-        steps_in_time = np.round(episode_rates(episodes) * _PAUSE_SECONDS)
+        stated = episode_rates(episodes)
+        steps_in_time = np.round(np.where(np.isnan(stated), measured_rates(episodes), stated) * _PAUSE_SECONDS)
         self.pauses = np.fmax(_PAUSE_STEPS, steps_in_time).astype(np.int64)
         self.shortest_pause = int(self.pauses.min())
-        self._scales: dict[str, Scale] = {}
+        self._scales: dict[tuple[str, bool], Scale] = {}
 
         per_step = {name: field for name, field in self.signature.items() if not field.per_episode and row_bytes(field)}
         numeric = {name: field for name, field in per_step.items() if _is_plain_numbers(field)}
@@ -72,11 +75,11 @@ class DoctorInput:
         """Say whether training cannot do without a field. A wrong yes costs little."""
         return roles.hints_at_action(name) or name in self.clocks or roles.named_like_outcome(name)
 
-    def scale(self, name: str) -> Scale:
-        """Return what is usual for a numeric field. It is worked out once."""
-        if name not in self._scales:
-            self._scales[name] = Scale(self.episodes, name)
-        return self._scales[name]
+    def scale(self, name: str, *, of_readings: bool = False) -> Scale:
+        """Return what is usual for a numeric field, by step or for a stream's readings. It is worked out once."""
+        if (name, of_readings) not in self._scales:
+            self._scales[name, of_readings] = Scale(self.episodes, name, of_readings=of_readings)
+        return self._scales[name, of_readings]
 
     def motion_limits(self, names: list[str], *, of_width: float, of_change: float) -> dict[str, Array]:
         """Return for each dimension how far is a motion: a share of its range or of a large step, whichever is less.
@@ -92,12 +95,31 @@ class DoctorInput:
             limits[name] = np.where(is_noise[name] & any_smooth, np.inf, limit)
         return limits
 
-    def parts(self, finals_of: str | None = None) -> Iterator[Part]:
-        """Yield all episodes in parts. If `finals_of` names an observation field, with their final observations."""
-        with_finals = finals_of is not None and bool(self.signature[finals_of].observation)
-        part_numbers = np.cumsum(self.episodes.column("length")) // _PART_STEPS
-        for positions in split_where_changed(np.arange(len(self.episodes)), part_numbers):
-            yield Part(self.episodes.subset(positions), self.pauses[positions], with_finals=with_finals)
+    def parts(self) -> Iterator[Part]:
+        """Yield all steps in parts."""
+        for episodes, pauses in self._groups(self.episodes.column("length")):
+            yield Part.of_steps(episodes, pauses, with_finals=False)
+
+    def parts_of(self, name: str, *, with_finals: bool = False) -> Iterator[Part]:
+        """Yield all of a field's real values in parts: a stream's readings, or the steps that have one."""
+        field = self.signature[name]
+        sizes = self.episodes.column("length")
+        if field.stream:
+            sizes = portions_of(self.episodes.snapshot.signature, name, self.episodes.records.T).length
+        for episodes, pauses in self._groups(sizes):
+            part: Part
+            if field.stream:
+                part = ReadingsPart(episodes, pauses, name)
+            else:
+                part = Part.of_steps(episodes, pauses, with_finals=with_finals and bool(field.observation))
+            if field.optional:
+                part = part.having(name)
+            if len(part.rows):
+                yield part
+
+    def _groups(self, sizes: Array) -> Iterator[tuple[Selection, Array]]:
+        for positions in split_where_changed(np.arange(len(self.episodes)), np.cumsum(sizes) // _PART_STEPS):
+            yield self.episodes.subset(positions), self.pauses[positions]
 
 
 def _is_plain_numbers(field: Field) -> bool:

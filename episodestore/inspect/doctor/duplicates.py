@@ -1,7 +1,7 @@
 """The check for copies.
 
-- `duplicate` (warning): an episode with the same stored bytes as an earlier one, clocks and counters aside. It is
-  mended by `delete`.
+- `duplicate` (warning): an episode with the same stored bytes as an earlier one, times, clocks and counters aside.
+  It is mended by `delete`.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from episodestore.hashing import GOLDEN
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import DeleteCopy, Finding
 from episodestore.storage import table
-from episodestore.storage.names import field_name, payload_arrays
+from episodestore.storage.names import field_name, payload_arrays, times_of
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.table import Record
@@ -22,11 +22,13 @@ from episodestore.storage.table import Record
 
 def duplicates(given: DoctorInput) -> Iterator[Finding]:
     episodes = given.episodes
-    arrays = list(payload_arrays(given.signature))
+    arrays = [array for array in payload_arrays(given.signature) if array != times_of(field_name(array))]
     compared = [array for array in arrays if field_name(array) not in given.counters] or arrays
     originals: dict[bytes, Record] = {}
     for position in _candidates(episodes, compared).tolist():
         record = episodes.record(position)
+        if all(record.portions.get(field_name(array)) == table.NOTHING for array in compared):
+            continue
         original = originals.setdefault(_content_hash(episodes.snapshot, record, compared), record)
         if original is record:
             continue

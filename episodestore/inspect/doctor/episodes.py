@@ -21,6 +21,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import Delete, Finding, RenameTask, Steps, Terminate
+from episodestore.inspect.doctor.parts import numbers_at
 from episodestore.inspect.summary import largest_tasks
 from episodestore.storage.table import TERMINATED
 from episodestore.wording import counted
@@ -65,9 +66,11 @@ def lost_rewards(given: DoctorInput) -> Iterator[Finding]:
         return
     has_no_next = (given.episodes.column("final") == 0) & (given.episodes.column("ending") != TERMINATED)
     cut_off = given.episodes.subset(np.flatnonzero(has_no_next))
+    if not len(cut_off):
+        return
     starts = cut_off.column("start")
     lasts = starts + cut_off.column("length") - 1
-    rewards = cut_off.snapshot.gather(name, lasts).reshape(-1).astype(np.float64)
+    rewards = numbers_at(cut_off.snapshot, name, lasts).reshape(-1)
     before = cut_off.snapshot.gather(name, np.maximum(lasts - 1, starts)).reshape(-1).astype(np.float64)
     # One more reward like the one before is a small loss. One that comes only at the end is the whole signal.
     is_telling = (np.abs(rewards) > _TELLING_REWARD_FACTOR * np.abs(before)) | (lasts == starts)

@@ -14,6 +14,8 @@ class Check(NamedTuple):
     advice: str = ""
 
 
+_IF_HELD = "Samples mask what is stale. A stream that is sent only when it changes needs max_age=math.inf."
+
 #: Gravest first, which is the order of a report.
 CHECKS = {
     "not-finite": Check("error", "NaN or infinity"),
@@ -22,6 +24,14 @@ CHECKS = {
     "duplicate": Check("warning", "Duplicate episodes"),
     "spike": Check("warning", "Spikes"),
     "time-gap": Check("warning", "Gaps in time"),
+    "stream-gap": Check("warning", "Gaps in a stream", advice=_IF_HELD),
+    "late-start": Check("warning", "Streams that start late"),
+    "early-stop": Check("warning", "Streams that stop early", advice=_IF_HELD),
+    "drift": Check(
+        "warning",
+        "Streams that drift",
+        advice="Give all sensors the times of one clock. Writer.update_field can give a stream other times.",
+    ),
     "idle": Check("warning", "Idle steps"),
     "lost-reward": Check(
         "warning",

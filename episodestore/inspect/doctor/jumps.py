@@ -2,7 +2,8 @@
 
 - `spike` (warning): a signal of floats suddenly jumps to at least four ranges outside its range. The steps until it is
   back count too. A dimension that is much quieter than its field's others, or nearly constant, must jump further.
-- `time-gap` (warning): a clock goes back, stands still, or advances by more than 1.9 usual steps.
+- `time-gap` (warning): a clock goes back, stands still, or advances by more than 1.9 usual steps. Or the steps' own
+  times advance by as much, by 10 ms, and by more than their jitter.
 """
 
 import functools
@@ -11,11 +12,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.display.timing import has_times, interval_text, step_times
+from episodestore.fields.field import may_be_missing
 from episodestore.inspect.doctor.doctor_input import DoctorInput
-from episodestore.inspect.doctor.findings import Finding
-from episodestore.inspect.doctor.parts import Part
+from episodestore.inspect.doctor.findings import Finding, Steps
+from episodestore.inspect.doctor.intervals import LONGEST_TICK, longest_step
+from episodestore.inspect.doctor.parts import Part, cutting
 from episodestore.inspect.doctor.scale import Scale, change
 from episodestore.inspect.doctor.values import in_dimension
+from episodestore.storage.times import usual_interval
 
 #: A spike is this many ranges away; in a quiet dimension up to this many; in a flag, this many times its size.
 _RANGES = 4
@@ -23,18 +28,21 @@ _QUIET_RANGES = 30
 _FLAG_SIZES = 1000
 #: A dimension is a flag if its size is this many times its range.
 _FLAG_STEADINESS = 1e6
-_LONGEST_TICK = 1.9
+#: It takes this many steps to say what is usual for their times.
+_FEWEST_TIMES = 6
 _NO_DIMENSION = -1
 
 
 def spikes(given: DoctorInput) -> Iterator[Finding]:
-    changes = given.num_steps - len(given.episodes)
-    if changes < 2 * given.shortest_pause:  # Too few to say what is usual.
-        return
     for name in given.signals:
-        if given.signature[name].dtype.kind == "f":
-            for part in given.parts(finals_of=name):
-                yield from _spikes(part, name, given.scale(name))
+        field = given.signature[name]
+        if field.dtype.kind != "f":
+            continue
+        scale = given.scale(name, of_readings=field.stream)
+        changes = scale.count if may_be_missing(field) else given.num_steps - len(given.episodes)
+        if changes >= 2 * given.shortest_pause:  # Fewer do not say what is usual.
+            for part in given.parts_of(name, with_finals=True):
+                yield from _spikes(part, name, scale)
 
 
 def _spikes(part: Part, name: str, scale: Scale) -> Iterator[Finding]:
@@ -58,7 +66,7 @@ def _spikes(part: Part, name: str, scale: Scale) -> Iterator[Finding]:
 
 def _spike_distance(scale: Scale) -> Array:
     """Return for each dimension how far outside its range is a spike."""
-    usual = _RANGES * np.maximum(scale.width, scale.large_change)
+    usual = _RANGES * np.fmax(scale.width, scale.large_change)
     # A quiet dimension, such as the speed of an object that is then touched, may move as far as the field's others.
     if_quiet = np.minimum(np.fmax.reduce(scale.width), _QUIET_RANGES * scale.width)
     # A dimension that is nearly always the same is a flag or a contact, which may jump to any likely size.
@@ -74,7 +82,7 @@ def _wild_dimensions(part: Part, name: str, scale: Scale, span: slice) -> Array:
     outside = (values > scale.high + far) | (values < scale.high - scale.width - far)
     if not outside.any():
         return np.full((len(values), 2), _NO_DIMENSION)
-    is_later = part.step[span, None] > 0
+    is_later = part.follows[span, None]
     outside &= (values != 0) | is_later  # A reset leaves speeds at zero.
     sudden = (np.abs(np.diff(values, axis=0)) > far) & is_later[1:]
     arrives = np.pad(sudden, ((1, 0), (0, 0)))
@@ -87,16 +95,43 @@ def _first_dimension(marked: Array) -> Array:
 
 
 def time_gaps(given: DoctorInput) -> Iterator[Finding]:
+    yield from _gaps_in_step_times(given)
     for name in given.clocks:
+        if given.signature[name].stream:  # It does not tick with the steps.
+            continue
         usual = float(given.scale(name).usual_change[0])
         if usual > 0:  # A clock that mostly stands is coarser than the steps, and says nothing of them.
-            for part in given.parts():
+            for part in given.parts_of(name):
                 yield from _time_gaps(part, name, usual)
+
+
+def _gaps_in_step_times(given: DoctorInput) -> Iterator[Finding]:
+    episodes = given.episodes
+    for position in np.flatnonzero(has_times(episodes) & (episodes.column("length") >= _FEWEST_TIMES)).tolist():
+        record = episodes.record(position)
+        times = step_times(episodes.snapshot, record)
+        assert times is not None
+        intervals = np.diff(times)
+        usual = usual_interval(times)
+        late_steps = np.flatnonzero(intervals > longest_step(intervals)) + 1
+        if not len(late_steps) or not usual:
+            continue
+        longest = interval_text(intervals.max())
+        how = f"{len(late_steps):,} gaps between steps, of up to" if len(late_steps) > 1 else "no step for"
+        yield Finding(
+            "time-gap",
+            f"{how} {longest}; {interval_text(usual)} is usual",
+            episode=record.id,
+            steps=Steps(first=int(late_steps[0]), last=int(late_steps[-1])),
+            remedy=cutting(late_steps, record.length, is_observation=True),
+        )
 
 
 def _time_gaps(part: Part, name: str, usual: float) -> Iterator[Finding]:
     times = part.read(name, slice(None)).reshape(-1)
-    ticks = np.where(part.step > 0, change(np.roll(times, 1), times) / usual, 1)
+    elapsed = change(np.roll(times, 1), times) / usual
+    steps_without = np.diff(part.step, prepend=0) - 1
+    ticks = np.where(part.follows, elapsed / (1 + steps_without), 1)
 
     def describe(place: int) -> str:
         tick = ticks[place]
@@ -104,4 +139,4 @@ def _time_gaps(part: Part, name: str, usual: float) -> Iterator[Finding]:
             return f"jumps by {tick * usual:.4g}, {tick:.1f} times the usual step"
         return f"goes back by {-tick * usual:.4g}" if tick else "stands still"
 
-    return part.findings("time-gap", name, (ticks > _LONGEST_TICK) | (ticks <= 0), describe)
+    return part.findings("time-gap", name, (ticks > LONGEST_TICK) | (ticks <= 0), describe)

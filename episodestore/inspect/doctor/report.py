@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from episodestore.inspect.doctor import cameras, duplicates, episodes, idle, jumps, values
+from episodestore.inspect.doctor import cameras, duplicates, episodes, idle, jumps, streams, values
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import CHECKS, Finding, Level, Steps
 from episodestore.inspect.doctor.fix_commands import fix_commands
@@ -21,6 +21,7 @@ _PASSES = (
     duplicates.duplicates,
     jumps.spikes,
     jumps.time_gaps,
+    streams.streams,
     idle.idle,
     episodes.lost_rewards,
     episodes.tasks,

@@ -1,7 +1,7 @@
 """The checks of plain values.
 
-- `not-finite` (error): NaN or infinity in any field, final observations and per-episode values included. It is mended
-  by cutting.
+- `not-finite` (error): NaN or infinity in any field, final observations and per-episode values and all of a stream's
+  readings included. It is mended by cutting.
 - `constant` (note): dimensions of a signal that have one value in all episodes. If that is a whole observation, it is
   mended by `field drop`.
 """
@@ -33,7 +33,7 @@ def not_finite(given: DoctorInput) -> Iterator[Finding]:
         if field.per_episode:
             yield from _not_finite_per_episode(given.episodes, name)
         else:
-            for part in given.parts(finals_of=name):
+            for part in given.parts_of(name, with_finals=True):
                 yield from _not_finite_steps(part, name)
 
 
@@ -49,7 +49,8 @@ def _not_finite_per_episode(episodes: Selection, name: str) -> Iterator[Finding]
     field = episodes.signature[name]
     count = rows_per_block(row_bytes(field))
     for start in range(0, len(episodes), count):
-        values = episodes.snapshot.gather(name, episodes.column("slot")[start : start + count])
+        positions = np.arange(start, min(start + count, len(episodes)))
+        values = episodes.snapshot.gather(name, episodes.rows(name, positions, np.zeros_like(positions)))
         for at in np.flatnonzero(_has_not_finite(values)).tolist():
             message = _first_not_finite(field, values[at : at + 1])
             yield Finding("not-finite", message, episode=episodes.record(start + at).id, field=name, remedy=Delete())
@@ -71,7 +72,9 @@ def constant(given: DoctorInput) -> Iterator[Finding]:
         return
     for name in given.signals:
         field = given.signature[name]
-        low, high = _extremes(given, name)
+        low, high, count = _extremes(given, name)
+        if count < given.shortest_pause:
+            continue
         still = np.flatnonzero(low == high).tolist()
         if len(still) == len(low):
             message = f"is always {low[0]:.6g}" if (low == low[0]).all() else "never changes"
@@ -84,15 +87,17 @@ def constant(given: DoctorInput) -> Iterator[Finding]:
             yield Finding("constant", f"{len(still):,} of {len(low):,} dimensions: {', '.join(shown)}", field=name)
 
 
-def _extremes(given: DoctorInput, name: str) -> tuple[Array, Array]:
-    """Return each dimension's lowest and highest value, reading only until all of them have moved."""
+def _extremes(given: DoctorInput, name: str) -> tuple[Array, Array, int]:
+    """Return each dimension's lowest and highest value, and the number read. It reads only until all have moved."""
+    count = 0
     low = np.array(np.nan)
     high = np.array(np.nan)
-    for part in given.parts(finals_of=name):
+    for part in given.parts_of(name, with_finals=True):
         for span in part.spans(name):
             values = part.numbers(name, span)
             low = np.fmin(low, np.fmin.reduce(values))
             high = np.fmax(high, np.fmax.reduce(values))
+            count += len(values)
             if (low < high).all():
-                return low, high
-    return low, high
+                return low, high, count
+    return low, high, count

@@ -1,5 +1,6 @@
 // One episode. A step's frames, values and window come in one answer and are shown together.
 
+import { Axis } from "./axis.js";
 import { $, ask, clamp, coalesced, duration, el, ending, grouped, plural } from "./dom.js";
 import { Plot } from "./plot.js";
 import { WindowPanel } from "./window.js";
@@ -21,7 +22,7 @@ class Camera {
     this.element.dataset.field = name;
   }
 
-  show({ picture, image, error }) {
+  show({ picture, image, error, absent, age }) {
     if (image) {
       image.alt = this.image.alt;
       image.classList.toggle("coarse", image.naturalWidth <= 128);
@@ -29,7 +30,9 @@ class Camera {
       this.image = image;
     }
     this.image.hidden = !image;
-    this.note.textContent = image ? "" : (error ?? (picture ? "This frame cannot be decoded." : "No final value"));
+    const lacking = absent && (age ? `Stale: the latest frame is ${age} old` : "No frame at this step");
+    const reason = error ?? lacking ?? (picture ? "This frame cannot be decoded." : "No final value");
+    this.note.textContent = image ? "" : reason;
   }
 }
 
@@ -48,6 +51,7 @@ export class Player {
   step = 0;
   window = new WindowPanel(() => this.#show());
   #episode = null;
+  #axis = null;
   #views = new Map();
   #range = [0, 1];
   #playing = null;
@@ -103,11 +107,12 @@ export class Player {
       while (this.#playing === turn && !(this.#ready && this.step >= this.#last)) {
         await new Promise(requestAnimationFrame);
         const now = performance.now();
-        owed += (Math.min(now - before, 500) / 1000) * (this.#episode?.fps ?? DEFAULT_FPS) * $("speed").value;
+        owed += (Math.min(now - before, 500) / 1000) * $("speed").value;
         before = now;
-        if (owed < 1 || this.#playing !== turn || !this.#ready) continue;
-        const stride = Math.floor(owed);
-        owed -= stride;
+        if (this.#playing !== turn || !this.#ready) continue;
+        const [stride, seconds] = this.#stepsWithin(owed);
+        if (stride < 1) continue;
+        owed -= seconds;
         this.step = Math.min(this.step + stride, this.#last);
         const shown = this.#show();
         for (let n = 1; stride === 1 && n <= AHEAD && this.step + n <= this.#last; n++) this.#moment(this.step + n);
@@ -129,6 +134,14 @@ export class Player {
 
   get #plots() {
     return [...this.#views.values()].filter((view) => view instanceof Plot);
+  }
+
+  /** Return how many steps are due within some seconds of this one, and the seconds that those take. */
+  #stepsWithin(seconds) {
+    const [axis, fps] = [this.#axis, this.#episode.fps ?? DEFAULT_FPS];
+    if (!axis.timed) return [Math.floor(seconds * fps), Math.floor(seconds * fps) / fps];
+    const due = axis.stepBy(axis.later(this.step, seconds));
+    return [due - this.step, axis.place(due) - axis.place(this.step)];
   }
 
   #pause() {
@@ -161,6 +174,7 @@ export class Player {
   #build(episode) {
     const alike = JSON.stringify(episode.fields) === JSON.stringify(this.#episode?.fields);
     const { id, task, length, key, attrs, fields } = (this.#episode = episode);
+    this.#axis = new Axis(episode);
     this.#moments.clear();
     $("empty").textContent = "";
     $("player").hidden = false;
@@ -168,10 +182,12 @@ export class Player {
     Object.assign($("task"), { textContent: task || `Episode ${id}`, title: task });
     const labels = key === null ? attrs : [...attrs, ["key", key]];
     const short = labels.filter(([name, text]) => name.length + text.length <= SHORT_ATTR).slice(0, 4);
+    const timed = length > 1 && episode.times && (episode.times[length - 1] * length) / (length - 1);
+    const seconds = timed || (episode.fps && length / episode.fps);
     const facts = [
       task && [`Episode ${id}`],
       [`${grouped(length)} ${plural(length, "step")}`],
-      episode.fps && [duration(length / episode.fps)],
+      seconds && [duration(seconds)],
       [ending(episode.ending)],
       ...short.map(([name, text]) => [`${name} `, el("b", {}, text)]),
     ];
@@ -181,7 +197,7 @@ export class Player {
     $("details").replaceChildren(...details.flatMap(([name, text]) => [el("dt", {}, name), el("dd", {}, text)]));
     // Keeping the views keeps their scroll position and chosen dimensions from one episode to the next.
     if (!alike) this.#layOut(fields);
-    for (const plot of this.#plots) plot.id = id;
+    for (const plot of this.#plots) [plot.id, plot.axis] = [id, this.#axis];
   }
 
   #layOut(fields) {
@@ -218,10 +234,11 @@ export class Player {
     });
     if (!moment || episode !== this.#episode) return;
     if (step < this.#range[0] || step > this.#range[1]) this.#centre(this.#range[1] - this.#range[0]);
-    const offsets = new Map(moment.window?.entries?.map((entry) => [entry.name, entry.offsets]));
-    for (const field of moment.fields) this.#views.get(field.name)?.show(field, step, offsets.get(field.name));
+    const windows = new Map(moment.window?.entries?.map((entry) => [entry.name, entry]));
+    for (const field of moment.fields) this.#views.get(field.name)?.show(field, step, windows.get(field.name));
     this.window.show(moment.window);
     const where = ["step ", el("b", {}, grouped(step)), ` / ${grouped(episode.length - 1)}`];
+    if (this.#axis.timed) where.push(` · ${this.#axis.place(step).toFixed(3)} s`);
     $("position").replaceChildren(...(step === episode.length ? ["final observation"] : where));
     $("scrubber").style.setProperty("--share", step / (this.#last || 1));
     Object.assign($("player").dataset, { episode: episode.id, step });

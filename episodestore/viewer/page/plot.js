@@ -1,4 +1,4 @@
-// One field over the steps. The curves are drawn once; the cursor and the readout follow the player.
+// One field over the steps, or over time. The curves are drawn once; the cursor and the readout follow the player.
 
 import { ask, coalesced, dimension, el, grouped } from "./dom.js";
 
@@ -29,9 +29,13 @@ function labelled(ticks) {
   return ticks.map((tick, n) => [tick, exact || !n ? brief(tick) : `+${brief(+(tick - ticks[0]).toPrecision(3))}`]);
 }
 
+const placeOf = (series, point) => series.at?.[point] ?? series.start + point * series.stride;
+
 export class Plot {
   id = null;
+  axis = null;
   #range = [0, 1];
+  #span = [0, 1];
   #first = 0;
   #only = null;
   #series = null;
@@ -39,6 +43,8 @@ export class Plot {
   #unanswered = false;
   #visible = false;
   #values = [];
+  #absent = null;
+  #window = null;
   #canvas = el("canvas");
   #cursor = el("i.cursor");
   #band = el("i.band", { hidden: true });
@@ -50,7 +56,7 @@ export class Plot {
     this.field = field;
     const track = el("div.track", {}, this.#band, this.#cursor);
     Object.assign(track.style, { left: `${LEFT}px`, right: `${RIGHT}px`, bottom: `${BOTTOM}px` });
-    const chart = el("div.chart", {}, this.#canvas, track);
+    const chart = el("div.chart", {}, track, this.#canvas); // The cursor lies under the curves, and hides no spike.
     const type = el("span.dim", {}, field.type);
     const caption = el("figcaption", {}, el("b", { title: field.name }, field.name), type, this.#note, this.#pager);
     this.element = el(`figure.card.${field.kind}`, {}, caption, chart, this.#legend);
@@ -63,7 +69,8 @@ export class Plot {
       if (event.buttons !== 1) return;
       chart.setPointerCapture(event.pointerId);
       const { left, width } = track.getBoundingClientRect();
-      seek(this.#range[0] + ((event.clientX - left) / width) * (this.#range[1] - this.#range[0]));
+      const [from, until] = this.#span;
+      seek(this.axis.nearestStep(from + ((event.clientX - left) / width) * (until - from)));
     };
     // A store may have hundreds of fields, so only those in sight are read.
     const seen = (entries) => {
@@ -78,35 +85,41 @@ export class Plot {
 
   setRange(range) {
     this.#range = range;
+    this.#span = this.axis.span(range);
     this.#stale = true;
     this.#place();
     this.#load();
   }
 
-  show({ values = [], error }, step, offsets) {
-    [this.#values, this.step, this.offsets] = [values, step, offsets];
+  show({ values = [], absent, error }, step, window) {
+    [this.#values, this.#absent, this.step, this.#window] = [values, absent, step, window];
     if (error) this.#note.textContent = error;
     this.#place();
     this.#readOut();
     if (this.#unanswered) this.setRange(this.#range);
   }
 
-  #share(step) {
-    return (step - this.#range[0]) / (this.#range[1] - this.#range[0]);
+  #share(place) {
+    return (place - this.#span[0]) / (this.#span[1] - this.#span[0]);
   }
 
   #place() {
-    const percent = (step) => `${100 * this.#share(step)}%`;
-    this.#cursor.style.left = percent(this.step);
-    this.#band.hidden = !this.offsets;
-    if (!this.offsets) return;
-    this.#band.style.left = percent(this.step + Math.min(...this.offsets));
-    this.#band.style.right = `calc(100% - ${percent(this.step + Math.max(...this.offsets))})`;
+    const percent = (place) => `${100 * this.#share(place)}%`;
+    const { axis, step } = this;
+    this.#cursor.style.left = percent(axis.place(step));
+    const { offsets = [], seconds } = this.#window ?? {};
+    const places = seconds?.map((time) => axis.later(step, time)) ?? offsets.map((n) => axis.place(step + n));
+    this.#band.hidden = !places.length;
+    if (!places.length) return;
+    this.#band.style.left = percent(Math.min(...places));
+    this.#band.style.right = `calc(100% - ${percent(Math.max(...places))})`;
   }
 
   #readOut() {
     this.#legend.querySelectorAll("output").forEach((output, n) => {
-      const text = this.field.kind === "text" ? this.#values.join(", ") : (this.#values[this.#first + n] ?? "–");
+      const value = this.field.kind === "text" ? this.#values.join(", ") : (this.#values[this.#first + n] ?? "–");
+      const text = this.#absent ?? value;
+      output.classList.toggle("dim", Boolean(this.#absent));
       if (output.textContent !== text) output.textContent = text;
     });
   }
@@ -151,15 +164,18 @@ export class Plot {
     this.#stale = this.#unanswered = false;
     const [start, last] = this.#range;
     let note = "";
-    const query = { id: this.id, field: this.field.name, start, stop: last + 1, first: this.#first };
+    const [from, until] = this.#span.map((place) => place.toFixed(9));
+    const stretch = this.axis.timed ? { from, until } : { start, stop: last + 1 };
+    const query = { id: this.id, field: this.field.name, ...stretch, first: this.#first };
     const series = await ask("series", query).catch((error) => {
       [note, this.#unanswered] = [error.message, !error.status];
     });
     if (this.#stale) return;
     this.#series = series;
     if (series?.bad?.length) {
-      const step = grouped(start + series.bad[0] * series.stride);
-      note = `NaN or infinity ${series.stride > 1 ? "near" : "at"} step ${step}`;
+      const step = grouped(this.axis.nearestStep(placeOf(series, series.bad[0])));
+      const exact = this.axis.timed ? series.at?.length >= last - start : series.stride === 1;
+      note = `NaN or infinity ${exact ? "at" : "near"} step ${step}`;
     }
     this.#note.textContent = this.#note.title = note;
     this.#draw();
@@ -174,8 +190,8 @@ export class Plot {
     const pen = canvas.getContext("2d");
     const style = getComputedStyle(canvas);
     const area = {
-      x: (step) => LEFT + this.#share(step) * (width - LEFT - RIGHT),
-      at: (point) => area.x(series.start + point * series.stride),
+      x: (place) => LEFT + this.#share(place) * (width - LEFT - RIGHT),
+      at: (point) => area.x(placeOf(series, point)),
       right: width - RIGHT,
       bottom: height - BOTTOM,
       ink: style.color,
@@ -183,9 +199,9 @@ export class Plot {
     };
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { font: `10px ${style.fontFamily}`, fillStyle: area.ink, textAlign: "center" });
-    for (const step of ticks(...this.#range, Math.ceil(width / 70), 1)) {
-      const text = grouped(step);
-      pen.fillText(text, Math.min(area.x(step), width - pen.measureText(text).width / 2), height - 4);
+    for (const place of ticks(...this.#span, Math.ceil(width / 70), this.axis.timed ? 0 : 1)) {
+      const text = this.axis.label(place);
+      pen.fillText(text, Math.min(area.x(place), width - pen.measureText(text).width / 2), height - 4);
     }
     pen.textBaseline = "middle";
     if (series.changes) drawText(pen, area, series);
@@ -214,6 +230,7 @@ function drawText(pen, { at, right, bottom, ink }, { changes }) {
 function drawCurves(pen, { at, right, bottom, ink, grid }, { low: lows, high: highs, bad }, only) {
   const shown = lows.map((_, n) => n).filter((n) => only === null || n === only);
   const values = shown.flatMap((n) => [...lows[n], ...(highs?.[n] ?? [])]).filter((value) => value !== null);
+  if (!values.length && !bad.length) return pen.fillText("No values", (LEFT + right) / 2, (TOP + bottom) / 2);
   let low = values.reduce((a, b) => Math.min(a, b), values[0] ?? 0);
   let high = values.reduce((a, b) => Math.max(a, b), low);
   // Halves, since the difference of two large doubles can overflow.
@@ -229,7 +246,7 @@ function drawCurves(pen, { at, right, bottom, ink, grid }, { low: lows, high: hi
   }
   pen.fillStyle = "#e5484d66";
   for (const point of bad) pen.fillRect(at(point) - 1.5, TOP, 3, bottom - TOP);
-  Object.assign(pen, { lineWidth: highs ? 1 : 1.6, lineJoin: "round", lineCap: "round" });
+  Object.assign(pen, { lineWidth: highs ? 1.2 : 1.6, lineJoin: "round", lineCap: "round" });
   for (const n of shown) {
     pen.strokeStyle = COLOURS[n];
     pen.beginPath();

@@ -10,20 +10,25 @@ function short(text) {
   return size < 1000 ? Number(text).toFixed(size < 10 ? 3 : size < 100 ? 2 : 1) : text;
 }
 
-function grid({ name, type, offsets, real, pictures, labels, cells, more, fractions }) {
-  const cell = (tag, n, child) => {
-    const classes = (real[n] ? "" : ".padding") + (offsets[n] ? "" : ".anchor");
+function grid({ name, type, unit, offsets, real, missing, pictures, labels, cells, more, fractions }) {
+  /** Say whether an offset's value is missing or stale: in one dimension, or with none given, in all. */
+  const lacks = (n, at) => Boolean(missing?.[n][at] ?? missing?.[n].every(Boolean));
+  const cell = (tag, n, child, at) => {
+    const why = !real[n] ? "padding" : lacks(n, at) ? "missing" : "";
+    const classes = (why && `.${why}`) + (offsets[n] ? "" : ".anchor");
     const text = tag === "td" && !pictures ? child : "";
-    const title = text + (real[n] ? "" : " (padding: the mask is False)");
+    const title = text + (why && ` (${why === "missing" ? "missing or stale" : why}: the mask is False)`);
     return el(tag + classes, { title: title.trim() }, text && fractions ? short(text) : child);
   };
-  const row = (tag, label, children) =>
-    el("tr", {}, !pictures && el("th", {}, dimension(label)), ...children.map((child, n) => cell(tag, n, child)));
+  const row = (tag, label, children, at) =>
+    el("tr", {}, !pictures && el("th", {}, dimension(label)), ...children.map((child, n) => cell(tag, n, child, at)));
   const body = pictures
     ? [row("td", "", pictures.map((src) => el("img", { src, alt: name, decoding: "sync" })))]
-    : labels.map((label, at) => row("td", label, cells.map((values) => values[at])));
+    : labels.map((label, at) => row("td", label, cells.map((values) => values[at]), at));
   const padded = real.filter((is) => !is).length;
-  const notes = [type, more && `first ${labels.length} dimensions`, padded && `${padded} padded`].filter(Boolean);
+  const lacking = missing?.filter((flags) => flags.some(Boolean)).length;
+  const counts = [padded && `${padded} padded`, lacking && `${lacking} missing or stale`];
+  const notes = [type, unit && `by ${unit}`, more && `first ${labels.length} dimensions`, ...counts].filter(Boolean);
   const caption = el("figcaption", {}, el("b", {}, name), el("span.dim", {}, notes.join(" · ")));
   caption.title = [name, ...notes].join(" · ");
   const table = el("table", {}, row("th", "", offsets.map(signed)), ...body);
