@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from rosbags import rosbag1
 
 import episodestore as es
 from episodestore.formats.containers import spool
@@ -13,7 +14,7 @@ from episodestore.formats.importing import destination
 from episodestore.formats.ros.commands import is_command
 from tests.formats.array_sets import imported
 from tests.formats.reading import encoded
-from tests.formats.test_ros import EPOCH, MS, RGB, bag, compressed, foreign_mcap, joints
+from tests.formats.test_ros import EPOCH, MS, RGB, TYPES, bag, compressed, foreign_mcap, joints
 
 
 def number(value):
@@ -26,7 +27,7 @@ def take(folder, gripper_at=0, offset=0, more=()):
     messages += [(t, "/arm/command", joints(a=t + 1, b=offset + 1)) for t in range(0, 8000, 400)]
     messages += [(t, "/cam", compressed("png", encoded(RGB + np.uint8(t // 100)))) for t in range(0, 8000, 200)]
     folder.mkdir()
-    return bag(folder, [*messages, (gripper_at, "/gripperCmd", number(7)), *more])
+    return bag(folder, [*messages, (gripper_at, "/gripperCmd", number(7)), *more], "bag")
 
 
 def as_plain_steps(store, path, first_step=0):
@@ -58,6 +59,17 @@ def test_every_message_is_a_reading_at_its_receipt(tmp_path, path):
     assert es.import_dataset(tmp_path / "a", path).existing == 1
 
 
+def test_a_latched_topic_holds_unless_it_keeps_sending(tmp_path, path):
+    sent = {"/mode": range(12), "/force": range(0, 4000, 100)}
+    with rosbag1.Writer(tmp_path / "run.bag") as writer:
+        for topic, times in sent.items():
+            link = writer.add_connection(topic, "std_msgs/msg/Float64", typestore=TYPES[1], latching=1)
+            for time in times:
+                writer.write(link, EPOCH + time * MS, bytes(8))
+    store, _ = imported(tmp_path / "run.bag", path)
+    assert [store.signature[f"obs{topic}"].max_age for topic in sent] == [math.inf, None]
+
+
 def test_a_late_command_costs_no_steps_and_is_masked_until_it_is_heard(tmp_path, path):
     imported(take(tmp_path / "prompt"), path)
     store, notes = imported(take(tmp_path / "late", gripper_at=6000, offset=1), path)
@@ -74,7 +86,7 @@ def test_a_late_command_costs_no_steps_and_is_masked_until_it_is_heard(tmp_path,
 def test_steps_wait_for_the_first_command_and_those_that_follow_it(tmp_path, path):
     messages = [(t, "/joint_states", joints(a=t)) for t in range(0, 8000, 100)]
     messages += [(3000, "/arm_cmd", number(1)), (3200, "/hand_cmd", number(2))]
-    store, _ = imported(bag(tmp_path, messages), path)
+    store, _ = imported(bag(tmp_path, messages, "bag"), path)
     assert store[0].times_ns[0] == EPOCH + 3200 * MS and not store.signature["action"].optional
 
 
@@ -140,14 +152,15 @@ def test_a_fast_bag_is_not_held_in_memory(tmp_path, path, monkeypatch):
     monkeypatch.setattr(destination, "_HELD_BYTES", 1 << 18)
     layout = ("std_msgs/MultiArrayLayout", {"dim": [], "data_offset": 0})
     skin = [
-        (t, "/skin", ("std_msgs/Float64MultiArray", {"layout": layout, "data": np.full(1024, t / 2)}))
-        for t in range(1500)
+        (t, "/skin", ("std_msgs/Float64MultiArray", {"layout": layout, "data": np.full(2048, t / 2)}))
+        for t in range(1200)
     ]
     source = bag(tmp_path, skin, "sqlite")
-    es.import_dataset(take(tmp_path / "warm"), tmp_path / "warm.zarr")
+    (tmp_path / "warm").mkdir()  # A first import loads modules and types, which take memory too.
+    es.import_dataset(bag(tmp_path / "warm", skin[:1], "sqlite"), tmp_path / "warm.zarr")
     tracemalloc.start()
     es.import_dataset(source, path, fps=10)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     values = es.open(path)[0].readings("obs/skin")[1]
-    assert peak < values.nbytes / 3 and values[:, -1].tolist() == [t / 2 for t in range(1500)]
+    assert peak < values.nbytes / 3 and values[:, -1].tolist() == [t / 2 for t in range(1200)]
