@@ -188,7 +188,7 @@ def test_ray_data_gives_each_sample_of_a_view_once(path):
 def test_ray_data_gives_streams_and_optional_fields(path):
     luck = np.random.default_rng(2)
     with es.Writer(path, rig.SIGNATURE) as writer:
-        writer.extend(rig.take(rig.SIGNATURE, luck) for _ in range(6))
+        writer.extend(rig.take(writer.signature, luck) for _ in range(6))
     store = es.open(path)
     for row in adapter.read_episodes(store, override_num_blocks=2).take_all():
         episode = store.by_id(row["sample/episode_id"])

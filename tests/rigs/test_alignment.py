@@ -220,7 +220,7 @@ def store(tmp_path_factory):
     path = tmp_path_factory.mktemp("rig")
     luck = np.random.default_rng(2)
     with es.Writer(path, rig.SIGNATURE) as writer:
-        writer.extend(rig.take(rig.SIGNATURE, luck) for _ in range(12))
+        writer.extend(rig.take(writer.signature, luck) for _ in range(12))
     return es.open(path)
 
 

@@ -196,7 +196,7 @@ def test_every_edit_and_every_kept_version_reads_as_it_should(path, seed):
 def recorded(path):
     luck = np.random.default_rng(1)
     with es.Writer(path, rig.SIGNATURE) as writer:
-        writer.extend(rig.take(rig.SIGNATURE, luck) for _ in range(8))
+        writer.extend(rig.take(writer.signature, luck) for _ in range(8))
     return read(es.open(path))
 
 

@@ -27,7 +27,7 @@ def store(path):
         writer.add_episode(**rig.take(writer.signature, luck))
         writer.tag("before")
     with es.Writer(path, rig.SIGNATURE) as writer:
-        writer.extend(rig.take(rig.SIGNATURE, luck) for _ in range(5))
+        writer.extend(rig.take(writer.signature, luck) for _ in range(5))
         writer.trim(3, 1)
     return es.open(path)
 

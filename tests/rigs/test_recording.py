@@ -173,7 +173,7 @@ from episodestore.writing.recording import Recording
 from tests.rigs import rig
 
 writer = es.Writer(sys.argv[1], rig.SIGNATURE)
-given = rig.take(rig.SIGNATURE, np.random.default_rng(int(sys.argv[2])))
+given = rig.take(writer.signature, np.random.default_rng(int(sys.argv[2])))
 if sys.argv[3] == "open":
     Recording.end = lambda *_, **__: os._exit(0)
 if sys.argv[3] == "unclosed":
@@ -192,7 +192,7 @@ else:
 def test_a_take_survives_the_end_of_its_process(path, seed, how, mend):
     subprocess.run([sys.executable, "-c", KILLED, path, str(seed), how], check=True)
     mend(path)
-    given = rig.take(rig.SIGNATURE, np.random.default_rng(seed))
+    given = rig.take(es.open(path).signature, np.random.default_rng(seed))
     if how == "open":
         given |= {"final": None, "values": {}}
     es.Writer(path).add_episode(**given)
