@@ -46,7 +46,7 @@ check-lerobot: $(VENV)/dev
 	$(BIN)/python -m tools.check_lerobot $(EPISODESTORE_LEROBOT_PYTHON) $(ARGS)
 	$(BIN)/python -m pytest tests/formats/lerobot/test_peer.py
 
-$(VENV)/core: pyproject.toml
+$(VENV)/core: pyproject.toml episodestore/arrays/gather_kernel.c
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
 	touch $@

@@ -1,6 +1,7 @@
 """The package works outside its checkout, with the core's dependencies alone."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -23,13 +24,16 @@ def scripts(tmp_path_factory):
     return folder / "bin"
 
 
-def install(scripts, *what):
-    run(sys.executable, "-m", "pip", "--python", scripts / "python", "install", "--no-compile", *what)
+def install(scripts, *what, **options):
+    run(sys.executable, "-m", "pip", "--python", scripts / "python", "install", "--no-compile", *what, **options)
 
 
-def test_the_demo_learns_from_a_wheel_and_from_a_git_url(scripts, tmp_path):
+def test_the_demo_learns_from_a_wheel_and_from_a_git_url_with_no_compiler(scripts, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)  # The wheel is built from the source archive.
     install(scripts, *tmp_path.glob("*.whl"))
+    [package] = scripts.parent.glob("lib/*/site-packages/episodestore")
+    page = [file.relative_to(ROOT / "episodestore") for file in (ROOT / "episodestore/viewer/page").rglob("*.*")]
+    assert page and all((package / file).is_file() for file in [*page, "py.typed"])
     first = json.loads(run(scripts / "episodestore", "demo", "--json", cwd=tmp_path))
     assert first["success_rate"]["untrained"] < 0.1
     assert first["success_rate"]["trained"] > 0.8
@@ -43,5 +47,6 @@ def test_the_demo_learns_from_a_wheel_and_from_a_git_url(scripts, tmp_path):
 
     if not (ROOT / ".git").exists():
         pytest.skip("the wheel works; this is no git checkout, so the git URL was not tried")
-    install(scripts, "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
+    install(scripts, "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}", env=os.environ | {"CC": "false"})
+    assert not list(scripts.parent.rglob("gather_kernel*.so"))  # With no compiler, the demo gives the same.
     assert json.loads(run(scripts / "python", "-m", "episodestore", "demo", "--json", cwd=tmp_path)) == first

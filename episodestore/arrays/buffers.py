@@ -10,7 +10,7 @@ import numpy as np
 from episodestore.aliases import Array, Dtype
 
 # Arrays between these sizes, in bytes, reuse memory.
-_SMALLEST = 1 << 20
+SMALLEST = 1 << 20
 _LARGEST = 512 << 20
 _CACHE_LINE = 64
 _free: collections.deque[Array] = collections.deque(maxlen=6)
@@ -19,7 +19,7 @@ _free: collections.deque[Array] = collections.deque(maxlen=6)
 def empty(shape: tuple[int, ...], dtype: Dtype) -> Array:
     """Return an uninitialised array. Its memory is reused only after it and all views of it are gone."""
     size = math.prod(shape) * dtype.itemsize
-    if dtype.hasobject or not _SMALLEST <= size <= _LARGEST:
+    if dtype.hasobject or not SMALLEST <= size <= _LARGEST:
         return np.empty(shape, dtype)
     memory = _reuse(size)
     # Views keep alive the first array whose base is not an array, which the memoryview makes this one.

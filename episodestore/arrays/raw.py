@@ -104,7 +104,7 @@ class RawReader(Reader):
         if row_bytes >= LARGE_ROW:
             self._copy_on_threads(rows, out)
             return out
-        joined = self.joined
+        joined = self._joined if self._tried_joining else self.joined
         if joined is not None:
             gather.take(joined, rows - self._first_joined if self._first_joined else rows, out)
         else:

@@ -1,23 +1,32 @@
-"""The copies behind every raw read equal plain indexing."""
+"""The compiled kernel and NumPy give the same bytes."""
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from episodestore.arrays import gather
 
-
-@pytest.fixture(params=[(), (3,), (2, 2)])
-def source(request):
-    return np.random.default_rng(0).random((10, *request.param), np.float32)
+pytestmark = pytest.mark.skipif(not gather.HAS_KERNEL, reason="this install has no compiled kernel")
 
 
-def test_take_fills_the_given_array(source):
-    rows = np.array([9, 0, 4, 4])
-    out = np.empty_like(source[:4])
-    assert gather.take(source, rows, out) is out
-    assert np.array_equal(out, source[rows])
+@given(
+    dtype=st.sampled_from(["bool", "int16", "float32", "complex128"]),
+    shape=st.sampled_from([(), (1,), (17,), (3, 50)]),
+    length=st.integers(1, 40),
+    count=st.integers(1, 4),
+    rows=st.lists(st.integers(-3, 45), max_size=100) | st.just(list(range(40)) * 110),
+)
+def test_rows_and_runs_are_numpys(dtype, shape, length, count, rows):
+    source = np.random.default_rng(length).integers(0, 100, (length, *shape)).astype(dtype)
+    rows = np.array(rows, np.int64).repeat(2)[::2]  # Not contiguous.
 
+    def both():
+        taken = gather.take(source, rows, np.empty((len(rows), *shape), dtype))
+        return taken, gather.take_runs(source, rows, min(count, length))
 
-def test_a_run_that_would_leave_the_source_is_moved_inside(source):
-    runs = gather.take_runs(source, np.array([-2, 0, 3, 6, 9]), 4)
-    assert np.array_equal(runs, [source[first : first + 4] for first in (0, 0, 3, 6, 6)])
+    with_kernel = both()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gather, "HAS_KERNEL", False)
+        np.testing.assert_equal(with_kernel, both())
+    assert np.array_equal(with_kernel[0], source[rows.clip(0, length - 1)])

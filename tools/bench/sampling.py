@@ -12,6 +12,7 @@ from torchrl.data import LazyMemmapStorage, SliceSampler, TensorDictReplayBuffer
 from torchrl.data import ReplayBuffer as TorchRLBuffer
 
 import episodestore as es
+from episodestore.arrays import gather
 from episodestore.io import threads
 from tools.bench.harness import duration, race, report, scratch, speedup
 
@@ -92,34 +93,44 @@ def torchrl_slices(folder):
     return buffer.sample
 
 
+def against_peers(store, folder, how):
+    transitions = es.Transitions(store)
+    times = race(
+        {
+            "episodestore": ours(transitions),
+            "one thread": on_one_thread(ours(transitions)),
+            "shuffled": ours(transitions, order="shuffle"),
+            "Stable-Baselines3": sb3(),
+            "TorchRL": torchrl(folder / "torchrl"),
+            "cpprb": cpprb_buffer(),
+            "by index": lambda: transitions[rng.integers(0, STEPS, BATCH)],
+        }
+    )
+    for peer, target in (("Stable-Baselines3", 10), ("TorchRL", 5), ("cpprb", 2)):
+        speedup(f"256 random transitions, {how}", times, peer, target)
+    speedup(f"The same on one thread, {how}", times, "Stable-Baselines3", 6, ours="one thread")
+    speedup(f"256 transitions of a shuffled epoch, {how}", times, "Stable-Baselines3", ours="shuffled")
+    speedup(f"256 transitions by samples[indices], {how}", times, "cpprb", 2.5, ours="by index")
+
+    windows = es.Windows(store, {"obs": range(WINDOW), "action": range(WINDOW)})
+    keys = ("obs", "action", "mask/obs", "mask/action")
+    times = race({"episodestore": ours(windows, keys), "TorchRL SliceSampler": torchrl_slices(folder / "slices")})
+    speedup(f"256 windows of 16 steps, {how}", times, "TorchRL SliceSampler", 25)
+
+
 def main():
     logging.getLogger("torchrl").setLevel(logging.WARNING)
     torch.set_num_threads(1)  # For gathers this small, the peers' best setting.
     with scratch() as folder:
         store = store_of(folder / "base")
+        has_kernel = gather.HAS_KERNEL
+        gather.HAS_KERNEL = False
+        against_peers(store, folder / "numpy", "NumPy alone")
+        gather.HAS_KERNEL = has_kernel
+        if has_kernel:
+            against_peers(store, folder / "kernel", "with the kernel")
+
         transitions = es.Transitions(store)
-        times = race(
-            {
-                "episodestore": ours(transitions),
-                "one thread": on_one_thread(ours(transitions)),
-                "shuffled": ours(transitions, order="shuffle"),
-                "Stable-Baselines3": sb3(),
-                "TorchRL": torchrl(folder / "torchrl"),
-                "cpprb": cpprb_buffer(),
-                "by index": lambda: transitions[rng.integers(0, STEPS, BATCH)],
-            }
-        )
-        for peer, target in (("Stable-Baselines3", 4), ("TorchRL", 5), ("cpprb", 2)):
-            speedup("256 random transitions", times, peer, target)
-        speedup("256 random transitions, on one thread", times, "Stable-Baselines3", ours="one thread")
-        speedup("256 transitions of a shuffled epoch", times, "Stable-Baselines3", ours="shuffled")
-        speedup("256 transitions by samples[indices], with no Sampler", times, "cpprb", ours="by index")
-
-        windows = es.Windows(store, {"obs": range(WINDOW), "action": range(WINDOW)})
-        keys = ("obs", "action", "mask/obs", "mask/action")
-        times = race({"episodestore": ours(windows, keys), "TorchRL SliceSampler": torchrl_slices(folder / "slices")})
-        speedup("256 windows of 16 steps", times, "TorchRL SliceSampler", 8)
-
         larger = {
             "10 times the steps, in 10 shards": ours(es.Transitions(store_of(folder / "steps", repeats=10))),
             "100 times the episodes": ours(es.Transitions(store_of(folder / "episodes", LENGTH // 100))),

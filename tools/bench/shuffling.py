@@ -1,4 +1,4 @@
-"""The memory and time that it takes to open, index and start shuffling 100 million samples. Linux only."""
+"""The memory and time that it takes to open, index and start shuffling up to a billion samples. Linux only."""
 
 import time
 
@@ -6,7 +6,7 @@ import numpy as np
 
 import episodestore as es
 from tools.bench.frames import in_new_process
-from tools.bench.harness import duration, memory_mb, report, scratch
+from tools.bench.harness import memory_mb, report, scratch
 
 
 def start_epoch(path):
@@ -18,12 +18,15 @@ def start_epoch(path):
 
 
 def main():
-    with scratch() as folder:
-        with es.Writer(folder / "store") as writer:
-            writer.extend({"steps": {"action": np.ones(1000, np.uint8)}} for _ in range(100_000))
-        megabytes, seconds = in_new_process(start_epoch, folder / "store")
-    detail = f"100,000 episodes; the first batch after {duration(seconds)}"
-    report("Private memory to start a shuffled epoch of 100M samples", megabytes, at_most=50, unit=" MB", detail=detail)
+    steps = np.ones(1000, np.uint8)
+    for episodes, most_megabytes in ((100_000, 50), (1_000_000, 300)):
+        with scratch() as folder:
+            with es.Writer(folder / "store") as writer:
+                writer.extend({"steps": {"action": steps}} for _ in range(episodes))
+            megabytes, seconds = in_new_process(start_epoch, folder / "store")
+        work = f"to open {episodes * len(steps):,} steps in {episodes:,} episodes and give a shuffled batch"
+        report(f"Private memory {work}", megabytes, at_most=most_megabytes, unit=" MB")
+        report(f"Time {work}", seconds, at_most=2, unit=" s")
 
 
 if __name__ == "__main__":

@@ -98,11 +98,21 @@ class Samples:
         """
         return sample_stats(self._reader, self.transform, key)
 
+    def _is_plain(self, indices: Array) -> bool:
+        """Clear the usual case, a flat array of valid indices, with few calls."""
+        if indices.dtype != np.int64 or indices.ndim != 1 or not len(indices):
+            return False
+        check_batch(len(indices), self._reader.bytes_per_sample, "indices")
+        unsigned = indices.view(np.uint64)  # A negative index is then huge.
+        return bool(unsigned[unsigned.argmax()] < self._reader.size)
+
     def _checked(self, index: object) -> Array:
         """Return one index, or a flat array of them, as a new array with none negative."""
         size = self._reader.size
         if not size:
             raise _NothingToIndex(self.explain())
+        if type(index) is np.ndarray and self._is_plain(index):
+            return index.copy()
         if isinstance(index, slice):
             index = range(size)[index]
         if isinstance(index, range) and index:  # Checked by its ends, before it takes any memory.
@@ -113,9 +123,6 @@ class Samples:
         check_batch(indices.size, self._reader.bytes_per_sample, "indices")
         if indices.ndim > 1:
             raise UsageError(f"indices are one number or a flat array, got the shape {indices.shape}")
-        # Seen as unsigned, a negative index is huge, so one pass clears the usual case.
-        if indices.view(np.uint64).max(initial=0) < size:
-            return indices.copy()
         wrong = (indices < -size) | (indices >= size)
         if wrong.any():
             raise OutOfRangeError(f"there is no index {indices[wrong][0]} among {size:,} samples")
