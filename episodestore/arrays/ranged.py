@@ -135,7 +135,8 @@ class _RangedReader(Reader):
             assert isinstance(file, RemoteFile)
             offsets, sizes = self._extents(number, within)
             ranges += (Range(file=file, offset=offset, size=size) for offset, size in zip(offsets, sizes))
-        return _Order(rows=rows.tolist(), size=sum(part.size for part in ranges), wait=fetch(ranges))
+        wait = fetch(ranges, checks_bytes=bool(self._witness and self.layout.block_rows))
+        return _Order(rows=rows.tolist(), size=sum(part.size for part in ranges), wait=wait)
 
     def _take_order(self, rows: Array) -> _Order | None:
         """Return the oldest order that has all of these rows, if any."""

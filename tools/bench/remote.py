@@ -25,7 +25,7 @@ from tools.bench import harness
 DELAY, BATCH, STEPS, EPISODE = 0.03, 64, 8000, 200
 WINDOW = {"obs/camera": range(-1, 1), "obs/state": range(-1, 1), "action": range(16)}
 #: Height and width, the batches of one round, and the target. Small frames show where requests cost more than decoding.
-CASES = [((480, 640), 12, 70), ((224, 224), 24, None)]
+CASES = [((480, 640), 12, 70), ((224, 224), 24, 70)]
 ROUNDS, SETTLE = 5, 8
 _streams = {}
 

@@ -1,5 +1,7 @@
 """The objects under a URL: each request that a store needs, made through the client process."""
 
+import itertools
+import operator
 import os
 import pickle
 import re
@@ -24,6 +26,9 @@ _URL = re.compile(r"((s3a?|gs|az|azure)://[\w.-]+|abfss?://[\w-]+@[\w.-]+|https?
 #: The names of the environment's variables that a client reads.
 _SETTING = re.compile(r"(AWS|GOOGLE|AZURE|SSL)_.*|.*_PROXY", re.IGNORECASE)
 _MARK_TEXT = re.compile(r"\d{1,20}( \d{1,20}){2}")
+
+#: As many requests as obstore makes together in one call.
+_SPANS_AT_ONCE = 10
 
 
 class Mark(NamedTuple):
@@ -111,6 +116,25 @@ class Bucket:
         wait = self._start([("get", name, span) for name, span in wanted])
         return lambda: [_reply(*found) if found else None for found in wait()]
 
+    def start_getting_bytes(self, wanted: Sequence[tuple[str, Span]]) -> Callable[[], list[memoryview] | None]:
+        """Do as `start_getting` does for less work, since the replies do not say which version they are of.
+
+        The result is None if an object is missing or too short.
+        """
+        calls: list[client.Call] = []
+        for name, of_object in itertools.groupby(wanted, operator.itemgetter(0)):
+            spans = [span for _, span in of_object]
+            calls += [
+                ("get_spans", name, spans[at : at + _SPANS_AT_ONCE]) for at in range(0, len(spans), _SPANS_AT_ONCE)
+            ]
+        wait_for_calls = self._start(calls)
+
+        def wait() -> list[memoryview] | None:
+            results = wait_for_calls()
+            return None if None in results else [memoryview(part) for parts in results for part in parts]
+
+        return wait
+
     def marks(self, names: Sequence[str]) -> dict[str, Mark]:
         """Return the marks of those of these objects that exist."""
         wait = self.start_getting([(name, None) for name in names])
@@ -164,7 +188,7 @@ class Bucket:
     def _result(self, call: Call, kind: str, value: Any) -> Any:
         if kind == client.DONE:
             return value
-        if kind == client.MISSING and call[0] in ("get", "delete"):
+        if kind == client.MISSING and call[0] in ("get", "get_spans", "delete"):
             return None
         raise self._error(call, kind, value)
 
@@ -174,7 +198,7 @@ class Bucket:
         if kind == client.BAD_SOURCE:
             return BadSource(text)
         match call:
-            case ("get", name, *_):
+            case ("get" | "get_spans", name, *_):
                 doing = f"read {self.url}/{name}"
             case ("put" | "upload", name, *_):
                 doing = f"write {self.url}/{name}"

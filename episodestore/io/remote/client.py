@@ -110,6 +110,19 @@ def get(store: Store, name: str, span: tuple[int, int] | None = None) -> tuple[p
     return pickle.PickleBuffer(data), version, meta["size"], reply.attributes.get(_MARK, "")
 
 
+def get_spans(store: Store, name: str, spans: list[tuple[int, int]]) -> list[pickle.PickleBuffer] | None:
+    """Return the bytes of several spans, or None if the object lacks some. It costs less than a `get` for each."""
+    starts, stops = zip(*spans)
+    try:
+        parts = store.get_ranges(name, starts=starts, ends=stops, coalesce=0)
+    except Exception as error:
+        if "status code: 416" in str(error):
+            return None
+        raise
+    is_whole = [len(part) for part in parts] == [stop - start for start, stop in spans]
+    return [pickle.PickleBuffer(part) for part in parts] if is_whole else None
+
+
 def put(store: Store, name: str, data: bytes, mode: str | dict[str, str], mark: str) -> None:
     store.put(name, data, mode=mode, attributes={_MARK: mark} if mark else None)
 
@@ -149,6 +162,7 @@ def delete(store: Store, names: list[str]) -> None:
 
 _OPERATIONS: dict[str, Callable[..., object]] = {
     "get": get,
+    "get_spans": get_spans,
     "put": put,
     "upload": upload,
     "sizes": sizes,

@@ -117,23 +117,24 @@ class _Stretch:
         """Return the span of each of its requests."""
         return list(itertools.pairwise([*range(self.start, self.stop, _MOST_REQUEST_BYTES), self.stop]))
 
-    def body(self, replies: Iterator[Reply | None]) -> memoryview:
+    def body(self, replies: Iterator[memoryview]) -> memoryview:
         """Take the replies to its requests, and return its bytes."""
-        parts = [self.file.data_of(next(replies)) for _ in self.spans()]
+        parts = [next(replies) for _ in self.spans()]
         return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
 
 
-def fetch(ranges: Sequence[Range]) -> Callable[[], list[memoryview]]:
+def fetch(ranges: Sequence[Range], *, checks_bytes: bool = False) -> Callable[[], list[memoryview]]:
     """Start reading ranges of one bucket, and return the function that waits for them.
 
     Ranges that follow each other closely share a request. Each is cut short at its file's end.
+    A caller that `checks_bytes`, against the CRCs of the version that it opened, may get some of a newer one.
     """
     holders = _holders(ranges)
     stretches = list(dict.fromkeys(filter(None, holders)))
     if not stretches:
         return lambda: [memoryview(b"")] * len(ranges)
-    requests = [(stretch.file.name, span) for stretch in stretches for span in stretch.spans()]
-    wait_for_replies = stretches[0].file.bucket.start_getting(requests)
+    requests = [(stretch.file, span) for stretch in stretches for span in stretch.spans()]
+    wait_for_replies = _start_checked_by_caller(requests) if checks_bytes else _start(requests)
 
     def wait() -> list[memoryview]:
         replies = iter(wait_for_replies())
@@ -146,6 +147,31 @@ def fetch(ranges: Sequence[Range]) -> Callable[[], list[memoryview]]:
                 start = wanted.offset - stretch.start
                 pieces.append(bodies[stretch][start : start + wanted.size])
         return pieces
+
+    return wait
+
+
+def _start(requests: Sequence[tuple[RemoteFile, Span]]) -> Callable[[], list[memoryview]]:
+    files = [file for file, _ in requests]
+    wait = files[0].bucket.start_getting([(file.name, span) for file, span in requests])
+    return lambda: [file.data_of(reply) for file, reply in zip(files, wait())]
+
+
+def _start_checked_by_caller(requests: Sequence[tuple[RemoteFile, Span]]) -> Callable[[], list[memoryview]]:
+    """Ask for the version only in one request for each file, which makes the others cheaper."""
+    files = [file for file, _ in requests]
+    is_first = [file is not before for file, before in zip(files, [None, *files])]
+    wait_for_firsts = _start(list(itertools.compress(requests, is_first)))
+    others = [(file.name, span) for (file, span), first in zip(requests, is_first) if not first]
+    wait_for_others = files[0].bucket.start_getting_bytes(others)
+
+    def wait() -> list[memoryview]:
+        firsts = iter(wait_for_firsts())
+        found = wait_for_others()
+        if found is None:
+            return _start(requests)()  # Which says what is wrong.
+        rest = iter(found)
+        return [next(firsts if first else rest) for first in is_first]
 
     return wait
 
