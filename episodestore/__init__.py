@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from episodestore.codecs.resizing import resize
 from episodestore.errors import (
     CorruptStoreError,
     EpisodeStoreError,
@@ -70,6 +71,7 @@ __all__ = [
     "open",
     "publish",
     "repair",
+    "resize",
     "verify",
 ]
 

@@ -10,6 +10,7 @@ from episodestore.arrays import crcs
 from episodestore.arrays.layout import NO_CHUNK, SLOT, SLOT_DTYPE
 from episodestore.arrays.reader import Reader
 from episodestore.codecs.base import Chunk
+from episodestore.codecs.resizing import Resizing
 from episodestore.errors import EpisodeStoreError
 from episodestore.io import threads
 from episodestore.io.folder import File
@@ -71,11 +72,23 @@ class EncodedReader(Reader):
             row -= 1
         return row
 
+    def builds_on_last(self, rows: Array) -> Array:
+        """Say for each row whether it is neither a keyframe nor filler."""
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        chunks = self._gather(distinct)[0] if len(rows) else []
+        builds = [
+            chunk is not None and not self._is_keyframe(row, chunk) for row, chunk in zip(distinct.tolist(), chunks)
+        ]
+        return np.array(builds, bool)[inverse]
+
     def read(self, start: int, stop: int) -> Array:
         return self.take(np.arange(start, stop))
 
     def take(self, rows: Array) -> Array:
-        out = self._empty(len(rows))
+        return self.take_into(rows, self._empty(len(rows)))
+
+    def take_into(self, rows: Array, out: Array, resizing: Resizing | None = None) -> Array:
+        """Fill `out` with these rows, resized if need be, and return it."""
         if not out.size:
             return out
         # Each row is decoded once, into its first place, however many windows share it.
@@ -83,13 +96,13 @@ class EncodedReader(Reader):
         runs = self._runs(distinct, [out[place, ...] for place in first_places.tolist()])
         decoded_at = first_places[inverse]
         repeats = np.flatnonzero(decoded_at != np.arange(len(rows)))
-        if self.layout.codec.heavy:
-            threads.each(self._decode, runs)
+        if self.layout.codec.heavy or resizing:
+            threads.each(lambda run: self._decode(run, resizing), runs)
             for place in repeats.tolist():  # Indexing them all at once would copy each twice.
                 out[place] = out[decoded_at[place]]
         else:
             for run in runs:
-                self._decode(run)
+                self._decode(run, None)
             out[repeats] = out[decoded_at[repeats]]
         return out
 
@@ -151,9 +164,12 @@ class EncodedReader(Reader):
         except ValueError as error:
             raise self._undecodable(row, error) from None
 
-    def _decode(self, run: _Run) -> None:
+    def _decode(self, run: _Run, resizing: Resizing | None) -> None:
         try:
-            self.layout.codec.decode_run(run.chunks, run.outs)
+            if resizing is None:
+                self.layout.codec.decode_run(run.chunks, run.outs)
+            else:
+                self.layout.codec.decode_resized(run.chunks, run.outs, resizing)
         except ValueError as error:
             raise self._undecodable(run.first_row, error) from None
 

@@ -34,6 +34,19 @@ class Fate(Protocol):
         """Say what has become of a shard, or return None if the store should still have it."""
 
 
+class ValueReader(Protocol):
+    """The part of a `Reader` that gives values, which is all that one of resized pictures has."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def take(self, rows: Array) -> Array: ...
+
+    def read(self, start: int, stop: int) -> Array: ...
+
+    def prefetch(self, rows: Array) -> None: ...
+
+
 class Shard(NamedTuple):
     """A shard that is open and checked."""
 
@@ -272,6 +285,8 @@ class Reader(ABC):
         return corrupt_store(self.folder.path, f"{self.layout.shard_name(number)} {problem}", remedy)
 
     def _empty(self, count: int) -> Array:
+        if count * self.layout.row_bytes < buffers.SMALLEST:
+            return np.empty((count, *self.layout.field.shape), self._dtype)
         return buffers.empty((count, *self.layout.field.shape), self._dtype)
 
     def _by_shard(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:

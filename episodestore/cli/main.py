@@ -20,6 +20,7 @@ _MODULES = {
     "show": "show",
     "stats": "stats",
     "samples": "samples",
+    "cache": "cache",
     "doctor": "doctor",
     "view": "view",
     "verify": "health",

@@ -4,7 +4,9 @@ import click
 
 from episodestore.cli.editing import EditJob, job_arguments
 from episodestore.cli.options import parse_pairs
+from episodestore.cli.resizing import resize_options, sizes_in
 from episodestore.cli.selecting import Criteria, select, selection_options
+from episodestore.codecs.resizing import Fit, Size
 from episodestore.errors import NotFoundError
 from episodestore.opening import open as open_store
 from episodestore.store.store import Store
@@ -26,6 +28,7 @@ from episodestore.writing.merge import MergeJob, merge_stores, rehearse_merge
 @click.option(
     "--codec", "codecs", multiple=True, callback=parse_pairs, metavar="FIELD=CODEC", help="Encode a field anew."
 )
+@resize_options("Store pictures at this size.")
 @click.option("--mix-fps", is_flag=True, help="Accept different rates; each episode keeps its own.")
 @click.option("--mix-fields", is_flag=True, help="Accept sources that lack some fields; those become optional.")
 def merge(
@@ -34,18 +37,21 @@ def merge(
     versions: tuple[str, ...],
     criteria: Criteria,
     codecs: dict[str, str],
+    resize: dict[str, Size],
+    fit: Fit,
     mix_fps: bool,
     mix_fields: bool,
 ) -> None:
     """Append the episodes of other stores to STORE, which may be new.
 
-    Their fields, names and rates must agree. Rows are copied as they are stored, unless --codec names another codec.
-    An episode whose key and content are there already is skipped. A selection applies to each source.
+    Their fields, names and rates must agree. Rows are copied as they are stored, unless --codec or --resize asks
+    for another form. An episode whose key and content are there already is skipped. A selection applies to each source.
 
     \b
     Examples:
       episodestore merge monday.zarr tuesday.zarr all.zarr
       episodestore merge all.zarr small.zarr --where success=true --codec obs/wrist=jpeg:85
+      episodestore merge all.zarr train.zarr --resize 224x224 --codec obs/front=jpeg
       episodestore merge all.zarr paper.zarr --at paper
     """
     stores = _opened(sources, versions)
@@ -53,6 +59,8 @@ def merge(
         if not any(task in store.tasks for store in stores):
             raise NotFoundError(f"no source has the task {task!r}; `episodestore info` lists their tasks")
     views = [select(store, criteria, strict=len(stores) == 1) for store in stores]
+    if resize:
+        views = [view.resize(sizes_in(view, resize), fit=fit) for view in views]
     merging = MergeJob(stores=views, codecs=codecs, mix_fps=mix_fps, mix_fields=mix_fields)
     if job.dry_run:
         ids = rehearse_merge(merging, job.path)

@@ -24,6 +24,15 @@ def parse_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+def parse_globbed(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """A click callback for a repeated [GLOB=]VALUE option. A bare value is for every field that can take it."""
+    pairs = []
+    for count, value in enumerate(values, start=1):
+        everything = "*" * count  # Each gets a glob of its own, so that none is lost.
+        pairs.append(value if "=" in value else f"{everything}={value}")
+    return parse_pairs(context, parameter, tuple(pairs))
+
+
 def parse_attrs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Attrs:
     """A click callback for a repeated NAME=VALUE option whose values may be JSON."""
     return {name: typed_value(text) for name, text in parse_pairs(context, parameter, pairs).items()}

@@ -1,17 +1,15 @@
 """The `import` and `export` commands."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from episodestore.cli.editing import print_way_back
-from episodestore.cli.options import at_option, json_option, parse_pairs
+from episodestore.cli.options import at_option, json_option, parse_globbed, parse_pairs
 from episodestore.cli.output import emit_json, plain
+from episodestore.cli.progress import progress_bar
+from episodestore.cli.resizing import resize_options
 from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import FormatError
 from episodestore.formats import SOURCES, TARGETS
@@ -29,15 +27,6 @@ _INDENTED = "\n  "
 
 def _parse_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
     return [name for value in values for name in value.split(",") if name]
-
-
-def _parse_codecs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    pairs = []
-    for count, value in enumerate(values, start=1):
-        # A bare codec is for every field that can take it. Each gets a glob of its own, so that none is lost.
-        everything = "*" * count
-        pairs.append(value if "=" in value else f"{everything}={value}")
-    return parse_pairs(context, parameter, tuple(pairs))
 
 
 #: Options that may be repeated.
@@ -58,10 +47,11 @@ _pairs_option = functools.partial(click.option, multiple=True, callback=parse_pa
     "--codec",
     "codecs",
     multiple=True,
-    callback=_parse_codecs,
+    callback=parse_globbed,
     metavar="[GLOB=]CODEC",
     help="raw, zstd, lz4, png, jpeg[:QUALITY] or video[:QUALITY].",
 )
+@resize_options("Store pictures at this size.")
 @click.option("--task", help="Give every episode this task.")
 @click.option("--fps", type=float, help="Steps a second, if the source does not say; a bag is sampled at it.")
 @click.option("--relabel-fps", is_flag=True, help="The source's own rate is wrong, and --fps is right.")
@@ -85,10 +75,11 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
       episodestore import pusht_replay.zarr pusht.zarr
       episodestore import libero_10/ libero.zarr --codec jpeg:90 --workers 4
       episodestore import /shared/droid /shared/droid.zarr --codec video --ray
+      episodestore import aloha/ small.zarr --resize 224x224 --codec jpeg
       episodestore import antmaze.hdf5 maze.zarr --split-on timeouts --exclude infos
     """
     try:
-        with _progress("Importing") as progress:
+        with progress_bar("Importing") as progress:
             report = import_dataset(sources, store, progress=progress, **options)
     except FormatError as error:
         if _INDENTED not in str(error):
@@ -122,19 +113,10 @@ def export(
       episodestore export demos.zarr take.mcap --format mcap --ids 3
     """
     view = select(open_store(store, version=at), criteria)
-    with _progress("Exporting") as progress:
+    with progress_bar("Exporting") as progress:
         report = export_dataset(view, dest, format=format, progress=progress, **options)
     report.version = view.version
     _show(report, f"Exported {_amount(report)} as {format} to {dest}", as_json)
-
-
-@contextlib.contextmanager
-def _progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    console = Console(stderr=True)
-    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def _amount(report: Report) -> str:

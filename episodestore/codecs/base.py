@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from episodestore.aliases import Array, Json
+from episodestore.codecs.resizing import Resizing
 from episodestore.fields.field import Field, is_lossy, is_mapped, is_sequential, row_bytes
 
 #: One row as it is stored.
@@ -80,6 +81,14 @@ class Codec(ABC):
         for chunk, out in zip(chunks, outs):
             if out is not None:
                 self.decode(chunk, out)
+
+    def decode_resized(self, chunks: Sequence[Chunk], outs: Sequence[Array | None], resizing: Resizing) -> None:
+        """Do as `decode_run` does, into `outs` of the resized shape. A sequential codec must have its own."""
+        picture = np.empty(self.field.shape, self.field.dtype)
+        for chunk, out in zip(chunks, outs):
+            if out is not None:
+                self.decode(chunk, picture)
+                resizing.apply(picture, out)
 
 
 class NumbersCodec(Codec):

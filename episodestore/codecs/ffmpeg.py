@@ -11,6 +11,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.codecs.base import PictureSize
 from episodestore.codecs.bitstream import Headers
+from episodestore.codecs.resizing import Resizing, detail_of
 from episodestore.extras import require
 
 if TYPE_CHECKING:
@@ -21,6 +22,10 @@ Packet = Any  # av.Packet, whose type has parameters in only some versions.
 #: Without this, FFmpeg papers over damage with the pixels of whatever it decoded before.
 STRICT = {"err_detect": "crccheck+bitstream+buffer+explode"}
 _DECODERS_PER_THREAD = 8
+#: swscale's SWS_BILINEAR, which is antialiased, and SWS_FULL_CHR_H_INT, without which colour has half the resolution.
+_SCALING = 0x2 | 0x2000
+#: With more `Detail` than this, scaling the colour planes apart could fall below 35 dB. Footage has under a fifth.
+_MOST_COLOUR_DETAIL = 800
 #: A coded picture is padded to whole blocks, and the largest, AV1's, has this edge.
 _LARGEST_BLOCK = 128
 
@@ -63,6 +68,7 @@ class _Decoder:
         self._codec = codec
         self._size = size
         self._convert = converter("rgb24" if size.channels == 3 else "gray")
+        self._convert_small = converter("rgb24" if size.channels == 3 else "gray")
         self._context = self._open()
 
     def _open(self) -> "VideoCodecContext":
@@ -73,14 +79,14 @@ class _Decoder:
         context.options = {**STRICT, "max_pixels": str(most_pixels)}
         return context
 
-    def run(self, rows: Sequence[Row]) -> None:
+    def run(self, rows: Sequence[Row], resizing: Resizing | None) -> None:
         frames = self._frames(rows)
         for number, row in enumerate(rows):
             frame = next(frames, None)
             if frame is None or frame.is_corrupt or frame.pts != number:
                 raise ValueError("the video is damaged (a packet does not give a whole picture)")
             if row.out is not None:
-                self._copy(frame, row.out)
+                self._copy(frame, row.out, resizing)
         if list(frames):
             raise ValueError("the video is damaged (it has more pictures than packets)")
 
@@ -95,14 +101,31 @@ class _Decoder:
         if self._codec == "hevc":  # It does not notice a picture that ends early, and shows its old buffers.
             self._context = self._open()
 
-    def _copy(self, frame: "VideoFrame", out: Array) -> None:
+    def _copy(self, frame: "VideoFrame", out: Array, resizing: Resizing | None) -> None:
         height, width, _ = self._size
         padded = (height + height % 2, width + width % 2)
         if (frame.height, frame.width) not in ((height, width), padded):
             raise ValueError(f"the video must be [{height}, {width}], got [{frame.height}, {frame.width}]")
-        plane = self._convert(frame).planes[0]
-        lines = out.reshape(height, -1)
-        np.copyto(lines, np.ndarray(lines.shape, np.uint8, memoryview(plane), strides=(plane.line_size, 1)))
+        if resizing is None:
+            np.copyto(out.reshape(self._size), _pixels(self._convert(frame), self._size))
+        else:
+            resizing.place(self._scaled(frame, resizing), out)
+
+    def _scaled(self, frame: "VideoFrame", resizing: Resizing) -> Array:
+        """Scaling while the colours are converted takes a fraction of the time of doing one after the other."""
+        height, width = resizing.scaled
+        is_padded = (frame.height, frame.width) != self._size[:2]
+        if not is_padded and height < self._size.height and width < self._size.width:
+            small = self._convert_small(frame, height=height, width=width, interpolation=_SCALING)
+            scaled = _pixels(small, PictureSize(height, width, self._size.channels))
+            if detail_of(scaled).colour <= _MOST_COLOUR_DETAIL:
+                return scaled
+        return resizing.scale(_pixels(self._convert(frame), self._size))
+
+
+def _pixels(frame: "VideoFrame", size: PictureSize) -> Array:
+    plane = frame.planes[0]
+    return np.ndarray(size, np.uint8, memoryview(plane), strides=(plane.line_size, size.channels, 1))
 
 
 class _IdleDecoders(threading.local):
@@ -118,12 +141,12 @@ class _IdleDecoders(threading.local):
 _idle = _IdleDecoders()
 
 
-def decode(headers: Headers, size: PictureSize, rows: Sequence[Row]) -> None:
+def decode(headers: Headers, size: PictureSize, rows: Sequence[Row], resizing: Resizing | None = None) -> None:
     """Decode a keyframe that has these headers, and the packets that follow it. Raises ValueError for damage."""
     decoders = _idle.by_stream
     with plain_errors("the video is damaged"):
         decoder = decoders.pop((headers, size), None) or _Decoder(headers.codec, size)
-        decoder.run(rows)
+        decoder.run(rows, resizing)
     decoders[headers, size] = decoder  # One that has failed is not used again.
     if len(decoders) > _DECODERS_PER_THREAD:
         del decoders[next(iter(decoders))]

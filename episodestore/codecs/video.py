@@ -11,6 +11,7 @@ from episodestore.aliases import Array
 from episodestore.codecs import bitstream, ffmpeg, x264
 from episodestore.codecs.base import Chunk, Encoder, MediaCodec, PictureSize
 from episodestore.codecs.bitstream import Headers
+from episodestore.codecs.resizing import Resizing
 
 DEFAULT_QUALITY = 85
 
@@ -66,6 +67,9 @@ class Video(MediaCodec):
         self.decode_run([chunk], [out])
 
     def decode_run(self, chunks: Sequence[Chunk], outs: Sequence[Array | None]) -> None:
+        self.decode_resized(chunks, outs, None)
+
+    def decode_resized(self, chunks: Sequence[Chunk], outs: Sequence[Array | None], resizing: Resizing | None) -> None:
         groups: list[tuple[Headers, list[ffmpeg.Row]]] = []
         for chunk, out in zip(chunks, outs, strict=True):
             packet = bytes(self.unwrap(chunk))
@@ -80,7 +84,7 @@ class Video(MediaCodec):
             while rows and rows[-1].out is None:
                 rows.pop()
             if rows:
-                ffmpeg.decode(headers, self.size, rows)
+                ffmpeg.decode(headers, self.size, rows, resizing)
 
 
 class _EpisodeEncoder:

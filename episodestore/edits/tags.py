@@ -49,6 +49,8 @@ def _entry_of(history: History, episodes: Selection) -> Entry:
     is_here = not source.folder.remote and os.path.realpath(source.folder.path) == os.path.realpath(head.folder.path)
     if not is_here or source.commit.store_id not in (0, head.commit.store_id):
         raise UsageError(f"a tag of {head.folder.path} takes a view of that store, got one of {source.folder.path}")
+    if source.resized:
+        raise UsageError("a tag names episodes, and would not keep their new size; tag the view before you resize it")
     entry = history.entry(source.commit.version)
     if episodes.chosen is None:
         return entry

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from episodestore.codecs.resizing import Fit, Resizing, Size, checked_fit, checked_size
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.field import CODECS, Field, is_lossy, is_media
 from episodestore.fields.roles import is_colour_camera, is_picture
@@ -21,7 +22,7 @@ class Options:
     """The arguments of `import_dataset`. Patterns are globs over the names that the format gives, before `rename`.
 
     A reader applies `split_on` and `settings`. The driver applies the rest to every episode, so a reader looks at
-    `wants` and `codec` only to save work.
+    `wants`, `codec` and `resizing` only to save work.
 
     Attributes:
         asked: Every name that was put to `wants`.
@@ -35,6 +36,8 @@ class Options:
     exclude: Sequence[str] = ()
     rename: Mapping[str, str] = dataclasses.field(default_factory=dict)
     codecs: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    resize: Mapping[str, Size] = dataclasses.field(default_factory=dict)
+    fit: Fit = "stretch"
     task: str | None = None
     ending: str | None = None
     fps: float | None = None
@@ -61,6 +64,14 @@ class Options:
                 return codec
             if matches(name, pattern) and (field is None or _suits(name, field, codec)):
                 return codec
+        return None
+
+    def resizing(self, name: str, field: Field) -> Resizing | None:
+        """Return how a field is to change its size, by the last pattern that is its name or a glob over pictures."""
+        for pattern, size in reversed([*self.resize.items()]):
+            if pattern == name or (matches(name, pattern) and is_picture(field, name)):
+                resizing = Resizing.checked(name, field, size, self.fit)
+                return None if resizing.field.shape == field.shape else resizing
         return None
 
     def renamed(self, name: str) -> str:
@@ -106,6 +117,9 @@ def check_options(options: Options) -> None:
     check_fps(options.fps)
     if options.relabel_fps and options.fps is None:
         raise UsageError("--relabel-fps says that the source's rate is wrong; give the right one with --fps")
+    checked_fit(options.fit)
+    for pattern, size in options.resize.items():
+        checked_size(pattern, size)
     for text in options.codecs.values():
         codec, _, quality = text.partition(":")
         if codec not in CODECS or (quality and not quality.isdecimal()):
@@ -117,7 +131,7 @@ def unmatched_option(options: Options) -> str | None:
     kept = [name for name in options.asked if options.wants(name)]
     return (
         _unmatched([*options.fields, *options.exclude], options.asked, matches)
-        or _unmatched(options.codecs, kept, matches)
+        or _unmatched([*options.codecs, *options.resize], kept, matches)
         or _unmatched(options.rename, kept, _is_within)
         or (None if kept else "--fields and --exclude leave no field to import")
     )
@@ -143,7 +157,9 @@ def import_command(sources: Iterable[Path], store: Path, format: str | None, opt
     for flag, names in lists.items():
         for name in names:
             words += [flag, name]
-    mappings = {"--rename": options.rename, "--codec": options.codecs, "--set": options.settings}
+    sizes = {pattern: f"{height}x{width}" for pattern, (height, width) in options.resize.items()}
+    words += ["--fit", options.fit] if sizes else []
+    mappings = {"--rename": options.rename, "--codec": options.codecs, "--resize": sizes, "--set": options.settings}
     for flag, pairs in mappings.items():
         for name, text in pairs.items():
             words += [flag, f"{name}={text}"]

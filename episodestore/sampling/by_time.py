@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arrays.reader import Reader
+from episodestore.arrays.reader import ValueReader
 from episodestore.errors import UsageError
 from episodestore.fields.clock import CLOCK
 from episodestore.fields.rates import rate_of
@@ -140,7 +140,7 @@ class ByTime:
         return clock.take(clock.at_steps(positions, step_rows).rows)
 
 
-def count_until(times: Reader, firsts: Array, counts: Array, wanted: Array) -> Array:
+def count_until(times: ValueReader, firsts: Array, counts: Array, wanted: Array) -> Array:
     """Return how many of `counts` ascending times, from the rows `firsts` on, are at or before each wanted one.
 
     It is a binary search of many episodes at once, which reads few rows however long they are.

@@ -8,12 +8,12 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays.raw import RawReader
-from episodestore.arrays.reader import Reader
+from episodestore.arrays.reader import Reader, ValueReader
 from episodestore.fields.field import is_text, memory_dtype
 from episodestore.fields.signature import Signature
 from episodestore.storage import table
 from episodestore.storage.extent import portions_of
-from episodestore.storage.names import array_of, latest_of, lengths_of, present_of, times_of
+from episodestore.storage.names import latest_of, lengths_of, present_of, times_of
 from episodestore.storage.table import Portions
 
 #: In the place of a row, where there is no value.
@@ -32,9 +32,11 @@ class Placed(NamedTuple):
 class OwnRows:
     """One optional field or stream of a snapshot. A *position* counts among `records`, its live episodes."""
 
-    def __init__(self, signature: Signature, name: str, records: Array, readers: Mapping[str, Reader]) -> None:
+    def __init__(
+        self, signature: Signature, name: str, records: Array, readers: Mapping[str, Reader], values: ValueReader
+    ) -> None:
         self.field = signature[name]
-        self.values = readers[array_of(name, self.field)]
+        self.values = values
         self._name = name
         self._readers = readers
         self._records = records
@@ -112,12 +114,14 @@ class OwnRows:
         return mask
 
 
-def taken(reader: Reader, rows: Array) -> Array:
+def taken(reader: ValueReader, rows: Array) -> Array:
     """Return an array's values at rows of any shape."""
+    if rows.ndim == 1:
+        return reader.take(rows)
     return reader.take(rows.reshape(-1)).reshape(rows.shape + reader.layout.field.shape)
 
 
-def or_blank(reader: Reader, rows: Array) -> Array:
+def or_blank(reader: ValueReader, rows: Array) -> Array:
     """Return `taken`, with zeros or "" for NO_ROW."""
     if not rows.size or rows.min() > NO_ROW:
         return taken(reader, rows)

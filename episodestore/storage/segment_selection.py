@@ -97,6 +97,9 @@ class SegmentSelection(Selection):
     def subset(self, positions: Array) -> "SegmentSelection":
         return SegmentSelection(self.snapshot, self.name, self._labels, self._spans[positions])
 
+    def on(self, snapshot: Snapshot) -> "SegmentSelection":
+        return SegmentSelection(snapshot, self.name, self._labels, self._spans)
+
     def starts(self) -> list[tuple[int, int]]:
         """Return the id and the first step of each segment, which name it within a version."""
         return list(zip(self.column("id").tolist(), self.first_steps.tolist()))

@@ -112,6 +112,10 @@ class Selection:
         """Return the episodes at these ascending positions."""
         return Selection(self.snapshot, positions if self.chosen is None else self.chosen[positions])
 
+    def on(self, snapshot: Snapshot) -> "Selection":
+        """Return the same episodes, read through another snapshot of the same commit."""
+        return Selection(snapshot, self.chosen)
+
     def with_attrs(self, attrs: Mapping[str, Json]) -> "Selection":
         """Return the episodes that have all of these attrs, with equal values."""
         if not attrs:

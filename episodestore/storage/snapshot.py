@@ -11,8 +11,9 @@ from episodestore.aliases import Array, Attrs
 from episodestore.arrays.checks import Passed
 from episodestore.arrays.choice import reader_for
 from episodestore.arrays.raw import RawReader
-from episodestore.arrays.reader import Reader
+from episodestore.arrays.reader import Reader, ValueReader
 from episodestore.arrays.rows import StoredRows, checksum, steps_of
+from episodestore.codecs.resizing import Resizing
 from episodestore.codecs.text import CheckedText
 from episodestore.errors import CorruptStoreError, StaleSnapshotError, corrupt_store
 from episodestore.fields.clock import without_clock
@@ -35,7 +36,7 @@ from episodestore.storage.names import (
     payload_arrays,
     portioned,
 )
-from episodestore.storage.own_rows import OwnRows, Placed
+from episodestore.storage.own_rows import OwnRows, Placed, taken
 from episodestore.storage.segments import Segments, parse_attrs
 from episodestore.storage.table import Record
 from episodestore.storage.whereabouts import Whereabouts
@@ -62,8 +63,11 @@ class Snapshot:
         self.fields = without_clock(commit.signature)
         #: The fields that may be missing. Their values are found through `own`.
         self.portioned = portioned(commit.signature)
+        #: The pictures that are read at another size than they are stored at. See `ResizedSnapshot`.
+        self.resized: dict[str, Resizing] = {}
         self._salvage = salvage
         self._readers: dict[str, Reader] = {}
+        self._values: dict[str, ValueReader] = {}
         self._owners: dict[Axis, Owners] = {}
         self._own_rows: dict[str, OwnRows] = {}
         #: The blocks that have been checked, by this snapshot or an earlier one, by the payload array's uid.
@@ -80,7 +84,7 @@ class Snapshot:
 
         return retried(load, on=StaleSnapshotError, attempts=ATTEMPTS)
 
-    def __reduce__(self) -> tuple[Callable[[Folder, bytes], "Snapshot"], tuple[Folder, bytes]]:
+    def __reduce__(self) -> tuple[Callable[..., "Snapshot"], tuple[object, ...]]:
         return _restore, (self.folder, self.commit.to_bytes())
 
     def array(self, name: str) -> Reader:
@@ -146,16 +150,29 @@ class Snapshot:
         added = self.history[max(0, theirs.stop - ours.start) :]
         return self.commit.first_id >= older.first_id and bool((added[:, table.ID] >= older.next_id).all())
 
-    def field(self, name: str) -> Reader:
-        """Return the reader of the array that holds the values of a field that is never missing."""
-        assert name not in self.portioned
+    def later(self, latest: "Snapshot") -> "Snapshot":
+        """Return a later snapshot of the store, to be read as this one is."""
+        return latest
+
+    def values(self, name: str) -> ValueReader:
+        """Return the reader of a field's values, by the rows of their array."""
+        if name not in self._values:
+            self._values[name] = self._values_of(name)
+        return self._values[name]
+
+    def _values_of(self, name: str) -> ValueReader:
         return self.array(array_of(name, self.signature[name]))
+
+    def field(self, name: str) -> ValueReader:
+        """Return `values` for a field that is never missing, whose rows are those of the steps or the slots."""
+        assert name not in self.portioned
+        return self.values(name)
 
     def own(self, name: str) -> OwnRows:
         """Return the way to the values of a field that may be missing."""
         if name not in self._own_rows:
             readers = {array: self.array(array) for array in payload_arrays({name: self.signature[name]})}
-            self._own_rows[name] = OwnRows(self.signature, name, self.records, readers)
+            self._own_rows[name] = OwnRows(self.signature, name, self.records, readers, self.values(name))
         return self._own_rows[name]
 
     def positions_at(self, rows: Array) -> Array:
@@ -176,8 +193,7 @@ class Snapshot:
         """Return a field's values at rows of any shape, as a new array. One that is missing is zeros."""
         if name in self.portioned:
             return self.own(name).take(self.placed(name, rows).rows)
-        values = self.field(name).take(rows.reshape(-1))
-        return values.reshape(rows.shape + self.signature[name].shape)
+        return taken(self.field(name), rows)
 
     def gather_runs(self, name: str, rows: Array, broken: Array) -> Array:
         """Gather rows shaped [n, count] faster, given that all but the `broken` of the n are consecutive."""

@@ -3,19 +3,21 @@
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from episodestore.aliases import Array, Attrs, Json
+from episodestore.aliases import Array, Attrs, Json, PathLike
 from episodestore.arguments import integers, seed_of
+from episodestore.codecs.resizing import Fit
 from episodestore.display.notebook import store_html
 from episodestore.errors import OutOfRangeError, UsageError
 from episodestore.fields.signature import Signature
 from episodestore.stats.moments import Stats
 from episodestore.storage import held_back, step_labels, table
+from episodestore.storage.resized import cache_folder, resized_snapshot
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
@@ -161,8 +163,9 @@ class Store:
     def refresh(self) -> "Store":
         """Return the store's current state. A view keeps to those of its episodes or segments that are still there."""
         held_back.commit(self._snapshot.folder)
-        latest = Selection(Snapshot.latest(self._snapshot.folder))
-        latest.snapshot.inherit_checks(self._snapshot)
+        snapshot = Snapshot.latest(self._snapshot.folder)
+        snapshot.inherit_checks(self._snapshot)
+        latest = Selection(self._snapshot.later(snapshot))
         if self._selection.chosen is None:
             return Store(latest)
         if isinstance(self._selection, SegmentSelection):
@@ -263,6 +266,32 @@ class Store:
             raise UsageError(f"split takes a fraction between 0 and 1, and by=None or 'task'; got {fraction!r}, {by!r}")
         first, rest = split_positions(self._selection, fraction, seed_of(seed), by_task=by is not None)
         return self._view(first), self._view(rest)
+
+    def resize(
+        self,
+        sizes: Mapping[str, tuple[int, int]],
+        *,
+        fit: Fit = "stretch",
+        cache: PathLike | None = None,
+        cache_gb: float | None = None,
+    ) -> "Store":
+        """Return a view in which these pictures have another (height, width). It works wherever a store does.
+
+        Images are antialiased, inside the decoder where that is quicker, to a PSNR of at least 35 dB against
+        torchvision's bilinear resize. Depth and labels take the nearest pixel. `resize` does the same for one frame,
+        and `merge` stores the view's frames as they are read. Images need the `images` extra.
+
+        Args:
+            sizes: The new size of each field, as in `{"obs/front": (224, 224)}`.
+            fit: For another aspect ratio: "stretch" the picture, "crop" its sides, or "pad" it evenly with zeros.
+            cache: A folder that keeps the resized frames raw, as they are read, so that none is decoded twice. They
+                are the same with it as without. Workers, ranks, other stores and later runs may share it, and you may
+                delete it at any time. When it is full, or fails, the other frames are just decoded.
+            cache_gb: The most that the folder's frames may take. By default it is half of what its disk would have
+                free without them. A gigabyte of the disk is always left free.
+        """
+        snapshot = resized_snapshot(self._snapshot, sizes, fit, cache_folder(cache, cache_gb))
+        return Store(self._selection.on(snapshot))
 
     def stats(self, field: str) -> Stats:
         """Return a field's statistics for each dimension, or a picture's for each channel, over real values only.

@@ -59,6 +59,8 @@ def merge(
     no key are always copied. The target gains the store attrs that it lacks; where a source's differs from the
     target's, that source's episodes get it as their own.
 
+    From `Store.resize`, the frames are stored at their new size, and so encoded anew.
+
     From `Store.segments`, each segment becomes an episode, with its label as its task. Like a part of a split episode,
     it has the next step's observation as its final one, and stays on one side of `Store.split` with the others.
 
@@ -188,7 +190,7 @@ class MergeJob:
         for store in self.stores:
             episodes = episodes_or_segments(store)
             own_attrs = _differing(store.attrs, about)
-            recoded = self._recoded_fields(store.signature, signature)
+            recoded = self._recoded_fields(store.signature, signature) | episodes.snapshot.resized.keys()
             if isinstance(episodes, SegmentSelection):
                 drafts = copies_of_segments(episodes, signature, recoded)
                 origins = [table.part_origin(id_) for id_ in table.first_ids(episodes.records).tolist()]

@@ -2,6 +2,7 @@
 
 from episodestore.aliases import Array
 from episodestore.arrays.encoded import EncodedReader
+from episodestore.codecs import codec_for
 from episodestore.codecs.base import MediaCodec
 from episodestore.fields.field import may_be_missing
 from episodestore.formats.exporting.presence import placed
@@ -18,8 +19,11 @@ def stored_rows(episode: Episode, name: str, steps: Array) -> Array:
 
 
 def stored_file(episode: Episode, name: str, row: int) -> bytes:
-    """Return the image file or the video packet in one of those rows."""
+    """Return the image file or the video packet in one of those rows. A resized image is encoded anew."""
     snapshot = snapshot_of(episode)
-    reader = snapshot.own(name).values if may_be_missing(snapshot.fields[name]) else snapshot.field(name)
+    reader = snapshot.values(name)
+    if name in snapshot.resized:
+        [picture] = reader.read(row, row + 1)
+        return bytes(MediaCodec.unwrap(codec_for(snapshot.fields[name]).encode(picture)))
     assert isinstance(reader, EncodedReader)
     return bytes(MediaCodec.unwrap(reader.chunk(row)))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from episodestore.aliases import Array
+from episodestore.codecs.resizing import Resizing
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.field import Field, is_lossy, is_media, is_sequential, may_be_missing
 from episodestore.fields.roles import has_channels_first, kind_of, named_like_observation
@@ -25,23 +27,33 @@ class _Conversion(NamedTuple):
     given: Field
     name: str
     stored: Field
+    resizing: Resizing | None
 
     @property
     def decodes(self) -> bool:
         """Whether the reader's picture files must become pixels, to be encoded otherwise."""
         if not is_media(self.given) or is_sequential(self.given):
             return False
-        return (self.stored.codec, self.stored.quality) != (self.given.codec, self.given.quality)
+        has_other_codec = (self.stored.codec, self.stored.quality) != (self.given.codec, self.given.quality)
+        return has_other_codec or self.resizing is not None
 
     def value(self, value: Value) -> Value:
-        if not isinstance(value, bytes) or not self.decodes:
+        if isinstance(value, bytes) and self.decodes:
+            value = self._decoded(value)
+        if self.resizing is None or value is None:
             return value
+        picture = np.asarray(value)
+        if picture.shape != self.given.shape:
+            raise SignatureError(f"{self.name!r} has pictures of {self.given.shape}, and then one of {picture.shape}")
+        return self.resizing.of(picture)
+
+    def _decoded(self, file: bytes) -> Array:
         if len(self.given.shape) == 3:
-            return image_files.decode(value, self.given.shape[2])
-        return image_files.decode(value, 1)[..., 0]
+            return image_files.decode(file, self.given.shape[2])
+        return image_files.decode(file, 1)[..., 0]
 
     def steps(self, steps: Steps) -> Steps:
-        return Lazy(len(steps), lambda: map(self.value, steps)) if self.decodes else steps
+        return Lazy(len(steps), lambda: map(self.value, steps)) if self.decodes or self.resizing else steps
 
 
 def conform(episode: SourceEpisode, source: Source) -> tuple[SourceEpisode, Signature]:
@@ -101,12 +113,24 @@ def _conversion(name: str, values: Steps, episode: SourceEpisode, source: Source
     if len(sizes) > 1 and len(given.shape) == 1:
         source.note("converted", f"{name!r} is ragged, since its length differs between scenes")
         given = dataclasses.replace(given, shape=(max(sizes),), ragged=True)
-    stored = _with_asked_codec(name, given, source)
+    resizing = _resizing(name, given, source)
+    stored = _with_asked_codec(name, resizing.field if resizing else given, source)
     if given.observation is None:
         is_in_final = isinstance(episode.final, dict) and name in episode.final
         is_named_so = named_like_observation(name) and not given.per_episode
         stored = dataclasses.replace(stored, observation=is_in_final or is_named_so)
-    return _Conversion(given=given, name=source.options.renamed(name), stored=stored)
+    return _Conversion(given=given, name=source.options.renamed(name), stored=stored, resizing=resizing)
+
+
+def _resizing(name: str, field: Field, source: Source) -> Resizing | None:
+    try:
+        resizing = source.options.resizing(name, field)
+    except SignatureError as error:
+        raise UsageError(str(error)) from None
+    if resizing:
+        height, width = resizing.size
+        source.note("converted", f"{name!r} to {height}x{width} ({resizing.fit}), as asked")
+    return resizing
 
 
 def _inferred(values: Steps, *, per_episode: bool) -> Field:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from episodestore.aliases import PathLike
+from episodestore.codecs.resizing import Fit, Size
 from episodestore.errors import FormatError, UsageError
 from episodestore.extras import require
 from episodestore.formats import interrupts
@@ -35,6 +36,8 @@ def import_dataset(
     exclude: Sequence[str] = (),
     rename: Mapping[str, str] | None = None,
     codecs: Mapping[str, str] | None = None,
+    resize: Mapping[str, Size] | None = None,
+    fit: Fit = "stretch",
     task: str | None = None,
     ending: str | None = None,
     fps: float | None = None,
@@ -99,6 +102,9 @@ def import_dataset(
         codecs: For a name or a glob: `raw`, `zstd`, `lz4`, `png`, `jpeg[:QUALITY]` or `video[:QUALITY]`. The last
             match wins. By a glob, `jpeg` and `video` go only to RGB cameras with their channels last, and `png` only
             to pictures.
+        resize: For a name, or a glob over pictures: the (height, width) to store them at, as `Store.resize` gives it.
+            They keep their codec unless `codecs` has another. Sources with several sizes can so share a store.
+        fit: As for `Store.resize`.
         task: Every episode's task.
         ending: Every episode's ending: "terminated", "truncated" or "none".
         fps: The rate of a source that states none. A bag is resampled to it; any other source with another rate is
@@ -130,6 +136,8 @@ def import_dataset(
         exclude=_listed(exclude),
         rename=dict(rename or {}),
         codecs=dict(codecs or {}),
+        resize=dict(resize or {}),
+        fit=fit,
         task=task,
         ending=ending,
         fps=fps,

@@ -10,6 +10,7 @@ from episodestore.codecs import codec_for
 from episodestore.errors import SignatureError
 from episodestore.fields.field import Field, is_lossy, is_sequential, may_be_missing
 from episodestore.fields.rates import rate_of, same_rate
+from episodestore.fields.roles import is_picture
 from episodestore.fields.signature import Signature
 from episodestore.formats import interrupts
 from episodestore.formats.importing.drafts import block_steps, blocks
@@ -70,6 +71,9 @@ class Comparison(NamedTuple):
         coded = [name for name, field in self.fields.items() if field.codec in asked and name in stored]
         if any(self.fields[name].codec != stored[name].codec for name in coded):
             unmet.append(f"--codec: use `episodestore merge --codec`, or {_NEW_STORE}")
+        sized = [name for name, field in self.fields.items() if name in stored and is_picture(field, name)]
+        if options.resize and any(self.fields[name].shape != stored[name].shape for name in sized):
+            unmet.append(f"--resize: use `episodestore merge --resize`, or {_NEW_STORE}")
         if options.settings and self._was_read_otherwise():
             unmet.append(f"--set: {_NEW_STORE}")
         return unmet

@@ -21,14 +21,15 @@ from episodestore.formats.lerobot.exporting.cameras import Camera
 from episodestore.formats.lerobot.layout import V3_PATHS
 from episodestore.formats.pace import plain_rate
 from episodestore.storage.own_rows import NO_ROW
-from episodestore.store.episode import Episode
+from episodestore.store.episode import Episode, snapshot_of
 
 
 def image_column(camera: Camera, episode: Episode, steps: Array) -> ArrowArray:
     """Return the steps' pictures as image files: the stored ones, if they have the camera's form."""
     field = camera.field
     is_unchanged = picture_shape(field) == camera.shape and field.dtype == camera.dtype
-    if is_unchanged and is_media(field) and not is_sequential(field):
+    is_resized = camera.name in snapshot_of(episode).resized
+    if is_unchanged and not is_resized and is_media(field) and not is_sequential(field):
         rows = stored_rows(episode, camera.name, steps).tolist()
         black = _image_file(np.zeros(camera.shape, camera.dtype)) if NO_ROW in rows else b""
         images = [black if row == NO_ROW else stored_file(episode, camera.name, row) for row in rows]
@@ -105,6 +106,8 @@ class VideoFiles:
     def _packets(self, episode: Episode) -> list[bytes]:
         """Return packets that start with a keyframe and have one set of headers, as an MP4 track needs."""
         camera = self._camera
+        if camera.name in snapshot_of(episode).resized:
+            return self._encoded_anew(episode, "since it is resized")
         steps = np.arange(len(episode))
         rows = stored_rows(episode, camera.name, steps)
         if NO_ROW in rows or (np.diff(rows) != 1).any():

@@ -55,7 +55,7 @@ def _colour_steps(source: Source, name: str, video: mp4.Reader, entries: list[mp
     source.fields[name] = field
     pictures = Lazy(len(stamps), lambda: video.frames(stamps))
     asked = source.options.codec(name, field)
-    if asked not in (None, field.codec):
+    if asked not in (None, field.codec) or source.options.resizing(name, field):
         return pictures
     obstacle = video.obstacle(entries, stamps)
     if obstacle is None:

@@ -70,7 +70,8 @@ def _samples(camera: Clips, options: Options) -> list[_Sample]:
 def _middle_pictures(camera: Clips, clip: Clip, options: Options) -> list[Array]:
     """Return a few pictures of a clip, or none if it is not to become lossless H.264."""
     video = camera.video(clip)
-    if options.codec(camera.name, colour_field(video)) or is_deep_grey(video):
+    field = colour_field(video)
+    if options.codec(camera.name, field) or options.resizing(camera.name, field) or is_deep_grey(video):
         return []
     entries = camera.entries(clip)
     stamps = sorted(entry.pts for entry in entries)
