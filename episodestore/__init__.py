@@ -14,6 +14,7 @@ from episodestore.errors import (
 )
 from episodestore.fields.field import Field
 from episodestore.opening import history, open
+from episodestore.sampling.goals import Goals
 from episodestore.sampling.normalizer import Normalizer
 from episodestore.sampling.sampler import Sampler
 from episodestore.sampling.samples.mixture import Mixture
@@ -50,6 +51,7 @@ __all__ = [
     "EpisodeStoreError",
     "Field",
     "FormatError",
+    "Goals",
     "Mixture",
     "NoSamplesError",
     "Normalizer",

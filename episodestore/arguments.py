@@ -44,3 +44,9 @@ def whole_number(value: object, what: str, least: int = 0, bits: int = 62) -> in
 
 def seed_of(value: object) -> int:
     return whole_number(value, "seed", bits=128)
+
+
+def fraction(value: object, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating) or not 0 <= value <= 1:
+        raise UsageError(f"{what} must be from 0 to 1, got {value!r:.60}")
+    return float(value)

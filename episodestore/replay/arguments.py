@@ -1,4 +1,4 @@
-"""Checks of what a learner hands to a buffer: shares, and indices or errors that may be tensors."""
+"""Checks of what a learner hands to a buffer: indices or errors that may be tensors."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -8,12 +8,6 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arguments import integers
 from episodestore.errors import UsageError
-
-
-def fraction(value: object, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating) or not 0 <= value <= 1:
-        raise UsageError(f"{what} must be from 0 to 1, got {value!r:.60}")
-    return float(value)
 
 
 def flat_floats(values: object, what: str) -> Array:

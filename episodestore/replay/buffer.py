@@ -1,22 +1,23 @@
 """The replay buffer as users call it."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from episodestore.aliases import Json, PathLike
-from episodestore.arguments import seed_of, whole_number
+from episodestore.arguments import fraction, seed_of, whole_number
 from episodestore.errors import UsageError
 from episodestore.fields.rates import rate_of
 from episodestore.fields.signature import Signature, resolve
 from episodestore.io.folder import Folder
 from episodestore.replay import draws
-from episodestore.replay.arguments import env_key, flat_floats, flat_integers, fraction
+from episodestore.replay.arguments import env_key, flat_floats, flat_integers
 from episodestore.replay.demos import Demos
 from episodestore.replay.handle import BufferHandle, make_store, stored_fields
 from episodestore.replay.priorities import Priorities
+from episodestore.sampling.goals import Goals
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.transforms import Transform, apply
@@ -104,6 +105,8 @@ class ReplayBuffer:
         fields: Iterable[str] | None = None,
         action: str | None = "action",
         reward: str | None = "reward",
+        goals: Goals | Sequence[Goals] | None = None,
+        returns: bool = False,
         transform: Transform | None = None,
     ) -> None:
         self._capacity = None if capacity is None else whole_number(capacity, "capacity", 1)
@@ -129,6 +132,8 @@ class ReplayBuffer:
             fields=fields,
             action=action,
             reward=reward,
+            goals=goals,
+            returns=returns,
         )
         self._sample_bytes = draws.sample_bytes(spec)
         self._demos = None if demos is None else Demos(demos, demo_share, spec)
@@ -272,7 +277,9 @@ class ReplayBuffer:
                 raise UsageError("beta is for a prioritized buffer; open it with prioritized=True")
             if weights is not None and (live.priorities or not isinstance(weights, str | Mapping)):
                 raise UsageError("weights are 'task', 'episode' or a dict by task, and not for a prioritized buffer")
-            batch = draws.read_labelled(live, lambda: draws.draw(live, count - demo_count, self._rng, weights), beta)
+            own_count = count - demo_count
+            luck = self._rng.bit_generator.random_raw(own_count) if live.spec.relabelling else None
+            batch = draws.read_labelled(live, lambda: draws.draw(live, own_count, self._rng, weights), beta, luck)
             if demos:
                 batch = demos.mix(batch, demo_count, live.commits.task_position, self._rng)
         return apply(self._transform, batch, live.spec.entries)

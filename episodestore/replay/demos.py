@@ -69,4 +69,6 @@ class Demos:
         self._tasks = store.tasks
 
     def _draw(self, count: int, rng: np.random.Generator) -> Batch:
-        return reader_of(self._samples).read(rng.integers(len(self._samples), size=count))
+        reader = reader_of(self._samples)
+        indices = rng.integers(reader.size, size=count)
+        return reader.read(indices, rng.bit_generator.random_raw(count) if reader.takes_luck else None)

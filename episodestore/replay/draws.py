@@ -10,6 +10,7 @@ from episodestore.errors import NoSamplesError, StaleSnapshotError
 from episodestore.fields.field import row_bytes
 from episodestore.replay.live import LiveBuffer
 from episodestore.sampling.plan import Anchors, Batch, RowSource
+from episodestore.sampling.relabelling import Chance
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.weights import Weights, drawing
 
@@ -66,21 +67,34 @@ def draw(live: LiveBuffer, count: int, rng: np.random.Generator, weights: Weight
     return index.anchors_at((rng.random(count) * valid).astype(np.int64))
 
 
-def read(live: LiveBuffer, choose: Callable[[], Anchors], rewards: RowSource | None = None) -> tuple[Batch, Anchors]:
-    """Return the transitions at the anchors that `choose` gives, and those anchors. It may be asked twice."""
-    rows = live.pending
-    try:
+def read(
+    live: LiveBuffer, choose: Callable[[], Anchors], rewards: RowSource | None = None, luck: Array | None = None
+) -> tuple[Batch, Anchors]:
+    """Return the transitions at the anchors that `choose` gives, and those anchors. It may be asked twice.
+
+    Goals need `luck`: 64 random bits for each sample.
+    """
+
+    def attempt() -> tuple[Batch, Anchors]:
         anchors = choose()
-        return live.spec.plan(anchors, rewards or rows).read(rows), anchors
+        plan = live.spec.plan(anchors, rewards or live.pending)
+        if live.spec.relabelling and luck is not None:
+            chance = Chance(luck, live.update_index(), live.index.anchors_at)
+            live.spec.relabelling.add_to(plan, anchors, live.pending, chance)
+        return plan.read(live.pending), anchors
+
+    try:
+        return attempt()
     except StaleSnapshotError:  # Someone else has compacted the store, or evicted from it.
         live.reload(always=True)
-        anchors = choose()
-        return live.spec.plan(anchors, rewards or rows).read(rows), anchors
+        return attempt()
 
 
-def read_labelled(live: LiveBuffer, choose: Callable[[], Anchors], beta: float | None = None) -> Batch:
+def read_labelled(
+    live: LiveBuffer, choose: Callable[[], Anchors], beta: float | None = None, luck: Array | None = None
+) -> Batch:
     """Return the transitions along with the keys that say where they are from."""
-    batch, anchors = read(live, choose)
+    batch, anchors = read(live, choose, luck=luck)
     batch["sample/index"] = live.index.indices_of(anchors)
     batch["sample/episode_id"] = anchors["id"]
     batch["sample/step"] = anchors["step"]

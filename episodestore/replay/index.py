@@ -18,6 +18,7 @@ def anchor_columns(records: Array) -> Columns:
     columns["final"] = records[:, table.FINAL] == 1
     columns["terminated"] = records[:, table.ENDING] == table.TERMINATED
     columns["truncated"] = records[:, table.ENDING] == table.TRUNCATED
+    columns["open"] = np.zeros(len(records), bool)
     return columns
 
 
@@ -107,6 +108,7 @@ class EpisodeIndex:
         columns["id"][entry] = id_
         columns["start"][entry] = start
         columns["slot"][entry] = start
+        columns["open"][entry] = True
         columns["leaf"][entry] = self._stored_leaves + pending_row
         self._entries[id_] = entry
         self._size += 1

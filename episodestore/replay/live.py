@@ -179,6 +179,7 @@ class LiveBuffer:
             if episode.ending is None:
                 count = max(0, min(length + episode.final - self.lag, length + 1 - horizon))
             else:
+                columns["open"][entry] = False
                 columns["terminated"][entry] = episode.ending == table.TERMINATED
                 columns["truncated"][entry] = episode.ending == table.TRUNCATED
                 count = int(valid_steps(self.spec, columns, entry))
@@ -297,6 +298,7 @@ class LiveBuffer:
                 episode.id = commits.reserve_id()
         self.is_torn = True  # Only Ctrl-C or a lack of memory can leave it so.
         self._index_stored(snapshot.records)
+        self.spec.forget_returns()
         for episode, start in zip(episodes, self.pending.restart(snapshot, episodes)):
             count = old_index.columns["count"].item(episode.entry)
             self._enter(episode, start)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.arguments import fraction
 from episodestore.errors import UsageError
-from episodestore.replay.arguments import fraction
 from episodestore.replay.sum_tree import SumTree
 
 _DEFAULTS = {"alpha": 0.6, "beta": 0.4, "epsilon": 1e-6}

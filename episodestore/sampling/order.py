@@ -17,8 +17,9 @@ ORDERS = ("shuffle", "sequential", "random")
 #: Up to this size a permutation is stored whole, since a tiny grid would favour some orders.
 _SMALL = 1 << 14
 _ROUNDS = 3
-#: The last part of the key of random draws, which sets it apart from the keys of other uses.
+#: The last parts of the keys of random draws and of the samples' luck, which set them apart from other keys.
 _DRAWS = 1
+_LUCK = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,11 @@ class Order:
         if self.kind == "shuffle":
             positions = _permutation(self.size, self.seed, epoch).at(positions)
         return positions, real
+
+    def luck(self, epoch: int, first: int, samples: int) -> Array:
+        """Return random bits for this many samples, from the start of batch `first` on."""
+        start = first * self.batch_size
+        return bits_at(_key(self.seed, epoch, self.rank, _LUCK), np.arange(start, start + samples))
 
 
 class Permutation:

@@ -16,7 +16,7 @@ from episodestore.storage.snapshot import Snapshot
 
 Batch = dict[str, Array]
 #: Where samples are. For each: its `step`, and its episode's `start`, `length`, `slot`, and the bools `final`,
-#: `terminated` and `truncated`. In a store, its episode's `position` in the snapshot too.
+#: `terminated`, `truncated` and `open`. In a store, its episode's `position` in the snapshot too.
 Anchors = Mapping[str, Array]
 #: Gives a batch whose reading has begun, and waits for it if need be.
 Finish = Callable[[], Batch]
@@ -72,6 +72,8 @@ class Plan:
 
     reads: dict[str, Read]
     known: Batch
+    #: Each changes the batch once it is read.
+    afterwards: list[Callable[[Batch], None]] = dataclasses.field(default_factory=list)
 
     def read(self, source: RowSource, gathered: Batch | None = None) -> Batch:
         """Return the batch, with its padding and masks. `gathered` has the keys whose rows are read already."""
@@ -98,6 +100,8 @@ class Plan:
             elif real is not None and read.masked:
                 batch[f"mask/{key}"] = real.copy()  # Several keys may share one `real`.
         batch.update(self.known)
+        for change in self.afterwards:
+            change(batch)
         return batch
 
     def start(self, source: Snapshot | LabelledRows) -> Finish:

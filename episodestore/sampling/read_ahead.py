@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from episodestore.aliases import Array
 from episodestore.sampling.order import Order
 from episodestore.sampling.plan import Batch, Finish
 from episodestore.sampling.reader import SampleReader
@@ -40,10 +41,19 @@ def is_costly(reader: SampleReader, order: Order) -> bool:
     return order.batch_size * reader.cost >= _COSTLY
 
 
+def luck_for(reader: SampleReader, order: Order, epoch: int, first: int, indices: Array) -> Array | None:
+    return order.luck(epoch, first, len(indices)) if reader.takes_luck else None
+
+
+def prefetch(reader: SampleReader, order: Order, epoch: int, number: int) -> None:
+    indices, _ = order.indices(epoch, number)
+    reader.prefetch(indices, luck_for(reader, order, epoch, number, indices))
+
+
 def _start(reader: SampleReader, order: Order, epoch: int, first: int, count: int) -> Finish:
     """Begin to read up to `count` consecutive batches as one."""
     indices, real = order.indices(epoch, first, min(count, order.batches - first))
-    finish = reader.start(indices)
+    finish = reader.start(indices, luck_for(reader, order, epoch, first, indices))
     return lambda: finish() | {"sample/real": real}
 
 
@@ -78,8 +88,7 @@ def _on_a_thread(reader: SampleReader, order: Order, epoch: int, start: int) -> 
 
     def read(number: int) -> Batch:
         for ahead in itertools.islice(unfetched, _FETCH_AHEAD if number == start else 1):
-            indices, _ = order.indices(epoch, ahead)
-            reader.prefetch(indices)
+            prefetch(reader, order, epoch, ahead)
         return _start(reader, order, epoch, number, 1)()
 
     thread = ThreadPoolExecutor(1, thread_name_prefix="episodestore-sampler")

@@ -12,7 +12,8 @@ from episodestore.storage.selection import Selection
 class SampleReader(Protocol):
     """Reads the samples from 0 to `size`, as they are before the transform.
 
-    Indices are a flat int64 array. They are not checked, and the batch may keep the array.
+    Indices are a flat int64 array. They are not checked, and the batch may keep the array. `luck` is 64 random
+    bits for each sample, which only a reader that `takes_luck` needs. Without it, an index always gives the same.
     """
 
     size: int
@@ -20,6 +21,7 @@ class SampleReader(Protocol):
     is_batchwise: bool
     #: Whether it has shares of its own, which only random draws can give.
     is_weighted: bool
+    takes_luck: bool
 
     @property
     def tasks(self) -> list[str]:
@@ -41,16 +43,16 @@ class SampleReader(Protocol):
     def cost(self) -> int:
         """About how much work it is to read one sample, in bytes copied. Decoding counts as more."""
 
-    def read(self, indices: Array) -> Batch:
+    def read(self, indices: Array, luck: Array | None = None) -> Batch:
         """Return the batch of these samples."""
 
-    def start(self, indices: Array) -> Finish:
+    def start(self, indices: Array, luck: Array | None = None) -> Finish:
         """Begin to `read`. Other threads may work on the batch until the result is called."""
 
     def read_key(self, indices: Array, key: str) -> Batch:
         """Like `read`, but it may leave out all except this key and its masks."""
 
-    def prefetch(self, indices: Array) -> None:
+    def prefetch(self, indices: Array, luck: Array | None = None) -> None:
         """Start fetching the bytes of these samples, from the disk or the network."""
 
     def drawing(self, weights: Weights) -> Draw:

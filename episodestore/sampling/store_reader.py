@@ -16,6 +16,8 @@ from episodestore.sampling.labelled_rows import LabelledRows
 from episodestore.sampling.masked import masked_lines
 from episodestore.sampling.plan import Anchors, Batch, Finish, Plan, SampleSpec
 from episodestore.sampling.provenance import IDENTIFYING_COLUMNS
+from episodestore.sampling.relabelling import Chance
+from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.valid_steps import LeftOut
 from episodestore.sampling.weights import Draw, Weights, drawing
 from episodestore.storage.own_rows import NO_ROW
@@ -50,6 +52,8 @@ class StoreReader:
         self.index = index
         self.size = index.size
         self.left_out = left_out
+        self._relabelling = spec.relabelling if isinstance(spec, TransitionSpec) else None
+        self.takes_luck = self._relabelling is not None
         self._kind = kind
         self._store = store
         self._selection = episodes_or_segments(store)
@@ -60,11 +64,11 @@ class StoreReader:
         self._columns = _columns_by_run(self._selection, index)
         buffers.keep_heap()
 
-    def read(self, indices: Array) -> Batch:
-        return self.start(indices)()
+    def read(self, indices: Array, luck: Array | None = None) -> Batch:
+        return self.start(indices, luck)()
 
-    def start(self, indices: Array) -> Finish:
-        anchors, plan = self._planned(indices)
+    def start(self, indices: Array, luck: Array | None = None) -> Finish:
+        anchors, plan = self._planned(indices, luck)
         finish = plan.start(self._rows)
         known = plan.known
         known["sample/index"] = indices
@@ -81,14 +85,14 @@ class StoreReader:
 
     def read_key(self, indices: Array, key: str) -> Batch:
         plan = self._plan(indices)
-        if key not in plan.reads and key not in plan.known:
+        if plan.afterwards or (key not in plan.reads and key not in plan.known):
             return self.read(indices)
         plan.reads = {name: read for name, read in plan.reads.items() if name == key}
         return plan.start(self._rows)()
 
-    def prefetch(self, indices: Array) -> None:
+    def prefetch(self, indices: Array, luck: Array | None = None) -> None:
         rows_by_field: dict[str, list[Array]] = {}
-        for read in self._plan(indices).reads.values():
+        for read in self._plan(indices, luck).reads.values():
             rows_by_field.setdefault(read.field, []).append(read.rows.reshape(-1))
         for name, rows in rows_by_field.items():
             wanted = np.concatenate(rows)
@@ -107,7 +111,10 @@ class StoreReader:
 
     @functools.cached_property
     def entries(self) -> Entries:
-        return planned_entries(self._plan_of_one, self._rows.signature)
+        entries = planned_entries(self._plan_of_one, self._rows.signature)
+        if self._relabelling and isinstance(self.spec, TransitionSpec):
+            entries |= {key: self.spec.entries[key] for key, _ in self._relabelling.new_keys()}
+        return entries
 
     @functools.cached_property
     def bytes_per_sample(self) -> int:
@@ -163,15 +170,18 @@ class StoreReader:
             return []
         return list(masked_lines(self._snapshot, self.size, self._planned, self._plan_of_one))
 
-    def _planned(self, indices: Array) -> tuple[Anchors, Plan]:
+    def _planned(self, indices: Array, luck: Array | None = None) -> tuple[Anchors, Plan]:
         anchors = self.locate(indices)
         plan = self.spec.plan(anchors, self._rows)
+        if self._relabelling:
+            chance = Chance(indices if luck is None else luck, self.size, self.locate)
+            self._relabelling.add_to(plan, anchors, self._rows, chance)
         if self._snapshot.portioned:
             lead_to_own_rows(plan, anchors, self._snapshot)
         return anchors, plan
 
-    def _plan(self, indices: Array) -> Plan:
-        return self._planned(indices)[1]
+    def _plan(self, indices: Array, luck: Array | None = None) -> Plan:
+        return self._planned(indices, luck)[1]
 
     @functools.cached_property
     def _plan_of_one(self) -> Plan:
@@ -183,6 +193,7 @@ def anchor_columns(selection: Selection) -> dict[str, Array]:
     columns = Store(selection.whole).episodes
     columns["task"] = selection.column("task")
     columns["final"] = columns.pop("has_final")
+    columns["open"] = np.zeros(len(columns["final"]), bool)
     columns["slot"] = selection.column("slot")
     columns["position"] = selection.whole.snapshot_positions
     return columns

@@ -1,8 +1,8 @@
 """What a transition is: n-step returns, frame stacks and action chunks. Stores and the replay buffer share it."""
 
 import functools
-from collections.abc import Iterable
-from typing import TypedDict
+from collections.abc import Iterable, Sequence
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,9 +15,12 @@ from episodestore.fields.roles import action_names, reward_name
 from episodestore.fields.signature import Signature
 from episodestore.sampling.choices import PADS, check_choice, chosen_fields
 from episodestore.sampling.entries import Entry, entry_of
+from episodestore.sampling.goals import Goals
 from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.offsets import rows_at
 from episodestore.sampling.plan import Anchors, Plan, Read, RowSource
+from episodestore.sampling.relabelling import Relabelling
+from episodestore.sampling.returns import Returns
 from episodestore.storage.step_labels import without_labels
 from episodestore.wording import listing
 
@@ -36,6 +39,8 @@ class TransitionSettings(TypedDict):
     fields: list[str]
     action: str | None
     reward: str | None
+    goals: NotRequired[list[Goals]]
+    returns: NotRequired[bool]
 
 
 class TransitionSpec:
@@ -46,6 +51,7 @@ class TransitionSpec:
         actions: The signature's fields that are actions.
         reward: The field that is summed into "reward", or None.
         horizon: The length of an action chunk, or None for single actions.
+        relabelling: What adds the goals to a plan, or None. A reader must call it, since it needs chance.
     """
 
     def __init__(
@@ -60,6 +66,8 @@ class TransitionSpec:
         fields: Iterable[str] | None = None,
         action: str | None = "action",
         reward: str | None = "reward",
+        goals: Goals | Sequence[Goals] | None = None,
+        returns: bool = False,
     ) -> None:
         if not isinstance(gamma, int | float | np.integer | np.floating) or not 0 <= gamma <= 1:
             raise UsageError(f"gamma must be a plain number from 0 to 1, got {gamma!r}")
@@ -73,8 +81,13 @@ class TransitionSpec:
             n_step = self.horizon or 1
         self.n_step = whole_number(n_step, "n_step", 1)
         self.reward = _reward_field(without_labels(signature), reward)
+        self.relabelling = Relabelling(signature, goals, gamma=gamma, frame_stack=self.frame_stack) if goals else None
+        if self.relabelling and self.relabelling.gives_all_rewards and self.reward not in signature:
+            self.reward = None
         self.actions = _action_fields(without_labels(signature), action)
         self.fields = self._fields_to_read(fields)
+        if self.relabelling:
+            self.fields = list(dict.fromkeys(self.fields + self.relabelling.kept_fields))
 
         self._check_observations()
         needs_action = fields is None or self.horizon is not None
@@ -92,6 +105,23 @@ class TransitionSpec:
             action=action,
             reward=reward,
         )
+        if self.relabelling:
+            self._check_goals(self.relabelling)
+            self.settings["goals"] = self.relabelling.goals
+        self._returns_to_end: Returns | None = None
+        if returns:
+            self.settings["returns"] = True
+            self.forget_returns()
+
+    def forget_returns(self) -> None:
+        """Call it when the rows of the source are numbered anew."""
+        if "returns" not in self.settings:
+            return
+        if self.relabelling:
+            raise UsageError("returns=True sums the stored rewards, which do not hold for other goals; choose one")
+        if self.reward is None or self._may_lack_reward:
+            raise UsageError("returns=True needs a reward at every step; name its field with reward=")
+        self._returns_to_end = Returns(self.reward, self.gamma)
 
     def stops(self, length: Array, final: Array, terminated: Array) -> Array:
         """Return how many of each episode's steps have a next observation or end in termination."""
@@ -132,7 +162,9 @@ class TransitionSpec:
         known["terminated"] = terminated
         known["truncated"] = truncated
         known["sample/n_step"] = count
-
+        if self._returns_to_end is not None:
+            known["sample/return"] = self._returns_to_end.at(at, source)
+            known["mask/sample/return"] = ~at["open"]
         return Plan(self._reads(at, rows, next_rows), known)
 
     @functools.cached_property
@@ -147,6 +179,9 @@ class TransitionSpec:
             entries[name] = entry_of(field, leading=leading, pad=self.pad if is_chunk else None)
             if field.observation:
                 entries[f"next/{name}"] = entries[name]
+        for key, like in self.relabelling.new_keys() if self.relabelling else ():
+            leading = 1 if self.frame_stack is None else 2
+            entries[key] = entries.get(like) or entry_of(self.signature[like], leading=leading, pad=None)
         return entries
 
     def _reads(self, at: Anchors, rows: Array, next_rows: Array) -> dict[str, Read]:
@@ -209,6 +244,12 @@ class TransitionSpec:
             raise UsageError(
                 f"Transitions needs an observation field, and fields= has none; add any of {listing(observed)}"
             )
+
+    def _check_goals(self, relabelling: Relabelling) -> None:
+        relabelling.check_rewards(are_stored=self.reward is not None)
+        for goals in relabelling.goals:
+            if goals.into in _COMPUTED or goals.into in self.actions or goals.into == self.reward:
+                raise UsageError(f"a transition's {goals.into!r} is no place for a goal; give another into=")
 
     def _check_reward(self) -> None:
         """Check the reward's field, and that no field takes the place of a key that is computed."""

@@ -43,6 +43,7 @@ def report(work, figure, *, at_least=None, at_most=None, unit="x", detail=""):
     elif at_most is not None:
         target, met = f"at most {at_most:g}{unit}", figure <= at_most
     verdict = f"{target}: {'met' if met else 'MISSED'}" if target else ""
+    figure = float(figure)
     print(f"{work:<72} {figure:>8.2f}{unit:<4} {verdict:<26} {detail}", flush=True)
     if log := os.environ.get("EPISODESTORE_BENCH_LOG"):
         row = {"work": work, "figure": figure, "unit": unit, "target": target, "met": bool(met), "detail": detail}

@@ -7,7 +7,10 @@ import multiprocessing
 import cpprb
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 import episodestore as es
 from episodestore.adapters import sb3
@@ -91,6 +94,28 @@ def prioritized(folder):
     harness.speedup("prioritized sample(256) + update, 1M steps", times, "cpprb", at_least=1)
 
 
+def hindsight(folder):
+    """100,000 steps of bit flipping, in episodes of 50. Both buffers call the env's own `compute_reward`."""
+    env = DummyVecEnv([lambda: BitFlippingEnv(20, continuous=True, max_steps=50)] * 10)
+    arguments = (100_000, env.observation_space, env.action_space)
+    options = {"env": env, "device": "cpu", "n_envs": env.num_envs}
+    stock = HerReplayBuffer(*arguments, **options)
+    ours = sb3.HerReplayBuffer(*arguments, **options, path=folder / "hindsight")
+    rng = np.random.default_rng(0)
+    obs = env.reset()
+    for _ in range(100_000 // env.num_envs):
+        action = rng.uniform(-1, 1, (env.num_envs, 20)).astype(np.float32)
+        after, reward, done, infos = env.step(action)
+        ends = [info.get("terminal_observation") for info in infos]
+        final = {key: np.array([end[key] if end else row for end, row in zip(ends, after[key])]) for key in after}
+        for buffer in (stock, ours):
+            buffer.add(obs, final, action, reward, done, infos)
+        obs = after
+    times = harness.race({"episodestore": lambda: ours.sample(BATCH), "HerReplayBuffer": lambda: stock.sample(BATCH)})
+    harness.speedup("256 relabelled samples, 100,000 steps", times, "HerReplayBuffer", at_least=5)
+    ours.close()
+
+
 def image_memory(path):
     """Return the most private memory that 200,000 frames add to this process. No path means the stock buffer."""
     space = spaces.Box(0, 255, (1, 84, 84), np.uint8)
@@ -121,6 +146,7 @@ def main():
         add_and_sample(folder, 1000)
         add_and_sample(folder, 20)
         prioritized(folder)
+        hindsight(folder)
         memory(folder)
 
 

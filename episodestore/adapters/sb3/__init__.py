@@ -1,13 +1,15 @@
-"""Stable-Baselines3's replay buffer, on disk, for DQN, SAC, TD3 and DDPG (extra: `sb3`)."""
+"""Stable-Baselines3's replay buffers, on disk, for DQN, SAC, TD3 and DDPG (extra: `sb3`)."""
 
 from collections.abc import Callable
 
 from episodestore.adapters.sb3.buffer import ReplayBuffer
+from episodestore.adapters.sb3.her import HerReplayBuffer
 
-__all__ = ["ReplayBuffer"]
+__all__ = ["HerReplayBuffer", "ReplayBuffer"]
 
-# Pickles and saved models that users keep name the class and the function below, as attributes of this module.
+# Pickles and saved models that users keep name the classes and the function below, as attributes of this module.
 ReplayBuffer.__module__ = __name__
+HerReplayBuffer.__module__ = __name__
 
 
 def _reopen(make: Callable[..., ReplayBuffer], path: str) -> ReplayBuffer:

@@ -18,6 +18,7 @@ from episodestore.extras import require
 from episodestore.fields.signature import resolve
 from episodestore.io.folder import Folder
 from episodestore.replay import draws
+from episodestore.sampling.goals import Goals
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.plan import Anchors, Batch, RowSource
 from episodestore.sampling.transition_spec import TransitionSpec
@@ -66,7 +67,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     - Each observation is kept once, with each final one, so `optimize_memory_usage` changes nothing.
     - When full it drops whole episodes, so `size()` can be a little below `buffer_size`.
-    - `.observations` and the other arrays are absent: read `es.open(path)`. `HerReplayBuffer` has no counterpart.
+    - `.observations` and the other arrays are absent: read `es.open(path)`.
 
     **Runs.** A new model starts empty, in a run of its own, and leaves what is at `path` alone. Each run keeps its
     space until you delete its episodes or the folder.
@@ -91,6 +92,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         gamma: By default the model's.
         codecs: By field, such as `{"obs": "lz4"}`.
     """
+
+    _goals: Goals | None = None
 
     def __init__(
         self,
@@ -136,7 +139,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._shapes = {name: (n_envs, *field.shape) for name, field in fields.items()}
         #: For each env, the observation that its last step led to.
         self._expected: list[list[bytes] | None] = [None] * n_envs
-        spec = TransitionSpec(fields, n_step=n_steps, gamma=self.gamma)
+        spec = TransitionSpec(fields, n_step=n_steps, gamma=self.gamma, goals=self._goals)
         self._sample_bytes = draws.sample_bytes(spec)
         capacity = whole_number(max(buffer_size, n_envs), "buffer_size", 1)
         self._run = ModelRun(Folder(path).path, spec, capacity, adopt=adopt)
@@ -161,11 +164,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
             self.optimize_memory_usage,
             self.handle_timeout_termination,
             path=checkpoint.home,
-            n_steps=self.n_steps,
-            gamma=self.gamma,
-            codecs=self._codecs,
+            **self._options(),
         )
         return make, (), dataclasses.asdict(checkpoint)
+
+    def _options(self) -> dict[str, Any]:
+        """Return the keyword arguments that make this buffer again, but for its path."""
+        return {"n_steps": self.n_steps, "gamma": self.gamma, "codecs": self._codecs}
 
     def __setstate__(self, state: dict[str, Any] | str) -> None:
         """Take a checkpoint's steps, or, from a pickle of version 1.0.0, those at the path."""
@@ -267,7 +272,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 valid = draws.count_valid(live, count)
                 return live.index.anchors_at(np.random.randint(0, valid, count))
 
-            batch, _ = draws.read(live, choose, None if env is None else _NormalizedRewards(live.pending, env))
+            rewards = None if env is None else _NormalizedRewards(live.pending, env)
+            luck = np.random.randint(0, 1 << 64, count, np.uint64) if self._goals else None
+            batch, _ = draws.read(live, choose, rewards, luck)
         return batch
 
     def _observed(self, batch: Batch, prefix: str, env: "VecNormalize | None") -> Value:

@@ -38,7 +38,7 @@ class ModelRun:
             stored = stored_fields(folder, self._spec.signature)
             if not stored:
                 make_store(folder, self._spec.signature, self.capacity)
-            spec = TransitionSpec(stored or self._spec.signature, n_step=self._spec.n_step, gamma=self._spec.gamma)
+            spec = TransitionSpec(stored or self._spec.signature, **self._spec.settings)
             adopt = self.adopt and self._resumed is not None
             self._handle = BufferHandle(
                 folder, spec, run=self._resumed, claim=True, capacity=self.capacity, adopt=adopt

@@ -15,10 +15,9 @@ from torch.utils import data
 from episodestore.adapters.torch import delivery
 from episodestore.adapters.torch.batch_ids import BatchId, OwnBatches, adopt_rank
 from episodestore.adapters.torch.transfer import SharedBatch, UserBatch, Wrap, tensors
-from episodestore.aliases import Array
 from episodestore.io import threads
 from episodestore.sampling.order import Order
-from episodestore.sampling.read_ahead import is_costly
+from episodestore.sampling.read_ahead import is_costly, luck_for, prefetch
 from episodestore.sampling.sampler import Sampler, cursor_of
 from episodestore.sampling.samples.base import Sample, reader_of
 from episodestore.sampling.transforms import apply
@@ -92,21 +91,20 @@ class BatchDataset(data.Dataset[UserBatch]):
             order = dataclasses.replace(order, rank=batch_id.rank, world_size=batch_id.world_size)
         indices, real = order.indices(batch_id.epoch, batch_id.number)
         if is_costly(reader, order):
-            self._prefetch(order, batch_id, indices, workers)
-        batch = reader.read(indices)
+            self._prefetch(order, batch_id, workers)
+        batch = reader.read(indices, luck_for(reader, order, batch_id.epoch, batch_id.number, indices))
         batch["sample/real"] = real
         return apply(samples.transform, batch, reader.entries)
 
-    def _prefetch(self, order: Order, batch_id: BatchId, indices: Array, workers: int) -> None:
+    def _prefetch(self, order: Order, batch_id: BatchId, workers: int) -> None:
         """Fetch this batch, unless that has begun, and this worker's next: the workers take turns, so it is known."""
         reader = reader_of(self.sampler.samples)
         if self._prefetched != batch_id:
-            reader.prefetch(indices)
+            prefetch(reader, order, batch_id.epoch, batch_id.number)
         following = batch_id._replace(number=batch_id.number + workers)
         self._prefetched = following
         if following.number < order.batches:
-            following_indices, _ = order.indices(following.epoch, following.number)
-            reader.prefetch(following_indices)
+            prefetch(reader, order, following.epoch, following.number)
 
 
 class AllRankBatches(data.Sampler[BatchId]):

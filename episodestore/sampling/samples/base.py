@@ -59,7 +59,8 @@ class Samples:
     def __getitem__(self, index: object) -> Sample:
         reader = self._reader
         indices = self._checked(index)
-        batch = reader.read(indices.reshape(-1))
+        luck = np.random.randint(0, 1 << 64, indices.size, np.uint64) if reader.takes_luck else None
+        batch = reader.read(indices.reshape(-1), luck)
         if self.transform is not None:
             batch = apply(self.transform, batch, reader.entries)
         if indices.ndim:

@@ -1,11 +1,12 @@
 """The public `Transitions`: samples for value learning."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.sampling.goals import Goals
 from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.transforms import Transform
 from episodestore.sampling.transition_spec import TransitionSpec
@@ -47,6 +48,9 @@ class Transitions(StoreSamples):
             default `action.<name>` too.
         reward: The reward's field, or None if there is none. A store with no `reward` may have `next.reward`, as
             one from LeRobot does.
+        goals: `Goals`, or a list of them, to relabel the samples in hindsight.
+        returns: Add `sample/return`, the discounted sum of the rewards from the anchor to the episode's end. Its
+            `mask/sample/return` is False in a replay buffer's open episodes. It does not go with `goals`.
         transform: A function from batch to batch.
     """
 
@@ -62,6 +66,8 @@ class Transitions(StoreSamples):
         fields: Iterable[str] | None = None,
         action: str | None = "action",
         reward: str | None = "reward",
+        goals: Goals | Sequence[Goals] | None = None,
+        returns: bool = False,
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, transform)
@@ -76,6 +82,8 @@ class Transitions(StoreSamples):
             fields=fields,
             action=action,
             reward=reward,
+            goals=goals,
+            returns=returns,
         )
         episodes = Store(selection.whole).episodes
         length = episodes["length"]

@@ -33,6 +33,7 @@ class MixtureReader:
         self.size = int(sizes.sum())
         self.is_weighted = weights is not None
         self.is_batchwise = any(samples.transform is not None for samples in sets)
+        self.takes_luck = any(reader_of(samples).takes_luck for samples in sets)
         self._sets = sets
         self._firsts = sizes.cumsum() - sizes
         self._shares = shares.of_sources(weights, sizes)
@@ -42,21 +43,21 @@ class MixtureReader:
         self._layout = UnitedLayout(self._sources, self._alignments)
         self.entries = self._layout.entries
 
-    def read(self, indices: Array) -> Batch:
+    def read(self, indices: Array, luck: Array | None = None) -> Batch:
         batch = self._layout.empty(len(indices))
         for source, places, own_indices in self._split(indices):
-            self._layout.put(batch, places, source, source.part(own_indices))
+            self._layout.put(batch, places, source, source.part(own_indices, None if luck is None else luck[places]))
         return batch
 
-    def start(self, indices: Array) -> Finish:
-        return lambda: self.read(indices)
+    def start(self, indices: Array, luck: Array | None = None) -> Finish:
+        return lambda: self.read(indices, luck)
 
     def read_key(self, indices: Array, key: str) -> Batch:
         return self.read(indices)
 
-    def prefetch(self, indices: Array) -> None:
-        for source, _, own_indices in self._split(indices):
-            reader_of(source.samples).prefetch(own_indices)
+    def prefetch(self, indices: Array, luck: Array | None = None) -> None:
+        for source, places, own_indices in self._split(indices):
+            reader_of(source.samples).prefetch(own_indices, None if luck is None else luck[places])
 
     @property
     def tasks(self) -> list[str]:

@@ -43,9 +43,9 @@ class Source:
         self._entries = {key: entries.get(passed_on.get(key, key)) for key in probe}
         self.offers = {key: self._offer(key, passed_on.get(key)) for key in probe if not key.startswith("mask/")}
 
-    def part(self, indices: Array) -> Batch:
+    def part(self, indices: Array, luck: Array | None = None) -> Batch:
         """Return the samples at its own indices, after its transform, and lined up with the other sources."""
-        part = self._read(indices).batch
+        part = self._read(indices, luck).batch
         layout = _layout_of(part)
         if layout != self._layout:
             changed = min(key for key, _ in layout.items() ^ self._layout.items())
@@ -64,9 +64,9 @@ class Source:
         entry = self._entries.get(key)
         return mask_of(part, key, entry.leading if entry else None)
 
-    def _read(self, indices: Array) -> Traced:
+    def _read(self, indices: Array, luck: Array | None = None) -> Traced:
         reader = reader_of(self.samples)
-        part = reader.read(indices)
+        part = reader.read(indices, luck)
         passed_on: dict[str, str] = {}
         tasks = self._task_positions[part["sample/task"]]
         if self.samples.transform is not None:
