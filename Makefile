@@ -11,7 +11,7 @@ QUICK_TESTS = tests/arrays tests/fields tests/frozen tests/storage tests/store t
 	tests/sampling/samples tests/replay/test_runs.py tests/replay/test_steps.py \
 	tests/formats/test_d4rl.py tests/formats/test_robomimic.py tests/cli/test_edit.py tests/cli/test_reports.py \
 	--ignore tests/arrays/test_checks.py --ignore tests/sampling/samples/test_against_slow_loops.py
-THOROUGH_TESTS = tests/durability tests/sampling tests/test_docs.py
+THOROUGH_TESTS = tests/durability tests/rigs tests/sampling tests/test_docs.py
 
 .PHONY: demo check lint test thorough docs bench check-lerobot
 

@@ -8,10 +8,13 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 BARS = {
+    r"later epochs, from the cache": "Frames at 224, cached / LeRobot",
+    r"stored at 224 as JPEG": "Frames at 224, a JPEG copy / LeRobot",
+    r"no cache: against": "Frames at 224, no cache / LeRobot",
     r"256 windows.*SliceSampler": "Windows of 16 steps / TorchRL",
-    r"256 random transitions: against TorchRL": "Transitions / TorchRL memmap",
-    r"256 random transitions: against Stable": "Transitions / Stable-Baselines3 in RAM",
-    r"256 random transitions: against cpprb": "Transitions / cpprb in RAM",
+    r"256 random transitions.*: against TorchRL": "Transitions / TorchRL memmap",
+    r"256 random transitions.*: against Stable": "Transitions / Stable-Baselines3 in RAM",
+    r"256 random transitions.*: against cpprb": "Transitions / cpprb in RAM",
     r"warm: against TorchRL": "Raw frames, warm / TorchRL memmap",
     r"cold: against h5py, [^1]": "Raw frames, cold / h5py's best",
     r"jpeg \(quality 90\)": "JPEG frames / LeRobot",

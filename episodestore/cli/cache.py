@@ -19,9 +19,7 @@ from episodestore.wording import counted, size_text
 @store_argument
 @click.argument("folder", type=click.Path(file_okay=False))
 @resize_options("The size that training reads.", required=True)
-@click.option(
-    "--gb", type=click.FloatRange(0), help="The most that FOLDER's frames may take; by default half its disk."
-)
+@click.option("--gb", type=click.FloatRange(0), help="FOLDER's limit; by default half of the free space.")
 @at_option
 @selection_options
 @json_option
@@ -57,4 +55,5 @@ def cache(
     if filled.cached < filled.frames:
         render.line("The rest will be decoded: the cache is at its limit, or its disk is full or cannot be written")
     fitting = "" if fit == "stretch" else f", fit={fit!r}"
-    render.line(f"Read them through store.resize({sizes!r}{fitting}, cache={folder!r})")
+    limit = "" if gb is None else f", cache_gb={gb:g}"
+    render.line(f"Read them through store.resize({sizes!r}{fitting}, cache={folder!r}{limit})")

@@ -59,6 +59,8 @@ def merge(
         if not any(task in store.tasks for store in stores):
             raise NotFoundError(f"no source has the task {task!r}; `episodestore info` lists their tasks")
     views = [select(store, criteria, strict=len(stores) == 1) for store in stores]
+    if fit != "stretch" and not resize:
+        raise click.UsageError("--fit goes with --resize")
     if resize:
         views = [view.resize(sizes_in(view, resize), fit=fit) for view in views]
     merging = MergeJob(stores=views, codecs=codecs, mix_fps=mix_fps, mix_fields=mix_fields)

@@ -13,6 +13,7 @@ from episodestore.formats.options import matches
 from episodestore.store.store import Store
 from episodestore.wording import listing
 
+_FIT_HELP = "How to reach another aspect ratio; by default stretch."
 _SIZE = re.compile(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN},]\s*(\d{1,9})\s*")
 
 
@@ -30,7 +31,7 @@ def resize_options(help: str, *, required: bool = False) -> Callable[[Command], 
     resize = click.option(
         "--resize", multiple=True, required=required, callback=_parse_sizes, metavar="[GLOB=]HEIGHTxWIDTH", help=help
     )
-    fit = click.option("--fit", type=click.Choice(FITS), default="stretch", help="For another aspect ratio: stretch.")
+    fit = click.option("--fit", type=click.Choice(FITS), default="stretch", help=_FIT_HELP)
     return lambda command: resize(fit(command))
 
 

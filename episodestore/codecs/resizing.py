@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Attrs
 from episodestore.arguments import integers
 from episodestore.errors import SignatureError, UsageError
 from episodestore.extras import require
+from episodestore.fields.compare import FIT_ATTR
 from episodestore.fields.field import KINDS, Field, Kind, can_be_picture, describe
 from episodestore.fields.roles import channels_last, has_channels_first, is_picture, kind_of, picture_shape
 from episodestore.wording import listing
@@ -80,6 +81,12 @@ class Resizing:
         # As much is cut from either side, so that the centre stays where it is.
         margins = [round((edge * max(factors) - kept) / 2) for edge, kept in zip((height, width), self.size)]
         return self.size[0] + 2 * margins[0], self.size[1] + 2 * margins[1]
+
+    def attrs(self, name: str) -> Attrs:
+        """Return what a store of these pictures says of them, so that it never gets some with another fit."""
+        height, width, _ = picture_shape(self.source)
+        has_same_aspect = height * self.size[1] == width * self.size[0]
+        return {} if has_same_aspect else {FIT_ATTR + name: self.fit}
 
     @property
     def blends(self) -> bool:
@@ -177,10 +184,13 @@ def resize(frame: ArrayLike, size: Size, *, fit: Fit = "stretch", kind: Kind | N
         size: The new (height, width).
         fit: As for `Store.resize`.
         kind: "image", "depth" or "labels". By default, one channel that is not uint8 is depth, and all else an image.
-            Give "labels" for a segmentation in uint8.
+            To get what a view gives for any field, pass its `kind` in the store's signature.
     """
-    picture = np.asarray(frame)
-    field = Field(picture.shape, picture.dtype)
+    try:
+        picture = np.asarray(frame)
+        field = Field(picture.shape, picture.dtype)
+    except ValueError:
+        raise UsageError(f"resize takes one picture, as an array of numbers; got {frame!r:.60}") from None
     if not can_be_picture(field) or kind not in (None, *KINDS):
         raise UsageError(
             f"resize takes one picture, with up to 4 channels, and a field's kind; got {describe(field)} and {kind!r}"

@@ -16,6 +16,8 @@ _SHOWN_NAMES = 40
 _ENTRY_NAMES = re.compile(
     r"(.*[/_])?(joint|motor|dof|actuator|action|state|obs\w*|column|dim)s?_(names|order)", re.IGNORECASE
 )
+#: Before a field's name: the store's attr that says how its pictures were brought to another aspect ratio.
+FIT_ATTR = "fit/"
 _TIME_STEP = re.compile(r"(.*/)?(control_|ctrl_|step_)?dt", re.IGNORECASE)
 
 
@@ -80,7 +82,7 @@ class NamedSoFar:
 
 
 def attr_conflicts(stored: Attrs, given: Attrs, *, mix_fps: bool) -> list[str]:
-    """Return a sentence for each attr which shows that values mean something else: entry names, or a time step."""
+    """Return a sentence for each attr that shows values to mean something else: entry names, a time step, a fit."""
     found = []
     for name in sorted(stored.keys() & given.keys()):
         ours = stored[name]
@@ -89,6 +91,8 @@ def attr_conflicts(stored: Attrs, given: Attrs, *, mix_fps: bool) -> list[str]:
             found.append(f"{name!r} is {listing(ours, _SHOWN_NAMES)}, got the order {listing(theirs, _SHOWN_NAMES)}")
         elif _TIME_STEP.fullmatch(name) and not mix_fps and _are_other_steps(ours, theirs):
             found.append(f"{name!r} is {ours:g}, got {theirs:g}, which is another rate (--mix-fps takes it)")
+        elif name.startswith(FIT_ATTR) and ours != theirs:
+            found.append(f"{name.removeprefix(FIT_ATTR)!r} was resized with the fit {ours!r}, got {theirs!r}")
     return found
 
 

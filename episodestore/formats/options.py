@@ -26,6 +26,7 @@ class Options:
 
     Attributes:
         asked: Every name that was put to `wants`.
+        pictures: The names of the pictures that were put to `resizing`.
         sizes: The lengths that `Source.units` finds for a simulator's state vector, in all datasets. A field with
             several becomes ragged.
         stored: The names of the fields that the store had before this run.
@@ -47,6 +48,7 @@ class Options:
     mix_fields: bool = False
     relabel_fps: bool = False
     asked: set[str] = dataclasses.field(default_factory=set, compare=False)
+    pictures: set[str] = dataclasses.field(default_factory=set, compare=False)
     sizes: dict[str, set[int]] = dataclasses.field(default_factory=dict, compare=False)
     stored: set[str] = dataclasses.field(default_factory=set, compare=False)
     command: str = dataclasses.field(default="episodestore import SOURCE STORE", compare=False)
@@ -68,8 +70,10 @@ class Options:
 
     def resizing(self, name: str, field: Field) -> Resizing | None:
         """Return how a field is to change its size, by the last pattern that is its name or a glob over pictures."""
+        if self.resize and is_picture(field, name):
+            self.pictures.add(name)
         for pattern, size in reversed([*self.resize.items()]):
-            if pattern == name or (matches(name, pattern) and is_picture(field, name)):
+            if pattern == name or (matches(name, pattern) and name in self.pictures):
                 resizing = Resizing.checked(name, field, size, self.fit)
                 return None if resizing.field.shape == field.shape else resizing
         return None
@@ -117,7 +121,8 @@ def check_options(options: Options) -> None:
     check_fps(options.fps)
     if options.relabel_fps and options.fps is None:
         raise UsageError("--relabel-fps says that the source's rate is wrong; give the right one with --fps")
-    checked_fit(options.fit)
+    if checked_fit(options.fit) != "stretch" and not options.resize:
+        raise UsageError("--fit goes with --resize")
     for pattern, size in options.resize.items():
         checked_size(pattern, size)
     for text in options.codecs.values():
@@ -131,16 +136,19 @@ def unmatched_option(options: Options) -> str | None:
     kept = [name for name in options.asked if options.wants(name)]
     return (
         _unmatched([*options.fields, *options.exclude], options.asked, matches)
-        or _unmatched([*options.codecs, *options.resize], kept, matches)
+        or _unmatched(options.codecs, kept, matches)
+        or _unmatched(options.resize, options.pictures, matches, "picture")
         or _unmatched(options.rename, kept, _is_within)
         or (None if kept else "--fields and --exclude leave no field to import")
     )
 
 
-def _unmatched(patterns: Iterable[str], names: Collection[str], fits: Callable[[str, str], bool]) -> str | None:
+def _unmatched(
+    patterns: Iterable[str], names: Collection[str], fits: Callable[[str, str], bool], noun: str = "field"
+) -> str | None:
     for pattern in patterns:
         if not any(fits(name, pattern) for name in names):
-            return f"{pattern!r} matches no field; the fields are {listing(sorted(names), 40)}"
+            return f"{pattern!r} matches no {noun}; the {noun}s are {listing(sorted(names), 40) or 'none'}"
     return None
 
 

@@ -97,6 +97,8 @@ class Stream(NamedTuple):
 
     times_ns: Array
     values: Steps
+    #: When a reading is stale, if the source has settled that for this episode.
+    max_age_ns: int | None = None
 
 
 @dataclasses.dataclass

@@ -1,6 +1,6 @@
 """A folder of resized frames, kept raw. Any number of processes share it, and it may be deleted at any time.
 
-    <folder>/episodestore-frames/<store>/<array's uid>-<options>/<n>
+    <folder>/episodestore-frames/<store's identity and place>/<array's uid>-<options>/<n>
 
 File n has a slot for each of a run of rows: the pixels, a tag that says which content they are of, the row and a CRC.
 So nothing is synced and no write is locked: a slot that is empty, torn, or of other content is just a miss.

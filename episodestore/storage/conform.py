@@ -137,7 +137,8 @@ def _as_array(field: Field, value: Given) -> Array:
     if isinstance(value, np.number):
         return np.asarray(value)
     if value is None:
-        raise ValueError("got None; for a value that can be missing, declare the field with optional=True")
+        remedy = "leave that reading out" if field.stream else "declare the field with optional=True"
+        raise ValueError(f"got None; for a value that can be missing, {remedy}")
     if isinstance(value, _BYTES):
         raise ValueError("got bytes; decode them first (only jpeg, png and video fields take bytes)")
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):

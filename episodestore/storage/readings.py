@@ -46,13 +46,14 @@ class Timeline:
         self._draft.portions[CLOCK] = Portion(length=len(self._times))
         return [(STEP_TIMES, self._times)]
 
-    def stream_parts(self, name: str, times: Array) -> list[Part]:
-        """Return all but the values of a stream whose readings have these ascending times."""
+    def stream_parts(self, name: str, times: Array, max_age: int | None = None) -> list[Part]:
+        """Return all but the values of a stream whose readings have these ascending times, and maybe a `max_age`."""
         if not len(times):
             return []
         field = self._draft.signature[name]
         step_times = self._times[: self._draft.length]
-        max_age = max_age_of(field, times, step_times)
+        if max_age is None:
+            max_age = max_age_of(field, times, step_times)
         self._draft.portions[name] = Portion(length=len(times), max_age=max_age)
         ticks = self._times if field.observation else step_times
         heard = times.searchsorted(ticks, "right").astype(np.int64)

@@ -5,10 +5,13 @@ import functools
 import hashlib
 import importlib.metadata
 import math
+import numbers
 import os
+import zlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
-from episodestore.aliases import PathLike
+from episodestore.aliases import Attrs, PathLike
 from episodestore.arrays.reader import Reader, ValueReader
 from episodestore.arrays.resized import ResizedReader
 from episodestore.codecs.resizing import Resizing
@@ -16,6 +19,7 @@ from episodestore.errors import UsageError
 from episodestore.fields.clock import without_clock
 from episodestore.fields.field import row_bytes
 from episodestore.fields.signature import flatten, lookup
+from episodestore.io.folder import is_url
 from episodestore.io.frame_cache import CacheFolder, FrameSlots
 from episodestore.storage.cached_frames import CachedFrames, Ownership
 from episodestore.storage.names import VERSIONS, array_of
@@ -42,6 +46,12 @@ class ResizedSnapshot(Snapshot):
     def __reduce__(self) -> tuple[Callable[..., Snapshot], tuple[object, ...]]:
         return ResizedSnapshot, (self.stored, self.resized, self.caches)
 
+    def about(self) -> Attrs:
+        about = super().about()
+        for name, resizing in self.resized.items():
+            about |= resizing.attrs(name)
+        return about
+
     def array(self, name: str) -> Reader:
         return self.stored.array(name)
 
@@ -57,7 +67,7 @@ class ResizedSnapshot(Snapshot):
         options = repr((resizing.size, resizing.fit, resizing.blends, _library_versions()))
         return FrameSlots(
             self.caches[name],
-            store=f"{self.commit.identity:x}",
+            store=_name_in_cache(self),
             uid=self.commit.arrays[array_of(name, resizing.source)].uid,
             options=hashlib.blake2b(options.encode(), digest_size=8).hexdigest(),
             frame_bytes=row_bytes(resizing.field),
@@ -72,15 +82,30 @@ class ResizedSnapshot(Snapshot):
         return ResizedSnapshot(latest, resized, self.caches)
 
 
+def _name_in_cache(snapshot: Snapshot) -> str:
+    """A copy of a store has its identity too, and must not clear the original's frames when it is compacted."""
+    path = snapshot.folder.path
+    place = path if is_url(path) else os.path.realpath(path)
+    return f"{snapshot.commit.identity:x}-{zlib.crc32(os.fsencode(place)):x}"
+
+
 def cache_folder(path: PathLike | None, gigabytes: object) -> CacheFolder | None:
     """Return the cache for the arguments of `Store.resize`."""
-    if path is not None and (not isinstance(path, str | os.PathLike) or "://" in os.fspath(path)):
+    if path is None:
+        if gigabytes is not None:
+            raise UsageError("cache_gb goes with cache=, the folder that it limits")
+        return None
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or is_url(os.fspath(path)):
         raise UsageError(f"the cache is a folder on this machine, got {path!r:.60}")
+    folder = Path(path).expanduser().absolute()
+    for part in (folder, *folder.parents):
+        if os.path.isfile(part):
+            raise UsageError(f"the cache is a folder, and {part} is a file")
     if gigabytes is None:
-        return None if path is None else CacheFolder(os.path.abspath(os.path.expanduser(path)), None)
-    if path is None or not isinstance(gigabytes, int | float) or not 0 <= gigabytes < math.inf:
-        raise UsageError(f"cache_gb is a number of gigabytes, and goes with cache=; got {gigabytes!r:.60}")
-    return CacheFolder(os.path.abspath(os.path.expanduser(path)), round(gigabytes * 1e9))
+        return CacheFolder(str(folder), None)
+    if not isinstance(gigabytes, numbers.Real) or not 0 <= float(gigabytes) < math.inf:
+        raise UsageError(f"cache_gb is a number of gigabytes, got {gigabytes!r:.60}")
+    return CacheFolder(str(folder), round(float(gigabytes) * 1e9))
 
 
 def resized_snapshot(
@@ -94,7 +119,7 @@ def resized_snapshot(
     }
     caches = dict.fromkeys(resized, cache) if cache else {}
     if cache and VERSIONS in snapshot.commit.arrays:  # An earlier version knows only its own arrays.
-        cache.drop_others(f"{snapshot.commit.identity:x}", snapshot.commit.names_by_uid())
+        cache.drop_others(_name_in_cache(snapshot), snapshot.commit.names_by_uid())
     if not isinstance(snapshot, ResizedSnapshot):
         return ResizedSnapshot(snapshot, resized, caches)
     for name in resized.keys() & snapshot.resized.keys():

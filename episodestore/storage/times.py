@@ -73,7 +73,8 @@ def jumps_back(time: int, before: int, place: str) -> SignatureError:
 def other_clock(time: int, nearest: int, place: str) -> SignatureError:
     return SignatureError(
         f"{place}: the time {in_words(time)} is over an hour from the episode's others, near {in_words(nearest)}, "
-        "so it must be another clock's; give all steps and readings the times of one clock, in one unit"
+        "so one of them is another clock's; give every add and push a time= of one clock, in one unit, or none at all. "
+        "If the episode's first time was the wrong one, discard it and begin again"
     )
 
 

@@ -1,5 +1,7 @@
 """--resize in `import` and `merge`, and the `cache` command."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,30 @@ def test_a_cache_with_no_room_says_so(path, tmp_path):
     write(path)
     output = run("cache", path, tmp_path / "cache", "--resize", "20x28", "--gb", "0").output
     assert "has 0 of 17 frames" in output and "at its limit" in output
+
+
+def test_a_store_never_gets_frames_of_two_fits(path, tmp_path):
+    es.export_dataset(write(path, "raw"), tmp_path / "in.hdf5", format="robomimic")
+    for command, source in (("merge", path), ("import", tmp_path / "in.hdf5")):
+        arguments = [command, source, tmp_path / command, "--resize", "32x32"]
+        run(*arguments)
+        assert "fit" in run(*arguments, "--fit", "pad", status=1).output
+        assert es.open(tmp_path / command).attrs["fit/obs/front"] == "stretch"
+        assert "goes with --resize" in run(*arguments[:3], "--fit", "pad", status=None).output
+
+
+def test_an_import_refuses_a_glob_that_matches_only_numbers(path, tmp_path):
+    es.export_dataset(write(path, "raw"), tmp_path / "in.hdf5", format="robomimic")
+    refused = run("import", tmp_path / "in.hdf5", tmp_path / "new", "--resize", "act*=8x8", status=1)
+    assert "matches no picture" in refused.output
+
+
+def test_a_compacted_copy_leaves_the_originals_frames_in_the_cache(path, tmp_path):
+    write(path)
+    run("cache", path, tmp_path / "cache", "--resize", "20x28")
+    files = set((tmp_path / "cache").rglob("*"))
+    shutil.copytree(path, tmp_path / "copy")
+    run("delete", tmp_path / "copy", "--ids", 0)
+    run("compact", tmp_path / "copy", "--keep-days", 0)
+    run("cache", tmp_path / "copy", tmp_path / "cache", "--resize", "20x28")
+    assert files < set((tmp_path / "cache").rglob("*"))

@@ -177,6 +177,10 @@ def test_a_bucket_gives_the_same_frames(site, path, tmp_path):
         (lambda store: store.resize({"obs/front": 224}), r"\(height, width\)"),
         (lambda store: store.resize({"obs/front": (0, 5)}), "each from 1"),
         (lambda store: store.resize((224, 224)), "takes a dict"),
+        (lambda store: store.resize({"obs/front": SIZE}, cache=__file__), "is a file"),
+        (lambda store: store.resize({"obs/front": SIZE}, cache=""), "a folder on this machine"),
+        (lambda _: es.resize(None, SIZE), "takes one picture"),
+        (lambda store: es.export_dataset(store.path, "out", format="mcap"), "call es.open"),
         (lambda store: store.resize({"obs/front": SIZE}, fit="cover"), "stretch"),
         (lambda store: store.resize({"obs/front": SIZE}, cache_gb=5), "goes with cache="),
         (lambda store: store.resize({"obs/front": SIZE}).resize({"obs/front": SIZE}), "resized already"),
@@ -243,7 +247,10 @@ def test_edits_and_copies_that_went_their_own_way_get_their_own_frames(path, tmp
     twin = shutil.copytree(path, tmp_path / "twin")
     for level, where in ((50, path), (200, twin)):
         es.Writer(where).add_episode({"obs/front": np.full((4, *SHAPE), level, np.uint8), "action": range(4)})
-        check(es.open(where), cache)
+    check(es.open(path), cache)
+    shutil.rmtree(path)
+    twin.rename(path)  # The same place, array and rows, with other frames.
+    check(es.open(path), cache)
     with es.Writer(path) as writer:
         writer.trim(0, 3)
         check(es.open(path), cache)

@@ -73,6 +73,8 @@ def export_dataset(
     globs = (state,) if isinstance(state, str) else tuple(state or ())
     _check_format(format, globs)
     check_fps(fps)
+    if not isinstance(store, Store):
+        raise UsageError(f"an export takes a store or a view, got {store!r:.60}; call es.open(path)")
     selection_of(store)  # It refuses a view of segments.
     if not len(store):
         raise NoSamplesError("there are no episodes to export; the store or the selection is empty")

@@ -14,7 +14,7 @@ from episodestore.fields.roles import has_channels_first, kind_of, named_like_ob
 from episodestore.fields.signature import Signature, with_codec
 from episodestore.formats.containers import image_files
 from episodestore.formats.importing.segments import wanted_segments
-from episodestore.formats.source import Ending, Lazy, Source, SourceEpisode, Steps, Stream, Value
+from episodestore.formats.source import Ending, Lazy, Source, SourceEpisode, Steps, Value
 
 _ENDINGS: dict[str | None, Ending] = {"terminated": "terminated", "truncated": "truncated", "none": None}
 # Each episode has the same few fields, and making one checks it.
@@ -81,7 +81,7 @@ def conform(episode: SourceEpisode, source: Source) -> tuple[SourceEpisode, Sign
         if name in episode.values:
             result.values[conversion.name] = conversion.value(values)
         elif name in episode.streams:
-            result.streams[conversion.name] = Stream(episode.streams[name].times_ns, conversion.steps(values))
+            result.streams[conversion.name] = episode.streams[name]._replace(values=conversion.steps(values))
         else:
             result.steps[conversion.name] = conversion.steps(values)
         if conversion.stored.observation:
@@ -128,6 +128,7 @@ def _resizing(name: str, field: Field, source: Source) -> Resizing | None:
     except SignatureError as error:
         raise UsageError(str(error)) from None
     if resizing:
+        source.attrs |= resizing.attrs(source.options.renamed(name))
         height, width = resizing.size
         source.note("converted", f"{name!r} to {height}x{width} ({resizing.fit}), as asked")
     return resizing

@@ -113,7 +113,7 @@ def _time_parts(draft: Draft, episode: SourceEpisode, place: str) -> list[Part]:
         if times.shape != (len(stream.values),) or (times[1:] < times[:-1]).any():
             raise SignatureError(f"{place}: the stream {name!r} needs a time for each reading, in ascending order")
         # The checked times are a copy. Many streams share theirs, and a long bag has no room for a copy each.
-        parts += timeline.stream_parts(name, np.ascontiguousarray(stream.times_ns, np.int64))
+        parts += timeline.stream_parts(name, np.ascontiguousarray(stream.times_ns, np.int64), stream.max_age_ns)
     return parts
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.codecs import codec_for
 from episodestore.errors import SignatureError
+from episodestore.fields.compare import FIT_ATTR
 from episodestore.fields.field import Field, is_lossy, is_sequential, may_be_missing
 from episodestore.fields.rates import rate_of, same_rate
 from episodestore.fields.roles import is_picture
@@ -72,8 +73,10 @@ class Comparison(NamedTuple):
         if any(self.fields[name].codec != stored[name].codec for name in coded):
             unmet.append(f"--codec: use `episodestore merge --codec`, or {_NEW_STORE}")
         sized = [name for name, field in self.fields.items() if name in stored and is_picture(field, name)]
-        if options.resize and any(self.fields[name].shape != stored[name].shape for name in sized):
-            unmet.append(f"--resize: use `episodestore merge --resize`, or {_NEW_STORE}")
+        fits = {self.store.attrs.get(FIT_ATTR + name) for name in sized if FIT_ATTR + name in self.source.attrs}
+        has_other_size = any(self.fields[name].shape != stored[name].shape for name in sized)
+        if options.resize and (has_other_size or fits - {None, options.fit}):
+            unmet.append(f"--resize and --fit: use `episodestore merge --resize`, or {_NEW_STORE}")
         if options.settings and self._was_read_otherwise():
             unmet.append(f"--set: {_NEW_STORE}")
         return unmet

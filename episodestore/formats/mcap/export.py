@@ -128,6 +128,7 @@ class _File:
 
     def _about(self, episode: Episode, slot: Slot) -> Attrs:
         record = record_of(episode)
+        streams = [name for name, field in self._target.store.signature.items() if field.stream]
         return {
             "task": episode.task,
             "ending": ENDINGS[record.ending],
@@ -139,6 +140,7 @@ class _File:
             "first_ns": slot.first + slot.shift,
             "last_ns": slot.last + slot.shift,
             "shift_ns": slot.shift,
+            "max_age_ns": {name: record.portions[name].max_age for name in streams},
             "digest": record.digest,
         }
 

@@ -73,7 +73,8 @@ class ExportedMcap(Source):
                 continue
             values = functools.partial(messages.values, topic, field, topics.masks.get(name))
             if field.stream:
-                episode.streams[name] = Stream(messages.times(topic), Lazy(about["messages"][topic], values))
+                readings = Lazy(about["messages"][topic], values)
+                episode.streams[name] = Stream(messages.times(topic), readings, about["max_age_ns"][name])
             elif field.per_episode:
                 episode.values[name] = next(values())
             else:
