@@ -8,12 +8,17 @@ pytest_plugins = ["tests.remote.fixtures"]
 
 # An ordinary run tries the same examples each time, so that it fails only for a change. A thorough one looks further.
 settings.register_profile(
-    "seeded", max_examples=120, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile(
     "thorough", settings.get_profile("seeded"), max_examples=2000, derandomize=False, print_blob=True
 )
 settings.load_profile("thorough" if os.environ.get("EPISODESTORE_THOROUGH") else "seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not os.environ.get("EPISODESTORE_THOROUGH"):
+        pytest.skip("it takes long, so only `make thorough` runs it")
 
 
 @pytest.fixture(scope="session")

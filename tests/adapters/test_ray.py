@@ -260,6 +260,7 @@ def test_the_page_runs(demo, monkeypatch):
     assert sorted(row["return"] for row in names["returns"]) == pytest.approx(expected)
 
 
+@pytest.mark.thorough
 def test_two_ranks_of_ray_train_cover_each_sample_once(demo, tmp_path):
     from ray.train.torch import TorchConfig
 

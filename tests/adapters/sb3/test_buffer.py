@@ -92,6 +92,7 @@ def test_samples_are_those_of_the_stock_buffer(path, observations, actions, envs
             np.testing.assert_allclose(got[2], wanted[2], rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_dqn_learns_with_it_and_each_observation_is_kept_once(path):
     class Match(gym.Env):
         observation_space, action_space = spaces.Discrete(3), spaces.Discrete(3)

@@ -134,7 +134,7 @@ def test_workers_share_the_cores_and_fetch_their_next_batch_ahead(path, monkeypa
     samples = es.Windows(write(path, [{"x": np.zeros((6, 1 << 17))}]), {"x": 0})
     fetched = []
     monkeypatch.setattr(threads, "count", 8)
-    monkeypatch.setattr(reader_of(samples), "prefetch", lambda indices: fetched.extend(indices.tolist()))
+    monkeypatch.setattr(reader_of(samples), "prefetch", lambda indices, _: fetched.extend(indices.tolist()))
     samples.transform = lambda batch: {"threads": threads.count, "fetched": list(fetched)}
     batches = list(forked(es.Sampler(samples, 1, order="sequential"), 2))
     assert [batch["fetched"] for batch in batches[:4]] == [[0, 2], [1, 3], [0, 2, 4], [1, 3, 5]]

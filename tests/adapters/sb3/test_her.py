@@ -49,16 +49,20 @@ def test_samples_have_the_stock_buffers_distribution(path, strategy):
     assert ours == pytest.approx(theirs, abs=0.008)
 
 
-def test_it_solves_bit_flipping_and_goes_on_from_a_checkpoint(path, tmp_path):
+@pytest.mark.thorough
+def test_it_solves_bit_flipping(path):
     env = BitFlippingEnv(6, max_steps=6)
-    model = model_of(sb3.HerReplayBuffer, env, learning_starts=100, path=path, n_sampled_goal=3).learn(1500)
+    model = model_of(sb3.HerReplayBuffer, env, learning_starts=100, path=path).learn(1500)
     _, lengths = evaluate_policy(model, Monitor(env), 50, return_episode_rewards=True)
     assert np.mean(np.array(lengths) < 6) > 0.85
 
+
+def test_it_goes_on_from_a_checkpoint(path, tmp_path):
+    model = model_of(sb3.HerReplayBuffer, BitFlippingEnv(6), learning_starts=40, path=path, n_sampled_goal=3).learn(50)
     model.save_replay_buffer(tmp_path / "buffer.pkl")
     model.load_replay_buffer(tmp_path / "buffer.pkl")
-    assert (model.replay_buffer.size(), model.replay_buffer.n_sampled_goal) == (1500, 3)
-    assert model.learn(20, reset_num_timesteps=False).replay_buffer.size() == 1520
+    assert (model.replay_buffer.size(), model.replay_buffer.n_sampled_goal) == (50, 3)
+    assert model.learn(20, reset_num_timesteps=False).replay_buffer.size() == 70
 
 
 def test_infos_are_refused(path):
