@@ -70,7 +70,8 @@ class Job(Generic[T]):
 
 def each(work: Callable[[T], object], items: Sequence[T]) -> None:
     """Call `work` on every item, on the pool and this thread."""
-    Job(work, items).finish()
+    if len(items):
+        Job(work, items).finish()
 
 
 def together(work: Callable[[T], R], items: Sequence[T], most: int = 32) -> list[R]:

@@ -53,8 +53,8 @@ def whole_episode(
         raise SignatureError(f"{place}: give times= or times_ns=, not both")
     step_times = times_ns if times is None else times
     steps = _given_steps(signature, steps, place)
-    values = flatten({} if values is None else values)
-    streams = flatten({} if streams is None else streams)
+    values = {} if values is None else flatten(values)
+    streams = {} if streams is None else flatten(streams)
     length = count_steps(steps if steps or step_times is None else {"times": step_times}, place)
     signature = signature or _inferred(steps, values, final, streams, place)
     flat_final = flatten_final(final, signature, place)
