@@ -8,7 +8,7 @@ from episodestore.aliases import Array
 from episodestore.edits.retention import Era, Needs, lasting_axis, span_of
 from episodestore.storage import table
 from episodestore.storage.commit import Tag
-from episodestore.storage.extent import EPISODES, STEPS, extent, portions_of
+from episodestore.storage.extent import EPISODES, STEPS, axis_of, extent, portions_of
 from episodestore.storage.history import History
 from episodestore.storage.names import (
     ABOUT,
@@ -23,6 +23,7 @@ from episodestore.storage.names import (
     TEXT,
     VERSIONS,
     all_arrays,
+    field_name,
     payload_arrays,
 )
 from episodestore.storage.snapshot import Snapshot
@@ -115,12 +116,22 @@ class _Rewriter:
                 appender.skip(new_start - appender.stop)
                 for block in self._head.rows_unchecked(name, start, stop):
                     appender.append(block)
-        for name in payload_arrays(self._head.signature):
+        for name in [*payload_arrays(self._head.signature), *self._copied_flags()]:
             # Also those that stay: a field that is only kept can have more per-episode rows than they do.
             axis = self._needs.axes[self._head.commit.arrays[name].uid]
             missing = self._needs.shared[axis].size - self._arrays.stop(name)
             if missing > 0:
                 self._arrays.appender(name).skip(missing)
+
+    def _copied_flags(self) -> list[str]:
+        """Return the copied arrays that say when a field is missing. Even an episode that lacks it has rows there."""
+        uids = set()
+        for era in self._plan.eras:
+            snapshot = era.snapshot
+            for array, field in payload_arrays(snapshot.signature).items():
+                if field_name(array) in snapshot.portioned and axis_of(array, field) == STEPS:
+                    uids.add(snapshot.commit.arrays[array].uid)
+        return [self._names[uid] for uid in sorted(uids & self._plan.copied)]
 
     def copy_texts(self) -> None:
         head = self._head

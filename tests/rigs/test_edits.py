@@ -178,7 +178,7 @@ ACTIONS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", range(150 if THOROUGH else 2))
+@pytest.mark.parametrize("seed", range(150) if THOROUGH else [*range(2), 19])
 def test_every_edit_and_every_kept_version_reads_as_it_should(path, seed):
     lab = Lab(path, seed)
     weights = np.array(list(ACTIONS.values())) / sum(ACTIONS.values())
