@@ -22,6 +22,7 @@ from episodestore.sampling.samples.sequences import Sequences
 from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.samples.windows import Windows
 from episodestore.sampling.units import Readings, Seconds
+from episodestore.sampling.weights import ByField
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store
 from episodestore.writing.merge import merge
@@ -46,6 +47,7 @@ _LAZY = {
 }
 
 __all__ = [
+    "ByField",
     "CorruptStoreError",
     "Episode",
     "EpisodeStoreError",

@@ -38,7 +38,8 @@ class Normalizer:
 
     Args:
         stats: Each key's statistics, from `store.stats`, or after another transform from `samples.stats`. An entry
-            that `Windows` renames needs naming too: `{"obs/state": stats, "goal": stats}`.
+            that `Windows` renames needs naming too: `{"obs/state": stats, "goal": stats}`. With `per_offset=True`,
+            each place of a window has its own center and scale.
         mode: What goes to -1 and 1; one for all keys, or a dict by key. `"mean_std"`: `mean - std` and `mean + std`.
             `"min_max"`: `min` and `max`. `"quantile"`: the two `quantiles`, or `min` and `max` where those are equal.
         quantiles: The lower and the higher one, for the mode `"quantile"`.
@@ -72,13 +73,21 @@ class Normalizer:
         state = {name: value for name, value in vars(self).items() if name not in ("_scalings", "_with_next")}
         state["_rules"] = {key: (one.center, one.scale, one.pad) for key, one in self._scalings.items()}
         state["_names"] = {key: one.names for key, one in self._scalings.items()}
+        per_offset = [key for key, one in self._scalings.items() if one.per_offset]
+        if per_offset:
+            state["_per_offset"] = per_offset
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         rules = state.pop("_rules")
         names = state.pop("_names", {})
+        per_offset = state.pop("_per_offset", [])
         vars(self).update(state)
-        self._set({key: Scaling(center, scale, pad, names.get(key)) for key, (center, scale, pad) in rules.items()})
+        scalings = {
+            key: Scaling(center, scale, pad, names.get(key), per_offset=key in per_offset)
+            for key, (center, scale, pad) in rules.items()
+        }
+        self._set(scalings)
 
     def __call__(self, batch: Mapping[str, Values]) -> dict[str, Values]:
         """Return a new dict in which its keys are normalised, and the others are as they were.
@@ -96,7 +105,7 @@ class Normalizer:
         return self._mapped(batch, inverse=True)
 
     def save(self, path: PathLike) -> None:
-        """Write it as JSON, which maps each key to its `center`, `scale` and `pad`, and its `names` if it has some."""
+        """Write it as JSON that maps each key to its `center`, `scale` and `pad`, and any `names` and `per_offset`."""
         saved = {key: scaling.to_json() for key, scaling in self._scalings.items()}
         with files.explained(f"write {os.fspath(path)}", "check the folder and the permissions"):
             Path(path).write_text(json.dumps(saved, indent=2) + "\n")
@@ -137,6 +146,8 @@ def _map_key(batch: Mapping[str, Values], key: str, scaling: Scaling, inverse: b
     entry = current_entry(batch, key)
     if entry is not None and entry.names:
         scaling.check_names(key, entry.names)
+    if entry is not None and scaling.per_offset and entry.leading < 2:
+        raise UsageError(f"the statistics of {key!r} are for each offset of a window, but it has one value a sample")
     values = batch[key]
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(values, torch.Tensor):

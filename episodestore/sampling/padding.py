@@ -24,7 +24,7 @@ def zero_places(
 
     is_one_sample = getattr(batch.get("sample/step"), "ndim", None) == 0
     batch_axes = 0 if is_one_sample else 1
-    outer_axes = values.ndim - scaling.center.ndim
+    outer_axes = values.ndim - scaling.center.ndim + scaling.per_offset  # Those before the dimensions of one step.
     leading = _guessed_leading(outer_axes - batch_axes) if entry is None else entry.leading
     mask = mask_of({**batch, key: values}, key, leading)
     if mask is None:

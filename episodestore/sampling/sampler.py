@@ -37,7 +37,8 @@ class Sampler:
         order: `"shuffle"` and `"sequential"` visit every sample once an epoch, over all ranks together. `"random"`
             draws with replacement. The default is `"shuffle"`, or `"random"` for a `Mixture` that has weights.
         weights: For `"random"`: each group's total share, which is spread evenly over its samples. `"episode"` and
-            `"task"` give equal shares. Or give a dict with every task, or one number for each episode.
+            `"task"` give equal shares. Or give a dict with every task, or one number for each episode. `ByField`
+            gives each sample a weight of its own.
         seed: The same on every rank.
         rank: This process's number, from 0.
         world_size: The number of ranks. All get as many batches, of the same sizes. That can take one filler sample

@@ -10,6 +10,7 @@ from episodestore.aliases import Array, Json
 from episodestore.errors import UsageError
 from episodestore.fields.compare import names_conflict
 from episodestore.fields.field import Field
+from episodestore.sampling.stats import OffsetStats
 from episodestore.stats.moments import Stats
 from episodestore.wording import listing
 
@@ -38,13 +39,17 @@ class Scaling:
     Attributes:
         pad: "zero" if repeated steps become 0 too, else "edge".
         names: The order of the dimensions, if the statistics knew it.
+        per_offset: Whether the first axis of the center and the scale is the places of a window.
     """
 
-    def __init__(self, center: Array, scale: Array, pad: str, names: tuple[str, ...] | None = None) -> None:
+    def __init__(
+        self, center: Array, scale: Array, pad: str, names: tuple[str, ...] | None = None, per_offset: bool = False
+    ) -> None:
         self.center = center
         self.scale = scale
         self.pad = pad
         self.names = names
+        self.per_offset = per_offset
         self._last_operands: _Operands | None = None
 
     @classmethod
@@ -61,21 +66,26 @@ class Scaling:
         noise = np.clip(_NOISE_FRACTION * np.abs(center), *_NOISE_BOUNDS)
         moves = (scale > noise) & np.isfinite(scale)
         center = np.where(np.isfinite(center), center, 0.0)
-        return cls(center=center, scale=np.where(moves, scale, 1.0), pad=pad, names=stats.names)
+        per_offset = isinstance(stats, OffsetStats)
+        return cls(center=center, scale=np.where(moves, scale, 1.0), pad=pad, names=stats.names, per_offset=per_offset)
 
     @classmethod
-    def from_json(cls, center: ArrayLike, scale: ArrayLike, pad: str, names: Sequence[str] | None = None) -> "Scaling":
+    def from_json(
+        cls, center: ArrayLike, scale: ArrayLike, pad: str, names: Sequence[str] | None = None, per_offset: bool = False
+    ) -> "Scaling":
         """Take the members of `to_json`'s result. Raises ValueError or TypeError for any others."""
         centers, scales = np.array([center, scale], np.float64)
         if pad not in PADS or not (np.isfinite(centers) & np.isfinite(scales) & (scales > 0)).all():
             raise ValueError(f"a center is finite, a scale is positive, and pad is one of {listing(PADS)}")
         known_names = tuple(map(str, names)) if names else None
-        return cls(center=np.asarray(centers), scale=np.asarray(scales), pad=pad, names=known_names)
+        return cls(np.asarray(centers), np.asarray(scales), pad=pad, names=known_names, per_offset=bool(per_offset))
 
     def to_json(self) -> dict[str, Json]:
         saved = {"center": self.center.tolist(), "scale": self.scale.tolist(), "pad": self.pad}
         if self.names:
             saved["names"] = self.names
+        if self.per_offset:
+            saved["per_offset"] = True
         return saved
 
     def check_names(self, key: str, names: tuple[str, ...]) -> None:
@@ -138,6 +148,11 @@ class Scaling:
     def _check_shape(self, key: str, shape: tuple[int, ...]) -> None:
         own = self.center.shape
         last_axes = zip(reversed(own), reversed(shape))
+        if self.per_offset and shape[-len(own) :] != own:
+            raise UsageError(
+                f"{key!r} has the shape {shape}, but its statistics are for each offset of a window, {own}; "
+                "give whole windows, and cut them afterwards"
+            )
         if len(shape) < len(own) or any(ours not in (1, theirs) for ours, theirs in last_axes):
             raise UsageError(
                 f"{key!r} has the shape {shape}, which does not end in that of its statistics, {own}; "

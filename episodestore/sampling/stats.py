@@ -8,6 +8,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, NotFoundError, UsageError
+from episodestore.fields.field import describe
 from episodestore.fields.roles import is_picture, picture_shape
 from episodestore.sampling.entries import Entry, fitted, mask_of
 from episodestore.sampling.plan import with_axes
@@ -17,12 +18,17 @@ from episodestore.stats.moments import BLOCK_BYTES, Stats
 from episodestore.wording import listing
 
 
-def sample_stats(reader: SampleReader, transform: Transform | None, key: str) -> Stats:
+class OffsetStats(Stats):
+    """Statistics whose first axis is the places of a window."""
+
+
+def sample_stats(reader: SampleReader, transform: Transform | None, key: str, *, per_offset: bool = False) -> Stats:
     """Return the statistics of a key after this transform. Quantiles are read later, after the same one."""
     if not reader.size:
         raise NoSamplesError(f"there are no samples, so there are no statistics: {reader.explain()}")
-    blocks = functools.partial(_real_values, reader, transform, key)
-    return Stats(blocks, repr(key), _names(reader, transform, key))
+    blocks = functools.partial(_real_values, reader, transform, key, per_offset)
+    kind = OffsetStats if per_offset else Stats
+    return kind(blocks, repr(key), _names(reader, transform, key))
 
 
 def _read(reader: SampleReader, transform: Transform | None, indices: Array, key: str) -> Traced:
@@ -43,7 +49,7 @@ def _names(reader: SampleReader, transform: Transform | None, key: str) -> tuple
     return entry.names
 
 
-def _real_values(reader: SampleReader, transform: Transform | None, key: str) -> Iterator[Array]:
+def _real_values(reader: SampleReader, transform: Transform | None, key: str, per_offset: bool) -> Iterator[Array]:
     count = max(1, 2 * BLOCK_BYTES // reader.cost)
     for first in range(0, reader.size, count):
         indices = np.arange(first, min(first + count, reader.size))
@@ -60,7 +66,24 @@ def _real_values(reader: SampleReader, transform: Transform | None, key: str) ->
                 f"a transform that reshapes it must reshape 'mask/{key}' too"
             )
         entry = fitted(entry, values, mask)
-        yield _pixels(values, mask, entry) if is_picture(entry.field) else _steps(values, mask, entry)
+        if per_offset:
+            yield _windows(key, values, mask, entry)
+        elif is_picture(entry.field):
+            yield _pixels(values, mask, entry)
+        else:
+            yield _steps(values, mask, entry)
+
+
+def _windows(key: str, values: Array, mask: Array, entry: Entry) -> Array:
+    """Pool only the samples, so that each place of a window has dimensions of its own."""
+    if entry.leading < 2:
+        raise UsageError(
+            f"per_offset needs a window, and {key!r} has one value a sample; give it a sequence of offsets or, "
+            f"if a transform computes it, a 'mask/{key}' that covers them"
+        )
+    if is_picture(entry.field) or entry.field.ragged:
+        raise UsageError(f"per_offset is for numbers of a fixed shape, and {key!r} is {describe(entry.field)}")
+    return _pooled(values, mask, 1, values.shape[1:])
 
 
 def _steps(values: Array, mask: Array, entry: Entry) -> Array:
@@ -90,7 +113,7 @@ def _pooled(values: Array, mask: Array, pooled_axes: int, shape: tuple[int, ...]
     if mask.ndim <= pooled_axes:
         real_values = values[mask]
         return real_values.reshape(math.prod(real_values.shape[: pooled_axes - mask.ndim + 1]), *shape)
-    # A mixture's mask also says which dimensions a sample has.
+    # The mask also says which dimensions a sample has: in a mixture, or where they are a window's places.
     real = _spread(mask, values).reshape(count, *shape)
     used = real.reshape(count, -1).any(axis=1)
     return np.ma.MaskedArray(values.reshape(count, *shape)[used], ~real[used])

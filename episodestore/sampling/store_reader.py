@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,15 +12,17 @@ from episodestore.arrays import buffers
 from episodestore.fields.field import is_mapped, row_bytes
 from episodestore.sampling.aligning import lead_to_own_rows
 from episodestore.sampling.entries import Entries, planned_entries
+from episodestore.sampling.episode_values import EpisodeValues
 from episodestore.sampling.index import Index, Located
 from episodestore.sampling.labelled_rows import LabelledRows
 from episodestore.sampling.masked import masked_lines
 from episodestore.sampling.plan import Anchors, Batch, Finish, Plan, SampleSpec
 from episodestore.sampling.provenance import IDENTIFYING_COLUMNS
 from episodestore.sampling.relabelling import Chance
+from episodestore.sampling.step_weights import weights_at
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.valid_steps import LeftOut
-from episodestore.sampling.weights import Draw, Weights, drawing
+from episodestore.sampling.weights import ByField, Draw, Weights, drawing, drawing_by_sample
 from episodestore.storage.own_rows import NO_ROW
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
@@ -41,14 +44,26 @@ _COST_OF_DECODED_BYTE = 8
 class StoreReader:
     """A `SampleReader` of the samples that `spec` describes, at the anchors in `index`.
 
-    `left_out` accounts for the store's other steps. `kind`, the public class's name, is part of the fingerprint.
+    `episode_values` maps further keys to what they read, and `left_out` accounts for the store's other steps. `kind`
+    and `settings` are the public class's name and arguments, which are part of the fingerprint.
     """
 
     is_batchwise = False
     is_weighted = False
 
-    def __init__(self, store: Store, spec: SampleSpec, index: Index, *, left_out: list[LeftOut], kind: str) -> None:
+    def __init__(
+        self,
+        store: Store,
+        spec: SampleSpec,
+        index: Index,
+        *,
+        episode_values: Mapping[str, str],
+        left_out: list[LeftOut],
+        kind: str,
+        settings: Mapping[str, object],
+    ) -> None:
         self.spec = spec
+        self.settings = settings
         self.index = index
         self.size = index.size
         self.left_out = left_out
@@ -61,7 +76,8 @@ class StoreReader:
         self._rows: Snapshot | LabelledRows = self._snapshot
         if any(may_be_labelled(self._snapshot, name) for name in spec.fields):
             self._rows = LabelledRows(self._selection, set(spec.fields))
-        self._columns = _columns_by_run(self._selection, index)
+        self._episode_values = EpisodeValues(self._selection, episode_values)
+        self._columns = _columns_by_run(self._selection, index) | {"selected": index.episodes}
         buffers.keep_heap()
 
     def read(self, indices: Array, luck: Array | None = None) -> Batch:
@@ -79,7 +95,7 @@ class StoreReader:
         return finish
 
     def locate(self, indices: Array) -> Anchors:
-        """Return the anchors of these samples, with their episodes' `id` and `task` too."""
+        """Return the anchors of these samples, with their episodes' `id`, `task` and position among the `selected`."""
         runs, steps = self.index.locate(indices)
         return Located(self._columns, runs, steps)
 
@@ -111,21 +127,21 @@ class StoreReader:
 
     @functools.cached_property
     def entries(self) -> Entries:
-        entries = planned_entries(self._plan_of_one, self._rows.signature)
+        entries = planned_entries(self._plan_of_one, self._rows.signature) | self._episode_values.entries
         if self._relabelling and isinstance(self.spec, TransitionSpec):
             entries |= {key: self.spec.entries[key] for key, _ in self._relabelling.new_keys()}
         return entries
 
     @functools.cached_property
     def bytes_per_sample(self) -> int:
-        size = _BYTES_OF_ANCHOR
+        size = _BYTES_OF_ANCHOR + self._episode_values.bytes_per_sample
         for read in self._plan_of_one.reads.values():
             size += read.rows.size * (_BYTES_OF_ROW + row_bytes(self._rows.signature[read.field]))
         return size
 
     @functools.cached_property
     def cost(self) -> int:
-        cost = _COST_OF_ANCHOR
+        cost = _COST_OF_ANCHOR + self._episode_values.bytes_per_sample
         for read in self._plan_of_one.reads.values():
             field = self._rows.signature[read.field]
             if is_mapped(field):
@@ -138,11 +154,17 @@ class StoreReader:
         """Return how many samples each of the store's episodes has."""
         return np.bincount(self.index.episodes, self.index.counts, len(self._store)).astype(np.int64)
 
+    def sample_weights(self, by: ByField) -> Array:
+        """Return the weight of each sample."""
+        return weights_at(self._selection, self.size, self.locate, by)
+
     def drawing(self, weights: Weights) -> Draw:
+        if isinstance(weights, ByField):
+            return drawing_by_sample(self.sample_weights(weights), weights)
         return drawing(weights, self._store, self.episode_counts())
 
     def fingerprint(self) -> str:
-        digest = hashlib.blake2b(repr((self._kind, self.spec.settings)).encode(), digest_size=12)
+        digest = hashlib.blake2b(repr((self._kind, self.settings)).encode(), digest_size=12)
         selection = self._selection
         digest.update(selection.records[:, IDENTIFYING_COLUMNS].tobytes())
         digest.update(self.index.counts.tobytes())
@@ -152,6 +174,7 @@ class StoreReader:
             digest.update(json.dumps([selection.tasks[task] for task in np.unique(selection.column("task"))]).encode())
         if isinstance(self._rows, LabelledRows):
             digest.update(self._rows.content())
+        digest.update(self._episode_values.content())
         return digest.hexdigest()
 
     def explain(self) -> str:
@@ -165,14 +188,17 @@ class StoreReader:
         return "\n".join(lines + self.masked())
 
     def masked(self) -> list[str]:
-        """Return the lines that say how many values of optional fields and streams are masked, and why."""
+        """Return the lines that say how many values of optional fields, streams and attrs are masked, and why."""
+        lines = self._episode_values.masked_lines(self.episode_counts())
         if not self.size or not self._snapshot.portioned:
-            return []
-        return list(masked_lines(self._snapshot, self.size, self._planned, self._plan_of_one))
+            return lines
+        return [*masked_lines(self._snapshot, self.size, self._planned, self._plan_of_one), *lines]
 
     def _planned(self, indices: Array, luck: Array | None = None) -> tuple[Anchors, Plan]:
         anchors = self.locate(indices)
         plan = self.spec.plan(anchors, self._rows)
+        if self._episode_values:
+            plan.known.update(self._episode_values.at(anchors["selected"]))
         if self._relabelling:
             chance = Chance(indices if luck is None else luck, self.size, self.locate)
             self._relabelling.add_to(plan, anchors, self._rows, chance)

@@ -13,6 +13,7 @@ from episodestore.fields.signature import Signature, flatten, lookup
 from episodestore.sampling.aligning import read_by_count
 from episodestore.sampling.by_time import ByTime
 from episodestore.sampling.choices import PADS, choices_by_key
+from episodestore.sampling.episode_values import TASK_TEXT, is_episode_value
 from episodestore.sampling.offsets import OffsetRows, rows_at
 from episodestore.sampling.plan import Anchors, Plan, Read, RowSource
 from episodestore.sampling.units import Readings, Seconds, whole_offsets
@@ -38,7 +39,12 @@ class Window(NamedTuple):
 
 
 class WindowSpec:
-    """A `SampleSpec` of windows. Its arguments are those of `Windows`."""
+    """A `SampleSpec` of windows. Its arguments are those of `Windows`.
+
+    Attributes:
+        windows: The keys that read fields and labels.
+        episode_values: The other keys, and the name that each reads. A plan leaves them to the reader.
+    """
 
     def __init__(
         self,
@@ -55,18 +61,26 @@ class WindowSpec:
         self._snapshot = selection.snapshot
         self._by_time = ByTime(selection)
         signature = signature_with_labels(self._snapshot)
-        self.windows = {key: _window(signature, key, given) for key, given in flatten(offsets).items()}
+        self.windows: dict[str, Window] = {}
+        self.episode_values: dict[str, str] = {}
+        for key, given in flatten(offsets).items():
+            name, wanted = _name_and_offsets(key, given)
+            if is_episode_value(signature, name):
+                _check_episode_value(key, name, wanted)
+                self.episode_values[key] = name
+            else:
+                self.windows[key] = _window(signature, key, name, wanted)
         if any(isinstance(window.unit, Seconds) and not window.is_stream for window in self.windows.values()):
             self._by_time.check_rates()
         self.fields = [window.field for window in self.windows.values()]
         flat_pad = flatten(pad) if isinstance(pad, Mapping) else pad
-        self.pads = choices_by_key(flat_pad, list(self.windows), PADS, what="pad", keys_are="the entries are")
+        keys = [*self.windows, *self.episode_values]
+        self.pads = choices_by_key(flat_pad, keys, PADS, what="pad", keys_are="the entries are")
         self.skip_first = whole_number(skip_first, "skip_first")
         self.skip_last = whole_number(skip_last, "skip_last")
+        of_fields = {key: (one.field, one.unit or one.offsets.tolist()) for key, one in self.windows.items()}
         self.settings: dict[str, object] = {
-            "offsets": {
-                key: (window.field, window.unit or window.offsets.tolist()) for key, window in self.windows.items()
-            },
+            "offsets": of_fields | {key: (name, 0) for key, name in self.episode_values.items()},
             "pad": self.pads,
             "skip_first": self.skip_first,
             "skip_last": self.skip_last,
@@ -108,16 +122,30 @@ class WindowSpec:
         return spacing if isinstance(window.unit, Seconds) else None
 
 
-def _window(signature: Signature, key: str, given: object) -> Window:
-    """Return the window for a value of `offsets=`: the offsets of the field `key`, or a pair of field and offsets."""
-    name = key
+def _name_and_offsets(key: str, given: object) -> tuple[str, object]:
+    """Read a value of `offsets=`: the offsets of the field `key`, or a pair of field and offsets."""
     if isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], str):
-        name, given = given
+        return given[0], given[1]
+    return key, given
+
+
+def _check_key(key: str) -> None:
+    if key.startswith(("mask/", "sample/")):
+        raise UsageError(f"{key!r}: batches use the names that start with mask/ and sample/; rename the entry")
+
+
+def _check_episode_value(key: str, name: str, given: object) -> None:
+    if not key == name == TASK_TEXT:
+        _check_key(key)
+    if isinstance(given, Readings | Seconds) or whole_offsets(given, repr(key)).tolist() != 0:
+        raise UsageError(f"{name!r} has one value an episode, so its offset can only be a plain 0")
+
+
+def _window(signature: Signature, key: str, name: str, given: object) -> Window:
     field = lookup(signature, name)
     unit = given if isinstance(given, Readings | Seconds) else None
     offsets = whole_offsets(given, repr(key)) if unit is None else unit.offsets
-    if key.startswith(("mask/", "sample/")):
-        raise UsageError(f"{key!r}: batches use the names that start with mask/ and sample/; rename the entry")
+    _check_key(key)
     is_anchor = unit is None and offsets.ndim == 0 and int(offsets) == 0
     if field.per_episode and not is_anchor:
         raise UsageError(f"{name!r} has one value an episode, so its offset can only be a plain 0")

@@ -36,6 +36,8 @@ class Samples:
     batch: a flat dict of NumPy arrays that the caller owns, with text as object arrays.
 
     - A batch has `sample/index`, `sample/episode_id`, `sample/step`, `sample/length` and `sample/task`.
+    - If you name them among the fields, it has `sample/task_text`, and `attrs/<name>` with `mask/attrs/<name>`. An
+      attr is text, a number or a list of numbers. Where an episode lacks it, it is `""` or zeros, and masked.
     - In a mask, **True means real data**. A ragged field always has `mask/<field>`, with one more axis for its rows.
     - So has an optional field or a stream. A missing value is zeros, and a stale one keeps its last reading.
     - A sample never holds a row of another episode, and only the fields that are named are read.
@@ -84,7 +86,7 @@ class Samples:
         """Say how many steps are valid and why the others are not, and how many values are missing, and why."""
         return self._reader.explain()
 
-    def stats(self, key: str) -> Stats:
+    def stats(self, key: str, *, per_offset: bool = False) -> Stats:
         """Return the statistics of what batches hold under `key`, after the transform, where its mask is True.
 
         The steps of a window count alike, so the result has the field's dimensions. A key that the transform only
@@ -93,11 +95,16 @@ class Samples:
         With a transform, and in a mixture, all keys are read: leave the cameras out of samples that serve only for
         statistics.
 
+        Args:
+            key: A key of the batches.
+            per_offset: Keep the places of a window or chunk apart, so that the result is `[len, *dimensions]`, and
+                `finite` counts the real values at each. A `Normalizer` then takes only whole windows.
+
         Raises:
             NoSamplesError: If there are no samples.
             NotFoundError: If batches have no such key.
         """
-        return sample_stats(self._reader, self.transform, key)
+        return sample_stats(self._reader, self.transform, key, per_offset=per_offset)
 
     def _is_plain(self, indices: Array) -> bool:
         """Clear the usual case, a flat array of valid indices, with few calls."""
@@ -155,10 +162,25 @@ class StoreSamples(Samples):
         """Pickle the arguments, not the index. A caller's subclass keeps what it has added."""
         ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("episodestore."))
         added = {name: value for name, value in vars(self).items() if name not in ("store", "_reader")}
-        return _rebuild, (type(self), ours, self.store, self._reader.spec.settings), added
+        return _rebuild, (type(self), ours, self.store, self._reader.settings), added
 
-    def _open(self, spec: SampleSpec, index: Index, valid: ValidSteps) -> None:
-        self._reader = StoreReader(self.store, spec, index, left_out=valid.left_out, kind=type(self).__name__)
+    def _open(
+        self,
+        spec: SampleSpec,
+        index: Index,
+        valid: ValidSteps,
+        episode_values: Mapping[str, str],
+        settings: Mapping[str, object],
+    ) -> None:
+        self._reader = StoreReader(
+            self.store,
+            spec,
+            index,
+            episode_values=episode_values,
+            left_out=valid.left_out,
+            kind=type(self).__name__,
+            settings=settings,
+        )
 
 
 @overload

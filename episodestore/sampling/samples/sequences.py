@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from episodestore.sampling.episode_values import parted
 from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.sequence_spec import SequenceSpec
 from episodestore.sampling.transforms import Transform
@@ -23,7 +24,8 @@ class Sequences(StoreSamples):
         store: A store or a view. Segments are cut from their own start, and a block reads on past their end.
         length: The steps in a block.
         stride: The steps from one block's start to the next; by default `length`.
-        fields: The fields and labels to read; by default all fields, and no labels.
+        fields: The fields and labels to read; by default all fields, and no labels. `"sample/task_text"` and
+            `"attrs/<name>"` come once a block.
         initial: Fields, such as memories, that come once, from the block's first step.
         transform: A function from batch to batch.
     """
@@ -41,6 +43,8 @@ class Sequences(StoreSamples):
         super().__init__(store, transform)
         selection = episodes_or_segments(store)
         signature = signature_with_labels(selection.snapshot)
+        fields, values = parted(signature, fields)
         spec = SequenceSpec(signature, length, stride=stride, fields=fields, initial=initial)
         valid = ValidSteps(selection)
-        self._open(spec, valid.index_of_blocks(spec.stride), valid)
+        settings = spec.settings | {"fields": spec.fields + values}
+        self._open(spec, valid.index_of_blocks(spec.stride), valid, {name: name for name in values}, settings)

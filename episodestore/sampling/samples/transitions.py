@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.sampling.episode_values import parted
 from episodestore.sampling.goals import Goals
 from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.transforms import Transform
@@ -44,6 +45,7 @@ class Transitions(StoreSamples):
         action_horizon: Gives actions as `[B, H, ...]`, with a mask.
         pad: What an action chunk holds past the episode's end: `"edge"`, `"zero"` or `"drop"`, as in `Windows`.
         fields: The only fields and labels to read, so include the action. By default the observations and the action.
+            It may also name `"sample/task_text"` and `"attrs/<name>"`.
         action: The action's field, or None if there is none. Fields named `<action>/<name>` all count, and by
             default `action.<name>` too.
         reward: The reward's field, or None if there is none. A store with no `reward` may have `next.reward`, as
@@ -72,8 +74,10 @@ class Transitions(StoreSamples):
     ) -> None:
         super().__init__(store, transform)
         selection = episodes_or_segments(store)
+        signature = signature_with_labels(selection.snapshot)
+        fields, values = parted(signature, fields)
         spec = TransitionSpec(
-            signature_with_labels(selection.snapshot),
+            signature,
             n_step=n_step,
             gamma=gamma,
             frame_stack=frame_stack,
@@ -92,7 +96,8 @@ class Transitions(StoreSamples):
         valid.narrow("the last step has no next observation and does not terminate", stop=stops)
         if spec.horizon is not None and pad == "drop":
             valid.narrow("the action chunk would need padding, and pad is 'drop'", stop=length - spec.horizon + 1)
-        self._open(spec, valid.index(), valid)
+        settings = {**spec.settings, "fields": spec.fields + values}
+        self._open(spec, valid.index(), valid, {name: name for name in values}, settings)
         if spec.reward is not None:
             ends = selection.first_steps + selection.column("length")
             _warn_of_lost_rewards(selection.whole, spec.reward, np.flatnonzero(stops < ends))

@@ -29,6 +29,7 @@ class Windows(StoreSamples):
         offsets: Maps each field to steps relative to the anchor. A sequence gives `[B, len, ...]`, and an int
             `[B, ...]`. `{"goal": (field, offsets)}` reads a field under another name. Labels read as a text field.
             Plain offsets count steps, for a stream too; `Readings` counts its readings, and `Seconds` time.
+            `"sample/task_text": 0` gives the task as text, and `"attrs/<name>": 0` an attr of the episode.
         pad: What lies outside the episode; one for all entries, or a dict by entry. `"edge"` repeats the nearest
             real step, `"zero"` gives zeros or `""`, and `"drop"` leaves out the anchors that would need padding.
         skip_first: Steps at each episode's start that are no anchors. They can still be read.
@@ -54,7 +55,7 @@ class Windows(StoreSamples):
         spec = WindowSpec(selection, offsets, pad=pad, skip_first=skip_first, skip_last=skip_last, anchors=anchors)
         valid = _valid_steps(selection, spec)
         index = valid.index() if anchors is None else valid.index_of_marked(anchors)
-        self._open(spec, index, valid)
+        self._open(spec, index, valid, spec.episode_values, spec.settings)
 
 
 def _valid_steps(selection: Selection, spec: WindowSpec) -> ValidSteps:

@@ -189,3 +189,13 @@ def test_options_that_would_choose_other_batches_are_refused(samples, options):
         loader(es.Sampler(samples, 2), **options)
     with pytest.raises(es.EpisodeStoreError, match=r"pass es\.Sampler"):
         loader(samples)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_tasks_text_comes_as_a_list_and_weights_by_step_hold(samples, workers):
+    told = es.Mixture(
+        [es.Windows(part, {"x": 0, "sample/task_text": 0}) for part in (samples.store[:1], samples.store[1:])]
+    )
+    (batch,) = forked(es.Sampler(told, 200, order="random", weights=es.ByField("x")), workers)
+    assert batch["sample/task_text"] == ["long" if x < 5 else "short" for x in batch["x"]]
+    assert set(batch["x"].tolist()) == {1, 2, 3, 4, 5, 6}

@@ -10,6 +10,7 @@ from episodestore.aliases import Array
 from episodestore.arrays import buffers
 from episodestore.errors import UsageError
 from episodestore.sampling.entries import Entry, Padding
+from episodestore.sampling.episode_values import TASK_TEXT
 from episodestore.sampling.plan import Batch, blank_of, with_axes
 from episodestore.sampling.samples.mixing.alignment import Alignment
 from episodestore.sampling.samples.mixing.source import Layout, Source
@@ -74,7 +75,8 @@ class UnitedLayout:
         # "sample/mask" cannot speak for a source that lacks it.
         some_lack_sample_mask = len({"sample/mask" in example for example in examples.values()}) > 1
         differs = some_lack_sample_mask or bool(differing_axes) or len(found) < len(examples)
-        if has_mask or (differs and not key.startswith(("sample/", "mask/"))):
+        is_data = key == TASK_TEXT or not key.startswith(("sample/", "mask/"))
+        if has_mask or (differs and is_data):
             masks = [source.mask(examples[source], key) for source in found]
             masked_axes = [mask.ndim - 1 for mask in masks if mask is not None]
             last_axis = max(differing_axes + masked_axes, default=0)

@@ -1,16 +1,17 @@
 """Drawing from the sources of a mixture: each in its share, or all together by a Sampler's weights."""
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from episodestore.aliases import Array
-from episodestore.errors import NoSamplesError, UsageError
+from episodestore.errors import NoSamplesError, NotFoundError, UsageError
 from episodestore.hashing import GOLDEN, below, mix
 from episodestore.sampling.samples.base import StoreSamples, reader_of
-from episodestore.sampling.weights import Draw, Weights, check_known_tasks, drawing, shares
+from episodestore.sampling.weights import ByField, Draw, Weights, check_known_tasks, drawing, drawing_by_sample, shares
 from episodestore.wording import listing
 
 
@@ -41,6 +42,13 @@ def of_sources(weights: ArrayLike | None, sizes: Array) -> Array:
 
 def drawing_across(sets: Sequence[StoreSamples], weights: Weights, tasks: UnitedTasks) -> Draw:
     """Return the draw by weights that apply over all sources together."""
+    if isinstance(weights, ByField):
+        parts = []
+        for number, samples in enumerate(sets):
+            if len(samples):
+                with _naming_source(number):
+                    parts.append(reader_of(samples).sample_weights(weights))
+        return drawing_by_sample(np.concatenate(parts), weights)
     counts = np.concatenate([reader_of(samples).episode_counts() for samples in sets])
     return drawing(weights, tasks, counts)
 
@@ -53,16 +61,14 @@ def drawing_within(sets: Sequence[StoreSamples], weights: list[Weights], source_
         samples = sets[number]
         if not len(samples):
             raise NoSamplesError(f"source {number} has a weight but no samples: {samples.explain()}")
-        try:
+        with _naming_source(number):
             draws.append(reader_of(samples).drawing(weights[number]))
-        except (UsageError, NoSamplesError) as error:
-            raise type(error)(f"source {number}: {error}") from None
     return functools.partial(_draw_shares, source_shares[used].cumsum(), firsts[used], draws)
 
 
 def weights_by_source(sets: Sequence[StoreSamples], weights: Weights, tasks: UnitedTasks) -> list[Weights]:
     """Cut a Sampler's weights into those of each source."""
-    if weights is None or isinstance(weights, str):
+    if weights is None or isinstance(weights, str | ByField):
         return [weights] * len(sets)
     if not isinstance(weights, Mapping):
         ends = np.cumsum([len(samples.store) for samples in sets])
@@ -75,6 +81,14 @@ def weights_by_source(sets: Sequence[StoreSamples], weights: Weights, tasks: Uni
     if empty:
         raise NoSamplesError(f"the tasks {listing(empty)} have a weight but no valid sample; see explain()")
     return [{task: share for task, share in weights.items() if task in own} for own in sampled]
+
+
+@contextlib.contextmanager
+def _naming_source(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, NoSamplesError, NotFoundError) as error:
+        raise type(error)(f"source {number}: {error}") from None
 
 
 def _tasks_with_samples(samples: StoreSamples) -> set[str]:
