@@ -8,6 +8,7 @@ from episodestore.aliases import Attrs
 from episodestore.cli.editing import EditJob, edit_arguments
 from episodestore.cli.options import Command, parse_attrs
 from episodestore.cli.selecting import Criteria, Range, parse_ranges, select, selection_options
+from episodestore.cli.trim_idle import trim_idle
 from episodestore.edits import episodes as edits
 from episodestore.errors import UsageError
 from episodestore.storage.table import ENDINGS
@@ -58,25 +59,43 @@ def delete(job: EditJob, listed: list[Range], criteria: Criteria) -> None:
 @_edits_episodes
 @click.option("--start", type=int, help="The first step to keep; negative numbers count from the end.")
 @click.option("--stop", type=int, help="The step after the last to keep; -5 drops the last five.")
+@click.option("--idle", is_flag=True, help="Cut the start and the end in which nothing moves.")
+@click.option(
+    "--keep",
+    type=click.IntRange(1),
+    metavar="STEPS",
+    help="With --idle: the idle steps to keep [5, or 0.25 s if more].",
+)
 def trim(
     job: EditJob,
     listed: list[Range],
     criteria: Criteria,
     start: int | None,
     stop: int | None,
+    idle: bool,
+    keep: int | None,
 ) -> None:
     """Cut steps from the start or the end of episodes.
 
     Say which, by IDS or by the options; `--ids 0-` is all. Each must keep at least one step, or none is trimmed.
     Trimming the end clears `terminated`, and the next step's observation becomes the final one.
 
+    --idle works on all episodes unless you say which, and lists what it cuts from each. They keep their ending, their
+    labels and their highest reward. It looks at the cameras too, and cuts nothing where it is in doubt.
+
     \b
     Examples:
       episodestore trim demos.zarr --ids 3 --start 10 --stop -5
       episodestore trim demos.zarr --length 500- --stop 500 --dry-run
+      episodestore trim demos.zarr --idle --dry-run
     """
-    if start is None and stop is None:
-        raise UsageError("trim needs --start, --stop or both")
+    if idle == (start is not None or stop is not None):
+        raise UsageError("trim needs --start, --stop or both; or else --idle")
+    if idle:
+        trim_idle(job, dataclasses.replace(criteria, ids=criteria.ids + listed), keep)
+        return
+    if keep is not None:
+        raise UsageError("--keep goes with --idle")
     with job.changing() as (store, change):
         ids = []
         steps = 0

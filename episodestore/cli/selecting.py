@@ -8,9 +8,12 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from episodestore.aliases import Array, Attrs
-from episodestore.cli.options import Command, parse_attrs
-from episodestore.errors import NotFoundError
+from episodestore.aliases import Array
+from episodestore.cli.options import Command
+from episodestore.errors import NotFoundError, UsageError
+from episodestore.inspect.attributes import typed_value
+from episodestore.inspect.columns import OWN_COLUMNS, Columns
+from episodestore.inspect.filters import Condition, meeting, parse_condition
 from episodestore.storage.table import ENDINGS
 from episodestore.store.store import Store, episodes_or_segments, with_attrs
 from episodestore.wording import listing
@@ -32,7 +35,7 @@ class Criteria:
 
     ids: list[Range]
     tasks: tuple[str, ...]
-    where: Attrs
+    where: list[Condition]
     lengths: list[Range]
     ended: str | None
 
@@ -59,6 +62,18 @@ def _ranges_option(_: click.Context, __: click.Parameter, text: str | None) -> l
     return [] if text is None else parse_ranges(text)
 
 
+def _where_option(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[Condition]:
+    conditions = []
+    for text in texts:
+        condition = parse_condition(text)
+        if condition is None:
+            raise click.BadParameter(
+                f"expected NAME=VALUE, or one of != < <= > >= for the sign, in quotes; got {text!r}"
+            )
+        conditions.append(condition)
+    return conditions
+
+
 def selection_options(command: Command) -> Command:
     """Give a command the options, which it receives as one argument, `criteria`."""
 
@@ -69,9 +84,9 @@ def selection_options(command: Command) -> Command:
     @click.option(
         "--where",
         multiple=True,
-        callback=parse_attrs,
-        metavar="ATTR=VALUE",
-        help="Only with this attribute; may be repeated. The value is JSON if it can be, and else text.",
+        callback=_where_option,
+        metavar="CONDITION",
+        help="Such as success=false, 'steps>50' or 'jerk>=3', of an attribute or a score; may be repeated.",
     )
     @click.option(
         "--length", "lengths", callback=_ranges_option, metavar="STEPS", help="Only these lengths: -10 or 50-200."
@@ -79,7 +94,12 @@ def selection_options(command: Command) -> Command:
     @click.option("--ended", type=click.Choice(ENDINGS), help="Only episodes that ended this way.")
     @functools.wraps(command)
     def with_criteria(
-        ids: list[Range], tasks: tuple[str, ...], where: Attrs, lengths: list[Range], ended: str | None, **rest: object
+        ids: list[Range],
+        tasks: tuple[str, ...],
+        where: list[Condition],
+        lengths: list[Range],
+        ended: str | None,
+        **rest: object,
     ) -> None:
         command(criteria=Criteria(ids=ids, tasks=tasks, where=where, lengths=lengths, ended=ended), **rest)
 
@@ -87,7 +107,7 @@ def selection_options(command: Command) -> Command:
 
 
 def select(store: Store, criteria: Criteria, strict: bool = True) -> Store:
-    """Return the view that meets the criteria. With `strict`, a task or a single id that is not there raises."""
+    """Return the view that meets the criteria. With `strict`, an unknown task, attribute or single id raises."""
     if not criteria:
         return store
     if strict:
@@ -101,7 +121,26 @@ def select(store: Store, criteria: Criteria, strict: bool = True) -> Store:
     if criteria.ended:
         keep &= column("ending") == ENDINGS.index(criteria.ended)
     view = store.filter(keep, task=criteria.tasks or None)
-    return with_attrs(view, criteria.where)
+    for condition in criteria.where:
+        view = _meeting(view, condition, strict)
+    return view
+
+
+def _meeting(view: Store, condition: Condition, strict: bool) -> Store:
+    name, sign, typed = condition
+    columns = Columns(episodes_or_segments(view))
+    if name in OWN_COLUMNS and name in columns.store_attr_names:
+        if sign != "=":
+            raise UsageError(f"{name!r} is an attribute too: write attrs.{name}, or use --ids, --length or --task")
+        name = f"attrs.{name}"
+    source, _, attribute = columns.full_name(name).partition(".")
+    is_unknown = source == "attrs" and attribute not in columns.store_attr_names
+    value = typed_value(typed)
+    if source == "attrs" and sign == "=" and (is_unknown or value is None or isinstance(value, list | dict)):
+        return with_attrs(view, {attribute: value})  # It compares by content, and warns of an unknown name.
+    if is_unknown and not strict:
+        return view if sign == "!=" else view[:0]
+    return view.filter(meeting(columns, condition._replace(name=name)))
 
 
 def _check_known(store: Store, criteria: Criteria) -> None:

@@ -25,7 +25,7 @@ from episodestore.storage.table import Record
 from episodestore.wording import episodes_named, listing
 
 
-def _begin(change: Change, verb: str, ids: int | Iterable[int]) -> list[tuple[Record, list[int]]]:
+def begin(change: Change, verb: str, ids: int | Iterable[int]) -> list[tuple[Record, list[int]]]:
     """Begin an edit of these episodes, and return each one's record with its checksums."""
     base = change.base
     distinct = np.unique(integers(ids, "ids"))
@@ -37,7 +37,7 @@ def _begin(change: Change, verb: str, ids: int | Iterable[int]) -> list[tuple[Re
 
 
 def delete(change: Change, ids: int | Iterable[int]) -> None:
-    for record, checksums in _begin(change, "delete", ids):
+    for record, checksums in begin(change, "delete", ids):
         change.put(record._replace(deleted=1), checksums)
 
 
@@ -86,7 +86,7 @@ def relabel(
 ) -> None:
     check_labels(task, attrs, ending)
     base = change.base
-    for old, checksums in _begin(change, "relabel", ids):
+    for old, checksums in begin(change, "relabel", ids):
         record = old
         if task is not None:
             record = record._replace(task=change.task(task))
@@ -120,20 +120,24 @@ def trim_range(id_: int, length: int, start: int | None, stop: int | None) -> ra
 
 
 def trim(change: Change, ids: int | Iterable[int], start: int | None, stop: int | None) -> None:
+    for record, checksums in begin(change, "trim", ids):
+        kept = trim_range(record.id, record.length, start, stop)
+        if len(kept) < record.length:
+            change.put(*cut(change, record, checksums, kept))
+
+
+def cut(change: Change, record: Record, checksums: list[int], kept: range) -> tuple[Record, list[int]]:
+    """Return the record and the checksums to put for an episode that keeps only these steps."""
     base = change.base
     arrays = payload_arrays(base.signature)
-    for record, checksums in _begin(change, "trim", ids):
-        kept = trim_range(record.id, record.length, start, stop)
-        if len(kept) == record.length:
-            continue
-        base.check(record, checksums)  # New checksums over damaged rows would hide the damage.
-        shorter = trimmed(base, record, kept)
-        segments = base.segments(record.attrs)
-        if segments:
-            text = attrs_text(base.attrs(record.attrs), within(segments, kept), f"episode {record.id}")
-            shorter = _with_attrs(change, shorter, text)
-        new_checksums = [base.checksum(array, shorter) for array in arrays]
-        change.put(shorter._replace(digest=digest_of(arrays, new_checksums)), new_checksums)
+    base.check(record, checksums)  # New checksums over damaged rows would hide the damage.
+    shorter = trimmed(base, record, kept)
+    segments = base.segments(record.attrs)
+    if segments:
+        text = attrs_text(base.attrs(record.attrs), within(segments, kept), f"episode {record.id}")
+        shorter = _with_attrs(change, shorter, text)
+    new_checksums = [base.checksum(array, shorter) for array in arrays]
+    return shorter._replace(digest=digest_of(arrays, new_checksums)), new_checksums
 
 
 def trimmed(base: Snapshot, record: Record, kept: range) -> Record:

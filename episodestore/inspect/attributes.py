@@ -12,7 +12,6 @@ from episodestore.storage.snapshot import Snapshot
 _BLOCK_ROWS = 1024
 #: Reading a row alone costs about as much as this many in a block.
 _SINGLE_READ_COST = 16
-_PYTHON_SPELLINGS = {"True": "true", "False": "false"}
 
 
 class SortKey(NamedTuple):
@@ -49,8 +48,8 @@ def sort_key(value: Json) -> SortKey | None:
 
 
 def typed_value(text: str) -> Json:
-    """Read what a person typed as JSON if it can be, and else as text. True and False are bools."""
+    """Read what a person typed as JSON if it can be, and else as text. True and false are bools in any case."""
     try:
-        return json.loads(_PYTHON_SPELLINGS.get(text, text))
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     except (ValueError, RecursionError):
         return text

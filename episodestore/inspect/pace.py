@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.display.timing import Duration, duration_by_times, has_times
+from episodestore.display.timing import Duration, duration_by_times, has_times, measured_rates
 from episodestore.fields.rates import rate_of
 from episodestore.inspect.attributes import attrs_texts
 from episodestore.storage.selection import Selection
@@ -30,6 +30,12 @@ def episode_rates(episodes: Selection) -> Array:
     rates = np.full(len(episodes), store_rate)
     rates[with_attrs] = by_row[row_of_episode]
     return rates
+
+
+def known_rates(episodes: Selection) -> Array:
+    """Return each episode's stated rate, or else the one that its times show, or NaN."""
+    stated = episode_rates(episodes)
+    return np.where(np.isnan(stated), measured_rates(episodes), stated)
 
 
 def duration(episodes: Selection, *, exact: bool) -> Duration | None:

@@ -7,7 +7,9 @@ from episodestore.edits import episodes as episode_edits
 from episodestore.edits import fields as field_edits
 from episodestore.edits import tags
 from episodestore.edits import values as value_edits
+from episodestore.edits.applying import Effect, apply_fixes, distinct_fixes, preview_fixes
 from episodestore.edits.compact import KEEP_DAYS, Compaction, close_gaps, compact
+from episodestore.edits.fixes import Fix
 from episodestore.edits.restore import EvictedRowsError, restore
 from episodestore.edits.segments import Annotation, annotate
 from episodestore.edits.split import split_episode
@@ -89,6 +91,26 @@ class Editor:
         """
         with self._changing() as change:
             episode_edits.relabel(change, ids, task, attrs, ending)
+
+    def apply(self, fixes: Fix | Iterable[Fix], *, dry_run: bool = False) -> Effect:
+        """Make the fixes of `examine` or `idle_trims`, as one edit, and say what changed. A dry run writes nothing.
+
+        An episode keeps the steps that all of its trims keep, and goes if there are none. A fix that drops or scales
+        a field must be the only one.
+
+        Raises:
+            ValueError: The data has changed since a fix was worked out, as by the fix itself. Nothing is written.
+        """
+        distinct = distinct_fixes(fixes)
+        self._check_open()
+        held_back.commit(self._committer.folder)
+        if dry_run:
+            return preview_fixes(Snapshot.latest(self._committer.folder), distinct)
+        drops_field = any(fix.action == "drop-field" for fix in distinct)
+        with self._changing_fields() if drops_field else self._changing() as change:
+            effect = apply_fixes(change, distinct)
+        effect.version = change.arrays.edit.last_version if change.arrays.edit else None
+        return effect
 
     def set_attrs(self, attrs: Mapping[str, object]) -> None:
         """Update the store's own attrs, as to mend an "fps" that is wrong. A value of None removes one."""

@@ -12,7 +12,7 @@ import pytest
 import episodestore as es
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.inspect import series
-from episodestore.inspect.doctor import doctor_input
+from episodestore.inspect.doctor import parts
 from episodestore.inspect.doctor.fix_commands import id_list
 from episodestore.inspect.shell import quote
 from tests.cli.running import ENVIRONMENT, report, run
@@ -59,6 +59,8 @@ def rest(where, at):
         for name in ("obs/state", "obs/camera", "action"):
             put(name, where, lambda values: values[at])(episodes)
         put("obs/state", where, lambda v: v[where] + np.random.default_rng(0).normal(0, 1e-3, v[where].shape))(episodes)
+        for name in ("obs/state", "obs/camera") if where.stop == T else ():
+            episodes[3]["final"][name] = episodes[3]["steps"][name][-1]
 
     return plant
 
@@ -162,7 +164,7 @@ def test_a_planted_fault_is_all_that_is_found_and_its_command_mends_it(path, epi
     findings, commands = examined(path)
     assert findings == [finding]
     with monkeypatch.context() as patch:  # Small parts and blocks put a boundary inside the fault.
-        patch.setattr(doctor_input, "_PART_STEPS", 400)
+        patch.setattr(parts, "_PART_STEPS", 400)
         patch.setattr(series, "BLOCK_BYTES", 6400)
         assert examined(path) == (findings, commands)
     expected = [f"episodestore {command}"] if command else []
@@ -271,7 +273,7 @@ def test_ids_are_written_as_ranges():
 
 
 def test_memory_does_not_follow_the_steps(path, monkeypatch):
-    monkeypatch.setattr(doctor_input, "_PART_STEPS", 1 << 13)
+    monkeypatch.setattr(parts, "_PART_STEPS", 1 << 13)
     values = np.random.default_rng(0).normal(size=(5100, 8)).astype(np.float32)
     with es.Writer(path) as writer:
         writer.extend({"steps": {"obs": values[at : at + 5000]}} for at in range(100))

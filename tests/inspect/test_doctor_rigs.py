@@ -73,6 +73,7 @@ def pause_all(episode):
 def rest(episode):
     episode["steps"]["action"][:41] = episode["steps"]["action"][40]
     episode["steps"]["obs/state"][:41] = [None] * 2 + [episode["steps"]["obs/state"][40]] * 39
+    put("obs/slow", slice(0, 3), None)(episode)
 
 
 FAULTS = {

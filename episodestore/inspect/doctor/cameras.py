@@ -1,25 +1,31 @@
-"""The checks of cameras. Each frame is decoded once for both.
+"""The checks of cameras. Each frame is decoded once for all.
 
 - `black-camera` (warning): a colour frame with no value above 16 of 255, or a grey, depth or tiny frame of zeros.
+- `black-final` (warning): a black final observation after a last step that is not, as when a recorder fills it with
+  zeros. It is mended by a `trim` of the last step, unless that ends the episode or has its highest reward.
 - `frozen-camera` (warning): one frame repeated for a pause or a whole episode, while the robot clearly moves. Under the
   `video` codec, equal frames come back unequal. The check allows for that at the default quality, and can miss a
   frozen camera at a low one.
 
-Both are mended by cutting. Of a stream they look at each reading once, and what is missing they leave out. A stream
-that holds may repeat its frame.
+The other two are mended by cutting. Of a stream they look at each reading once, and what is missing they leave
+out. A stream that holds may repeat its frame.
 """
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.display.presence import has_value
 from episodestore.fields.field import Field, is_sequential
-from episodestore.fields.roles import kind_of, picture_shape
+from episodestore.fields.roles import channels_last, kind_of, picture_shape
 from episodestore.inspect.doctor.doctor_input import DoctorInput
-from episodestore.inspect.doctor.findings import Finding
+from episodestore.inspect.doctor.findings import Finding, Steps, Trim
+from episodestore.inspect.doctor.outcomes import cuts_outcome
 from episodestore.inspect.doctor.parts import Part, numbers_at
 from episodestore.storage.readings import HOLDS
+from episodestore.storage.table import TERMINATED, Record
 
 _DARK = 16
 _TINY_EDGE = 16
@@ -27,6 +33,8 @@ _TINY_EDGE = 16
 _PIXEL_NOISE = 64
 _SQUARE_NOISE = 10
 _SQUARE = 8
+#: A scene is compared in squares of which this many span its shorter edge.
+_SQUARES_OF_A_SCENE = 22
 #: An episode of one frame throughout is frozen from this many steps, even if that is less than a pause.
 _SHORTEST_FROZEN_EPISODE = 4
 _SAMPLED_STATES = 64
@@ -35,28 +43,82 @@ _SAMPLED_STATES = 64
 def black_or_frozen(given: DoctorInput) -> Iterator[Finding]:
     for name in given.cameras:
         for part in given.parts_of(name):
-            black, repeated = np.fromiter(_judge_frames(part, name), (bool, 2), len(part.rows)).T
+            black, repeated = judged_frames(given, part, name)
             yield from part.findings("black-camera", name, black, lambda _: "is black")
-            frozen = _frozen(given, part, name, repeated & ~black)
+            frozen = frozen_runs(given, part, name, repeated & ~black)
             yield from part.findings("frozen-camera", name, frozen, lambda _: "repeats one frame")
+            yield from _black_finals(given, part, name, black)
 
 
-def _judge_frames(part: Part, name: str) -> Iterator[tuple[bool, bool]]:
+def judged_frames(given: DoctorInput, part: Part, name: str) -> tuple[Array, Array]:
+    """Say for each place whether its frame is black, and whether it is a repeat."""
+
+    def judge(places: range) -> Array:
+        return np.fromiter(_judge_frames(part, name, places), (bool, 2), len(places))
+
+    if given.memo is None:
+        verdicts = judge(range(len(part.rows)))
+    else:
+        by_episode = []
+        for position, (first, count) in enumerate(zip(part.firsts.tolist(), part.counts.tolist())):
+            answer = functools.partial(judge, range(first, first + count))
+            by_episode.append(given.remembered(("frames", name), part.episodes, position, answer))
+        verdicts = np.concatenate(by_episode)
+    return verdicts[:, 0], verdicts[:, 1]
+
+
+def _judge_frames(part: Part, name: str, places: range) -> Iterator[tuple[bool, bool]]:
     """Say for each frame whether it is black, and whether it repeats the last new one: slow motion adds up."""
     field = part.signature[name]
     equal = _equal_but_for_noise if is_sequential(field) else np.array_equal
     last_new = np.empty(0)
-    for span in part.spans(name):
-        frames = part.read(name, span)
-        if frames.dtype.kind == "f":
-            frames = np.nan_to_num(frames, copy=False, posinf=0, neginf=0)
-        flat = frames.reshape(len(frames), -1)
-        black = (flat.max(axis=1) <= _darkness(field)) & (flat.min(axis=1) >= 0)
-        for frame, is_black, follows in zip(frames, black.tolist(), part.follows[span].tolist()):
+    for span in part.spans(name, places):
+        frames = _finite(part.read(name, span))
+        for frame, is_black, follows in zip(frames, _are_black(field, frames).tolist(), part.follows[span].tolist()):
             is_repeated = follows and equal(last_new, frame)
             if not is_repeated:
                 last_new = frame
             yield is_black, is_repeated
+
+
+def _finite(frames: Array) -> Array:
+    return np.nan_to_num(frames, posinf=0, neginf=0) if frames.dtype.kind == "f" else frames
+
+
+def _are_black(field: Field, frames: Array) -> Array:
+    flat = frames.reshape(len(frames), -1)
+    return np.asarray((flat.max(axis=1) <= _darkness(field)) & (flat.min(axis=1) >= 0))
+
+
+def _black_finals(given: DoctorInput, part: Part, name: str, black: Array) -> Iterator[Finding]:
+    """A stream has no final observation of its own, and after a black last step it is part of that fault."""
+    field = part.signature[name]
+    if not field.observation or field.stream:
+        return
+    snapshot = part.episodes.snapshot
+    is_last = part.step == part.lengths[part.episode] - 1
+    places = np.flatnonzero(is_last & ~black & (part.episodes.column("final")[part.episode] == 1))
+
+    def is_black(row: int) -> bool:
+        return bool(_are_black(field, _finite(snapshot.gather(name, np.array([row]))))[0])
+
+    for place in places[has_value(snapshot, name, part.rows[places] + 1)].tolist() if len(places) else ():
+        position = int(part.episode[place])
+        answer = functools.partial(is_black, int(part.rows[place]) + 1)
+        if given.remembered(("final", name), part.episodes, position, answer):
+            yield _black_final(given, part.episodes.record(position), name)
+
+
+def _black_final(given: DoctorInput, record: Record, name: str) -> Finding:
+    steps = Steps(first=record.length, last=record.length)
+    trim = Trim(start=0, stop=record.length - 1)
+    message = "the final observation is black"
+    finding = Finding("black-final", message, episode=record.id, field=name, steps=steps, remedy=trim)
+    if record.ending == TERMINATED or not trim.stop:
+        finding.withdraw_remedy(" (no command: a trim would cut off the step that ends the episode)")
+    elif outcome := cuts_outcome(given, record, range(trim.stop)):
+        finding.withdraw_remedy(f" (no command: a trim would cut off the highest {outcome})")
+    return finding
 
 
 def _darkness(field: Field) -> float:
@@ -67,22 +129,38 @@ def _darkness(field: Field) -> float:
     return _DARK / 255 if field.dtype.kind == "f" else _DARK
 
 
+def looks_the_same(field: Field, before: Array, after: Array) -> bool:
+    """Say whether two frames differ by no more than a sensor's or a codec's noise. Small ones must be equal."""
+    if np.array_equal(before, after):
+        return True
+    pair = channels_last(field, np.stack([before, after]))
+    if pair.dtype != np.uint8:
+        pair = _finite(pair.astype(np.float32))
+        pair = ((pair - pair.min()) * (255 / max(float(np.ptp(pair)), 1e-30))).astype(np.uint8)
+    square = min(pair.shape[1:3]) // _SQUARES_OF_A_SCENE
+    if square > _SQUARE:  # In a large frame, single pixels flicker along the edges of what stands still.
+        return _squares_agree(pair[0], pair[1], square)
+    return _equal_but_for_noise(pair[0], pair[1])
+
+
 def _equal_but_for_noise(before: Array, after: Array) -> bool:
     distance = np.maximum(before, after) - np.minimum(before, after)
-    if distance.max() > _PIXEL_NOISE:
-        return False
-    down = after.shape[0] // _SQUARE
-    across = after.shape[1] // _SQUARE
+    return bool(distance.max() <= _PIXEL_NOISE) and _squares_agree(before, after, _SQUARE)
+
+
+def _squares_agree(before: Array, after: Array, square: int) -> bool:
+    """Noise cancels out over a square of pixels, and motion does not."""
+    down = after.shape[0] // square
+    across = after.shape[1] // square
     if not down or not across:
         return False
-    # Codec noise cancels out over a square of pixels, and motion does not.
-    difference = np.subtract(after, before, dtype=np.int16)[: down * _SQUARE, : across * _SQUARE]
-    strips = difference.reshape(down, _SQUARE, -1).sum(axis=1, dtype=np.int16)
-    squares = strips.reshape(down, across, _SQUARE, -1).sum(axis=2, dtype=np.int16)
-    return bool(np.abs(squares).max() <= _SQUARE_NOISE * _SQUARE**2)
+    difference = np.subtract(after, before, dtype=np.int16)[: down * square, : across * square]
+    strips = difference.reshape(down, square, -1).sum(axis=1, dtype=np.int32)
+    squares = strips.reshape(down, across, square, -1).sum(axis=2)
+    return bool(np.abs(squares).max() <= _SQUARE_NOISE * square**2)
 
 
-def _frozen(given: DoctorInput, part: Part, camera: str, repeated: Array) -> Array:
+def frozen_runs(given: DoctorInput, part: Part, camera: str, repeated: Array) -> Array:
     """Mark the runs of repeated frames that are too long for a robot that moves."""
     frozen = np.zeros(len(repeated), bool)
     for run in part.runs(repeated):
@@ -92,7 +170,7 @@ def _frozen(given: DoctorInput, part: Part, camera: str, repeated: Array) -> Arr
         first_row, last_row = part.rows[[with_original[0], with_original[-1]]].tolist()
         rows = range(first_row, last_row + 1)
         shortest = _SHORTEST_FROZEN_EPISODE if is_whole else part.pauses[episode]
-        if len(rows) < shortest or len(with_original) < _SHORTEST_FROZEN_EPISODE or _holds(part, camera, episode):
+        if len(rows) < shortest or len(with_original) < _SHORTEST_FROZEN_EPISODE or holds(part, camera, episode):
             continue
         if _robot_moves(given, camera, rows):
             first = with_original.start if is_whole else run.start
@@ -100,7 +178,7 @@ def _frozen(given: DoctorInput, part: Part, camera: str, repeated: Array) -> Arr
     return frozen
 
 
-def _holds(part: Part, camera: str, position: int) -> bool:
+def holds(part: Part, camera: str, position: int) -> bool:
     return part.signature[camera].stream and part.episodes.record(position).portions[camera].max_age == HOLDS
 
 

@@ -11,41 +11,48 @@
 | State | The signals that are observations, or if there are none, all that are not actions. |
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.display.timing import measured_rates
 from episodestore.fields import roles
 from episodestore.fields.field import Field, row_bytes
-from episodestore.inspect.doctor.parts import WIDEST, Part, ReadingsPart
+from episodestore.inspect.doctor.parts import WIDEST, Part, in_parts
 from episodestore.inspect.doctor.scale import Scale
-from episodestore.inspect.pace import episode_rates
-from episodestore.inspect.series import split_where_changed
+from episodestore.inspect.pace import known_rates
 from episodestore.storage.extent import portions_of
 from episodestore.storage.selection import Selection
 
-_PART_STEPS = 1 << 17
 _PAUSE_STEPS = 10
 _PAUSE_SECONDS = 0.5
 #: A dimension whose usual step is over this share of its range is noise.
-_NOISY = 0.15
+NOISY = 0.15
+
+#: What was found in episodes' frames, which a caller keeps from one call to the next.
+Memo = dict[Hashable, Any]
+T = TypeVar("T")
 
 
 class DoctorInput:
     """At least one episode, and the names of the fields in each role.
 
     Attributes:
+        usual: The episodes that say what is usual; by default, the same.
+        rates: For each episode, its steps a second, or NaN.
         pauses: For each episode, the fewest steps for which standing still is more than a pause.
+        movers: The states, and the actions that are signals.
     """
 
-    def __init__(self, episodes: Selection) -> None:
+    def __init__(self, episodes: Selection, *, usual: Selection | None = None, memo: Memo | None = None) -> None:
         self.episodes = episodes
+        self.usual = episodes if usual is None else usual
+        self.memo = memo
         self.signature = episodes.signature
         self.num_steps = int(episodes.column("length").sum())
-        stated = episode_rates(episodes)
-        steps_in_time = np.round(np.where(np.isnan(stated), measured_rates(episodes), stated) * _PAUSE_SECONDS)
+        self.rates = known_rates(episodes)
+        steps_in_time = np.round(self.rates * _PAUSE_SECONDS)
         self.pauses = np.fmax(_PAUSE_STEPS, steps_in_time).astype(np.int64)
         self.shortest_pause = int(self.pauses.min())
         self._scales: dict[tuple[str, bool], Scale] = {}
@@ -58,9 +65,11 @@ class DoctorInput:
         self.counters = [name for name in self.signature if name in self.clocks or roles.named_like_counter(name)]
         self.actions = roles.action_names(per_step)
         self.reward = roles.reward_name(self.signature)
+        self.numbers = list(numeric)
         self.signals = [name for name in numeric if self._is_signal(name)]
         sensed = [name for name in self.signals if name not in self.actions]
         self.states = [name for name in sensed if numeric[name].observation] or sensed
+        self.movers = self.states + [name for name in self.actions if name in self.signals]
 
     def _is_signal(self, name: str) -> bool:
         """Say whether a numeric field is something that the robot sensed or did."""
@@ -78,7 +87,7 @@ class DoctorInput:
     def scale(self, name: str, *, of_readings: bool = False) -> Scale:
         """Return what is usual for a numeric field, by step or for a stream's readings. It is worked out once."""
         if (name, of_readings) not in self._scales:
-            self._scales[name, of_readings] = Scale(self.episodes, name, of_readings=of_readings)
+            self._scales[name, of_readings] = Scale(self.usual, name, of_readings=of_readings)
         return self._scales[name, of_readings]
 
     def motion_limits(self, names: list[str], *, of_width: float, of_change: float) -> dict[str, Array]:
@@ -87,13 +96,26 @@ class DoctorInput:
         Where some dimensions are smooth, those that are mere noise tell nothing, and their limit is infinite.
         """
         scales = {name: self.scale(name) for name in names}
-        is_noise = {name: scale.usual_change > _NOISY * scale.width for name, scale in scales.items()}
+        is_noise = {name: scale.usual_change > NOISY * scale.width for name, scale in scales.items()}
         any_smooth = any(((scale.usual_change > 0) & ~is_noise[name]).any() for name, scale in scales.items())
         limits = {}
         for name, scale in scales.items():
             limit = np.minimum(scale.width * of_width, scale.large_change * of_change)
             limits[name] = np.where(is_noise[name] & any_smooth, np.inf, limit)
         return limits
+
+    def remembered(self, question: Hashable, episodes: Selection, position: int, answer: Callable[[], T]) -> T:
+        """Return the answer to a question about one episode's values, from the memo if they have not changed."""
+        if self.memo is None:
+            return answer()
+        record = episodes.record(position)
+        checksums = episodes.snapshot.checksums(position if episodes.chosen is None else episodes.chosen[position])
+        state = (record.length, record.final, *checksums)
+        known = self.memo.get((question, record.id))
+        if known is None or known[0] != state:
+            known = self.memo[question, record.id] = (state, answer())
+        found: T = known[1]
+        return found
 
     def parts(self) -> Iterator[Part]:
         """Yield all steps in parts."""
@@ -107,18 +129,12 @@ class DoctorInput:
         if field.stream:
             sizes = portions_of(self.episodes.snapshot.signature, name, self.episodes.records.T).length
         for episodes, pauses in self._groups(sizes):
-            part: Part
-            if field.stream:
-                part = ReadingsPart(episodes, pauses, name)
-            else:
-                part = Part.of_steps(episodes, pauses, with_finals=with_finals and bool(field.observation))
-            if field.optional:
-                part = part.having(name)
+            part = Part.of_field(episodes, pauses, name, with_finals=with_finals)
             if len(part.rows):
                 yield part
 
     def _groups(self, sizes: Array) -> Iterator[tuple[Selection, Array]]:
-        for positions in split_where_changed(np.arange(len(self.episodes)), np.cumsum(sizes) // _PART_STEPS):
+        for positions in in_parts(sizes):
             yield self.episodes.subset(positions), self.pauses[positions]
 
 

@@ -21,6 +21,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import Delete, Finding, RenameTask, Steps, Terminate
+from episodestore.inspect.doctor.fixing import ids_of_task
 from episodestore.inspect.doctor.parts import numbers_at
 from episodestore.inspect.summary import largest_tasks
 from episodestore.storage.table import TERMINATED
@@ -96,7 +97,8 @@ def tasks(given: DoctorInput) -> Iterator[Finding]:
         steps[usual] += size.steps
         if usual != size.task:
             message = f"{size.task!r} differs from {usual!r} only in form"
-            yield Finding("task-spelling", message, remedy=RenameTask(old=size.task, new=usual))
+            ids = ids_of_task(given.episodes, size.task)
+            yield Finding("task-spelling", message, episodes=ids, remedy=RenameTask(old=size.task, new=usual))
     most = max(steps, key=steps.__getitem__)
     least = min(steps, key=steps.__getitem__)
     if steps[most] >= _UNBALANCED_FACTOR * steps[least] and len(given.episodes) >= _FEWEST:

@@ -3,6 +3,10 @@
 import dataclasses
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from episodestore.aliases import Array
+
 Level = Literal["error", "warning", "note"]
 
 
@@ -14,12 +18,15 @@ class Check(NamedTuple):
     advice: str = ""
 
 
+_MOST_RANGES = 100
 _IF_HELD = "Samples mask what is stale. A stream that is sent only when it changes needs max_age=math.inf."
 
 #: Gravest first, which is the order of a report.
 CHECKS = {
     "not-finite": Check("error", "NaN or infinity"),
+    "units": Check("warning", "Other units than the rest"),
     "black-camera": Check("warning", "Black camera"),
+    "black-final": Check("warning", "Black final frames"),
     "frozen-camera": Check("warning", "Frozen camera"),
     "duplicate": Check("warning", "Duplicate episodes"),
     "spike": Check("warning", "Spikes"),
@@ -92,7 +99,15 @@ class RenameTask:
     new: str
 
 
-Remedy = Delete | DeleteCopy | Trim | Terminate | DropField | RenameTask
+@dataclasses.dataclass(frozen=True)
+class Convert:
+    """Multiply these dimensions of the field, in the episode."""
+
+    factor: float
+    dimensions: tuple[int, ...]
+
+
+Remedy = Convert | Delete | DeleteCopy | Trim | Terminate | DropField | RenameTask
 
 
 class Steps(NamedTuple):
@@ -102,9 +117,20 @@ class Steps(NamedTuple):
     last: int
 
 
+def stretches(steps: Array) -> list[Steps]:
+    """Return ascending steps as stretches. Of very many, the nearest are joined."""
+    gaps = np.diff(steps)
+    breaks = np.flatnonzero(gaps > 1)
+    breaks = np.sort(breaks[np.argsort(-gaps[breaks], kind="stable")[: _MOST_RANGES - 1]])
+    return list(map(Steps, steps[np.append(0, breaks + 1)].tolist(), steps[np.append(breaks, -1)].tolist()))
+
+
 @dataclasses.dataclass
 class Finding:
-    """One fault. `check` is a key of `CHECKS`, and `episode` an id. What does not apply is None."""
+    """One fault. `check` is a key of `CHECKS`, and `episode` an id. What does not apply is None.
+
+    One that is about several episodes has their ids as `episodes`. If not all of `steps` are at fault, `ranges` are.
+    """
 
     check: str
     message: str
@@ -112,6 +138,8 @@ class Finding:
     episode: int | None = None
     field: str | None = None
     steps: Steps | None = None
+    episodes: list[int] | None = None
+    ranges: list[Steps] | None = None
     remedy: Remedy | None = None
 
     def withdraw_remedy(self, remark: str = "") -> None:

@@ -6,12 +6,22 @@ episode's trims are one command, and nothing follows its deletion.
 
 import collections
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from episodestore.inspect.doctor.findings import Delete, DeleteCopy, DropField, Finding, RenameTask, Terminate, Trim
+from episodestore.inspect.doctor.findings import (
+    Convert,
+    Delete,
+    DeleteCopy,
+    DropField,
+    Finding,
+    RenameTask,
+    Terminate,
+    Trim,
+)
 from episodestore.inspect.shell import editable, last_argument, quote
 from episodestore.storage.selection import Selection
 
@@ -24,6 +34,7 @@ class _Edit(NamedTuple):
 
     verb: str
     options: str = ""
+    field: str = ""
 
 
 class _Batch(NamedTuple):
@@ -63,7 +74,7 @@ def _batches(episodes: Selection, findings: Sequence[Finding]) -> list[_Batch | 
     """Return for each finding the batch that mends its episode, or None if it edits no episode."""
     trims = _joined_trims(findings)
     sizes: collections.Counter[tuple[_Edit, str]] = collections.Counter()
-    by_id_and_verb: dict[tuple[int, str], _Batch] = {}
+    by_id_and_verb: dict[tuple[int, str, str], _Batch] = {}
     batches: list[_Batch | None] = []
     for finding in findings:
         id_ = finding.episode
@@ -72,11 +83,13 @@ def _batches(episodes: Selection, findings: Sequence[Finding]) -> list[_Batch | 
             continue
         length = int(episodes.column("length")[episodes.positions_of(np.array(id_))])
         edit = _edit(finding, trims.get(id_, Trim(start=0, stop=length)), length)
-        batch = by_id_and_verb.get((id_, "delete")) or by_id_and_verb.get((id_, edit.verb))
+        if isinstance(finding.remedy, Convert) and finding.field:
+            edit = _conversion(episodes, finding.field, finding.remedy)
+        batch = by_id_and_verb.get((id_, "delete", "")) or by_id_and_verb.get((id_, edit.verb, edit.field))
         if batch is None:
             batch = _Batch(edit=edit, check=finding.check, number=sizes[edit, finding.check] // _MOST_IDS)
             sizes[edit, finding.check] += 1
-            by_id_and_verb[id_, edit.verb] = batch
+            by_id_and_verb[id_, edit.verb, edit.field] = batch
         batches.append(batch)
     return batches
 
@@ -100,6 +113,18 @@ def _edit(finding: Finding, kept: Trim, length: int) -> _Edit:
     start = f" --start {kept.start}" if kept.start > 0 else ""
     stop = f" --stop {kept.stop - length}" if kept.stop < length else ""
     return _Edit("trim", options=start + stop)
+
+
+def _conversion(episodes: Selection, name: str, remedy: Convert) -> _Edit:
+    if math.isclose(remedy.factor, math.radians(1)):
+        options = " --to-radians"
+    elif math.isclose(remedy.factor, math.degrees(1)):
+        options = " --to-degrees"
+    else:
+        options = f" --scale {remedy.factor:g}"
+    if len(remedy.dimensions) < math.prod(episodes.signature[name].shape):
+        options += f" --dims {id_list(remedy.dimensions)}"
+    return _Edit("field update", options=f"{options} {last_argument(name)}", field=name)
 
 
 def _for_the_store(finding: Finding, store: str) -> str | None:

@@ -35,7 +35,12 @@ class Pace(NamedTuple):
 
 def longest_step(intervals: Array) -> float:
     """Return the longest interval between these steps that is no gap."""
-    return max(LONGEST_TICK * float(np.median(intervals)), _fence(intervals, _STEP_SPREADS), _SHORTEST_STEP_GAP)
+    return max(longest_tick(intervals), _SHORTEST_STEP_GAP)
+
+
+def longest_tick(intervals: Array) -> float:
+    """Return the same for a clock whose unit is not known."""
+    return max(LONGEST_TICK * float(np.median(intervals)), _fence(intervals, _STEP_SPREADS))
 
 
 def longest_silence(intervals: Array) -> float:

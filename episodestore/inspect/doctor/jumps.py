@@ -15,7 +15,7 @@ from episodestore.aliases import Array
 from episodestore.display.timing import has_times, interval_text, step_times
 from episodestore.fields.field import may_be_missing
 from episodestore.inspect.doctor.doctor_input import DoctorInput
-from episodestore.inspect.doctor.findings import Finding, Steps
+from episodestore.inspect.doctor.findings import Finding, Steps, stretches
 from episodestore.inspect.doctor.intervals import LONGEST_TICK, longest_step
 from episodestore.inspect.doctor.parts import Part, cutting
 from episodestore.inspect.doctor.scale import Scale, change
@@ -123,6 +123,7 @@ def _gaps_in_step_times(given: DoctorInput) -> Iterator[Finding]:
             f"{how} {longest}; {interval_text(usual)} is usual",
             episode=record.id,
             steps=Steps(first=int(late_steps[0]), last=int(late_steps[-1])),
+            ranges=stretches(late_steps),
             remedy=cutting(late_steps, record.length, is_observation=True),
         )
 

@@ -8,7 +8,7 @@ from episodestore.aliases import Array
 from episodestore.display.presence import has_value, real_entries
 from episodestore.display.timing import step_times
 from episodestore.fields.field import row_bytes
-from episodestore.inspect.doctor.findings import Delete, Finding, Remedy, Steps, Trim
+from episodestore.inspect.doctor.findings import Delete, Finding, Remedy, Steps, Trim, stretches
 from episodestore.inspect.series import rows_per_block, split_where_changed
 from episodestore.storage.extent import portions_of
 from episodestore.storage.selection import Selection
@@ -18,6 +18,7 @@ from episodestore.storage.snapshot import Snapshot
 WIDEST = 32 << 10
 #: The share of an episode that a trim must keep. With less, the episode is deleted.
 _WORTH_KEEPING = 0.75
+_PART_STEPS = 1 << 17
 
 
 class Part:
@@ -55,6 +56,21 @@ class Part:
         episode, step = _numbered(lengths + episodes.column("final") if with_finals else lengths)
         return Part(episodes, pauses, episode, step)
 
+    @staticmethod
+    def all_steps(episodes: Selection) -> Iterator["Part"]:
+        """Yield all steps in parts, for a caller that has no use for pauses."""
+        for positions in in_parts(episodes.column("length")):
+            yield Part.of_steps(episodes.subset(positions), np.zeros_like(positions), with_finals=False)
+
+    @staticmethod
+    def of_field(episodes: Selection, pauses: Array, name: str, *, with_finals: bool) -> "Part":
+        """Return a place for each of a field's real values: a stream's readings, or the steps that have one."""
+        field = episodes.signature[name]
+        if field.stream:
+            return ReadingsPart(episodes, pauses, name)
+        part = Part.of_steps(episodes, pauses, with_finals=with_finals and bool(field.observation))
+        return part.having(name) if field.optional else part
+
     def having(self, name: str) -> "Part":
         """Return the places at which an optional field has a value."""
         kept = has_value(self.episodes.snapshot, name, self.rows)
@@ -72,14 +88,15 @@ class Part:
         """Return the steps that some ascending places of one episode belong to."""
         return np.asarray(self.step[places])
 
-    def spans(self, name: str) -> Iterator[slice]:
-        """Cut the places into pieces of a field that fit in memory."""
+    def spans(self, name: str, places: range | None = None) -> Iterator[slice]:
+        """Cut these places, or all, into pieces of a field that fit in memory."""
+        places = range(len(self.rows)) if places is None else places
         size = row_bytes(self.signature[name])
         if size <= WIDEST:
             size *= 8  # Each byte may become a float64.
         count = max(2, rows_per_block(size))
-        for start in range(0, len(self.rows), count):
-            yield slice(start, min(start + count, len(self.rows)))
+        for start in places[::count]:
+            yield slice(start, min(start + count, places.stop))
 
     def verdicts(self, name: str, judge: Callable[[slice], Array], reach: int = 0) -> Array:
         """Call `judge` on each span of a field, and join its answers, of which there is one for each place.
@@ -113,7 +130,9 @@ class Part:
             if steps.last - steps.first >= len(bad_steps):
                 message += f" (on {len(bad_steps):,} of these steps)"
             remedy = cutting(bad_steps, int(self.lengths[position]), is_observation)
-            yield Finding(check, message, episode=int(self.ids[position]), field=name, steps=steps, remedy=remedy)
+            id_ = int(self.ids[position])
+            ranges = stretches(bad_steps)
+            yield Finding(check, message, episode=id_, field=name, steps=steps, ranges=ranges, remedy=remedy)
 
 
 class ReadingsPart(Part):
@@ -140,6 +159,10 @@ class ReadingsPart(Part):
     def numbers(self, name: str, places: Array | slice) -> Array:
         return _finite_floats(self.read(name, places))
 
+    def times(self) -> Array:
+        """Return each reading's time in nanoseconds."""
+        return self._own.times.take(self._own_rows)
+
     def steps_of(self, places: Array) -> Array:
         """A reading also belongs to the later steps that have no newer one."""
         position = self.episode[places[0]]
@@ -147,6 +170,11 @@ class ReadingsPart(Part):
         own_steps = self.step[first : first + self.counts[position]]
         latest = first + own_steps.searchsorted(np.arange(self.lengths[position]), "right") - 1
         return np.union1d(self.step[places], np.flatnonzero(np.isin(latest, places)))
+
+
+def in_parts(sizes: Array) -> list[Array]:
+    """Return the positions of each part's episodes, given how many places each has."""
+    return list(split_where_changed(np.arange(len(sizes)), np.cumsum(sizes) // _PART_STEPS)) if len(sizes) else []
 
 
 def _numbered(counts: Array) -> tuple[Array, Array]:

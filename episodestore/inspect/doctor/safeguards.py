@@ -43,14 +43,21 @@ def blame_fields(given: DoctorInput, findings: list[Finding]) -> list[Finding]:
     blamed: dict[str, Finding] = {}
     for (check, name), count in _ruined(findings).items():
         if count >= max(2, _NEARLY_ALL * total) and drops.claim(name):
-            first = next(finding for finding in findings if finding.check == check and finding.field == name)
+            own = [finding for finding in findings if finding.check == check and finding.field == name]
+            ids = sorted({finding.episode for finding in own if finding.episode is not None})
             share = "all" if count == total else f"{count:,} of"
-            message = f"{first.message}, in {share} {counted(total, 'episode')}"
-            blamed[name] = Finding(check, message, field=name, remedy=DropField())
+            message = f"{own[0].message}, in {share} {counted(total, 'episode')}"
+            blamed[name] = Finding(check, message, field=name, episodes=ids, remedy=DropField())
     for finding in findings:
         if isinstance(finding.remedy, DropField) and finding.field and not drops.claim(finding.field):
             finding.withdraw_remedy()
     return [*blamed.values(), *(finding for finding in findings if finding.field not in blamed)]
+
+
+def blame_units(findings: list[Finding]) -> list[Finding]:
+    """Leave out the spikes of an episode in other units, which would have it deleted for what can be mended."""
+    explained = {(finding.episode, finding.field) for finding in findings if finding.check == "units"}
+    return [one for one in findings if one.check != "spike" or (one.episode, one.field) not in explained]
 
 
 def _ruined(findings: list[Finding]) -> dict[tuple[str, str], int]:

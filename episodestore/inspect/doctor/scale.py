@@ -46,15 +46,15 @@ class Scale:
         self.count = int(before.real.any(axis=1).sum())
 
         # Garbage may be common, as in each episode's first step, but it is not usual.
-        wild = _WILD * np.fmax.reduce(_quantile(np.abs(values), 0.9), initial=1)
+        wild = _WILD * np.fmax.reduce(quantile(np.abs(values), 0.9), initial=1)
         values[np.abs(values) > wild] = np.nan
         changes[changes > wild] = np.nan
 
-        self.high = _quantile(values, 0.99, spared=2)
-        low = -_quantile(-values, 0.99, spared=2)
+        self.high = quantile(values, 0.99, spared=2)
+        low = -quantile(-values, 0.99, spared=2)
         self.width = self.high - low
-        self.usual_change = _quantile(changes, 0.5)
-        self.large_change = _quantile(changes, 0.99, spared=4)
+        self.usual_change = quantile(changes, 0.5)
+        self.large_change = quantile(changes, 0.99, spared=4)
 
 
 def change(before: Array, after: Array) -> Array:
@@ -103,7 +103,7 @@ def _rows_with_successors(starts: Array, lengths: Array, most: int) -> Array:
     return np.asarray(starts[positions] + steps)
 
 
-def _quantile(values: Array, share: float, spared: int = 0) -> Array:
+def quantile(values: Array, share: float, spared: int = 0) -> Array:
     """Return a quantile of each column's finite values, with at least `spared` of them above it, or else NaN."""
     columns = values.shape[1]
     finite = np.isfinite(values)

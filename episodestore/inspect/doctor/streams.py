@@ -21,7 +21,7 @@ from episodestore.aliases import Array
 from episodestore.display.timing import interval_text, rate_text, step_times
 from episodestore.fields.rates import TOLERANCE
 from episodestore.inspect.doctor.doctor_input import DoctorInput
-from episodestore.inspect.doctor.findings import Finding, Steps, Trim
+from episodestore.inspect.doctor.findings import Finding, Steps, Trim, stretches
 from episodestore.inspect.doctor.intervals import Pace, longest_silence, longest_step, pace_of
 from episodestore.inspect.doctor.parts import worth_keeping
 from episodestore.storage.selection import Selection
@@ -108,11 +108,13 @@ def _gaps(take: _Take, limit: float) -> Iterator[Finding]:
     gaps = np.flatnonzero(silences > limit)
     if not len(gaps):
         return
-    first = int(take.steps.searchsorted(take.readings[gaps[0]], "right"))
-    last = int(take.steps.searchsorted(take.readings[gaps[-1] + 1])) - 1
+    firsts = take.steps.searchsorted(take.readings[gaps], "right")
+    stops = np.maximum(take.steps.searchsorted(take.readings[gaps + 1]), firsts + 1)
+    ranges = stretches(np.unique(np.concatenate(list(map(np.arange, firsts, stops)))))
     longest = interval_text(lengths[gaps].max())
     message = f"no reading for {longest}" if len(gaps) == 1 else f"{len(gaps):,} gaps, of up to {longest}"
-    yield take.finding("stream-gap", message, Steps(first=first, last=max(first, last)))
+    steps = Steps(first=ranges[0].first, last=ranges[-1].last)
+    yield Finding("stream-gap", message, episode=take.id, field=take.name, steps=steps, ranges=ranges)
 
 
 def _time_stepping(steps: Array, times: Array) -> Array:
