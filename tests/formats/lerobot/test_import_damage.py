@@ -36,14 +36,11 @@ def blank(file):
 @pytest.mark.parametrize(
     ("suffix", "harm", "cause"),
     [
-        ("parquet", lambda file: file.unlink(), "missing"),
         ("parquet", cut, "cannot be read"),
         ("parquet", lambda file: pq.write_table(pq.read_table(file)[:3], file), "5 steps, but .* has 3"),
         ("parquet", lambda file: edit_table(file, action=[[1.0]] * 4 + [[1.0, 2.0]]), "different lengths"),
-        ("mp4", lambda file: file.unlink(), "No such file"),
         ("mp4", cut, "mp4"),
         ("mp4", blank, "damaged"),
-        ("mp4", lambda file: file.write_text("version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
         ("mp4", lambda file: write_video(file, [film(0, 3)]), "3 frames for its 5 steps"),
     ],
 )

@@ -55,7 +55,10 @@ class Clips:
         return files
 
     def any_exists(self) -> bool:
-        return any(self._listed_clip(episode).path.exists() for episode in self.episodes)
+        return any(self.path_of(episode).exists() for episode in self.episodes)
+
+    def path_of(self, episode: ListedEpisode) -> Path:
+        return self._listed_clip(episode).path
 
     def clip_of(self, episode: ListedEpisode) -> Clip:
         """Return the episode's clip. It ends where the next begins, whatever the table says."""

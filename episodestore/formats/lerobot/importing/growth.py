@@ -12,6 +12,7 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import Field
 from episodestore.formats.lerobot.importing.clips import Clip, Clips
 from episodestore.formats.lerobot.importing.footage import colour_field, is_deep_grey
+from episodestore.formats.lerobot.importing.meta import ListedEpisode
 from episodestore.formats.source import Options
 
 #: An import stops if exact pixels would take more than both of these.
@@ -29,17 +30,19 @@ class _Sample(NamedTuple):
     frames: float
 
 
-def check_growth(root: Path, cameras: list[Clips], options: Options) -> None:
-    """Raise, with each choice and its size, if these cameras would pass both limits."""
+def check_growth(root: Path, cameras: list[Clips], episodes: list[ListedEpisode], options: Options) -> None:
+    """Raise, with each choice and its size, if these cameras of these episodes would pass both limits."""
+    indices = {episode.index for episode in episodes}
     names = []
     samples = []
     source_bytes = 0
     for camera in cameras:
-        own_samples = _samples(camera, options)
+        filmed = [episode for episode in camera.episodes if episode.index in indices]
+        own_samples = _samples(camera, filmed, options)
         if own_samples:
             names.append(camera.name)
             samples += own_samples
-            source_bytes += sum(path.stat().st_size for path in camera.by_file if path.is_file())
+            source_bytes += sum(path.stat().st_size for path in set(map(camera.path_of, filmed)) if path.is_file())
     exact_bytes = _estimate(samples, codec=None)
     if exact_bytes <= max(MOST_BYTES, MOST_GROWTH * source_bytes):
         return
@@ -55,9 +58,8 @@ def check_growth(root: Path, cameras: list[Clips], options: Options) -> None:
     )
 
 
-def _samples(camera: Clips, options: Options) -> list[_Sample]:
+def _samples(camera: Clips, episodes: list[ListedEpisode], options: Options) -> list[_Sample]:
     """Return samples, from evenly spread episodes, of the frames that would be encoded without loss."""
-    episodes = [episode for episode in camera.episodes if camera.clip_of(episode).path.is_file()]
     frames = sum(episode.length or 0 for episode in episodes)
     stride = max(1, math.ceil(len(episodes) / _SAMPLED_EPISODES))
     found = []

@@ -13,9 +13,11 @@ from episodestore.extras import require
 from episodestore.fields.rates import as_rate
 from episodestore.formats.lerobot import layout
 from episodestore.formats.pace import plain_rate
+from episodestore.formats.source import head
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _USUAL_CHUNK_SIZE = 1000
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +152,14 @@ class Meta:
 
     def file_of(self, episode: ListedEpisode, camera: str | None = None) -> Path:
         """Return the episode's video of a camera, or else its data file. It may not exist."""
+        candidates = self.names_of(episode, camera)
+        if not candidates:
+            raise FormatError(f"meta does not say which file holds its {camera or 'data'}; download meta again")
+        existing = filter(Path.exists, map(self.inside, candidates))
+        return next(existing, self.root / candidates[0])
+
+    def names_of(self, episode: ListedEpisode, camera: str | None = None) -> list[str]:
+        """Return the names that this file may have, the likeliest first."""
         template = "data_path" if camera is None else "video_path"
         group = "data" if camera is None else f"videos/{camera}"
         blanks = {
@@ -165,10 +175,7 @@ class Meta:
         for pattern in (self.info.get(template, usual[template]), usual[template]):
             with contextlib.suppress(LookupError, ValueError, TypeError, AttributeError):
                 candidates.append(pattern.format(**blanks))
-        if not candidates:
-            raise FormatError(f"meta does not say which file holds its {group}; download meta again")
-        existing = filter(Path.exists, map(self.inside, candidates))
-        return next(existing, self.root / candidates[0])
+        return candidates
 
     def inside(self, relative: str) -> Path:
         """Return a path that the dataset names. Links are followed, since the Hub's cache is made of them."""
@@ -197,6 +204,11 @@ class Meta:
             with _reading(path):
                 rows += _rows_of(path)
         return rows
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    """Say whether a file is what a clone has in the place of one that was not pulled."""
+    return head(path, len(_LFS_POINTER)) == _LFS_POINTER
 
 
 @contextlib.contextmanager

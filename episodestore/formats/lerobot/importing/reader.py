@@ -8,14 +8,16 @@ from typing import ClassVar
 
 import numpy as np
 
+from episodestore.aliases import Array
 from episodestore.errors import MissingExtraError, UsageError
-from episodestore.formats.lerobot.importing import contradictions
+from episodestore.formats.lerobot.importing import choice, contradictions
 from episodestore.formats.lerobot.importing.clips import Clips
 from episodestore.formats.lerobot.importing.columns import image_steps, number_steps, text_steps
 from episodestore.formats.lerobot.importing.footage import video_steps
 from episodestore.formats.lerobot.importing.growth import check_growth
 from episodestore.formats.lerobot.importing.labels import segments_of
 from episodestore.formats.lerobot.importing.meta import ListedEpisode, Meta
+from episodestore.formats.lerobot.importing.modality import best_names
 from episodestore.formats.lerobot.importing.tables import Tables, Values
 from episodestore.formats.lerobot.importing.tasks import Tasks
 from episodestore.formats.lerobot.layout import INFO_PATH
@@ -43,6 +45,9 @@ class LeRobot(Source):
     `modality`. Where episodes have several tasks, or `annotation.*` columns, the field `task` has each step's task,
     and an episode's attr `tasks` gives the text of each number that it uses.
 
+    **Dimension names** are those of `meta/info.json`. Where it has none, or only counts as in `motor_7`, they come from
+    `meta/modality.json`, as in `left_hand.0`.
+
     **Labels.** The `subtask`, `plan`, `memory` and `motion` rows of `language_persistent` become labels of those
     names, and so does the older `subtask_index` with `meta/subtasks.parquet`. These columns stay fields too; the
     language columns are JSON on every step, which `--exclude 'language_*'` saves. A column that is itself named
@@ -56,11 +61,13 @@ class LeRobot(Source):
     `--set bits=8`. Depth video becomes millimetres. Frames and steps pair up in order, or by timestamp if their
     numbers differ, and an episode whose clip is too short is refused.
 
-    A camera with no files is skipped, as are sound and the stored statistics. The report says where two parts of
-    a dataset contradict each other.
+    **Part of a dataset.** An episode whose data file or video has not been downloaded is skipped, the report says which
+    lack what, and a later run adds them. A camera with no files at all is skipped, as are sound and the stored
+    statistics. The report also says where two parts of a dataset contradict each other.
     """
 
     settings: ClassVar = {
+        "episodes": "the numbers of the episodes to import, such as 3,7-9,20-",
         "pixels": "'exact' keeps a video's exact pixels, however much room they take",
         "bits": "for video of more than 8 bits: 16 keeps them all, as uint16, and 8 reads it as LeRobot does",
     }
@@ -76,17 +83,18 @@ class LeRobot(Source):
     def units(self) -> list[Unit]:
         meta = self._meta
         self._check_settings()
+        cameras = [camera for name, camera in self._cameras.items() if self.options.wants(name)]
+        episodes = choice.downloaded(self, choice.asked_for(meta, self.options), self._tables, cameras)
         if "pixels" not in self.options.settings:
-            wanted = [camera for name, camera in self._cameras.items() if self.options.wants(name)]
-            check_growth(self.path, wanted, self.options)
+            check_growth(self.path, cameras, episodes, self.options)
         for text in contradictions.in_totals(meta):
             self.note("warning", text)
         for extra in sorted([*self.path.glob("meta/*"), *self.path.glob("scores")]):
             if not extra.name.startswith(_KNOWN_META):
                 self.note("skipped", f"{extra.relative_to(self.path)}: it is not part of any episode")
         return [
-            Unit(name=f"episode_{index:06d}", digest=self._digest(listed), where=index)
-            for index, listed in meta.episodes.items()
+            Unit(name=f"episode_{listed.index:06d}", digest=self._digest(listed), where=listed.index)
+            for listed in episodes
         ]
 
     def read(self, unit: Unit) -> list[SourceEpisode]:
@@ -110,7 +118,7 @@ class LeRobot(Source):
             elif name in rows.image_columns:
                 episode.steps[name] = image_steps(self, name, rows, meta.camera_settings(name))
             elif isinstance(values, np.ndarray):
-                episode.steps[name] = number_steps(self, name, values, meta.dimension_names(name))
+                episode.steps[name] = number_steps(self, name, values, self._dimension_names(name, values))
             elif isinstance(values, list):
                 episode.steps[name] = text_steps(self, name, values)
             else:
@@ -142,6 +150,13 @@ class LeRobot(Source):
             if feature.get("dtype") == "video" and clips.any_exists():
                 cameras[name] = self.opened.enter_context(contextlib.closing(clips))
         return cameras
+
+    def _dimension_names(self, name: str, values: Array) -> list[str]:
+        own = self._meta.dimension_names(name)
+        modality = self._meta.attrs.get("modality")
+        if values.ndim != 2 or not isinstance(modality, dict):
+            return own
+        return best_names(own, modality, name, width=values.shape[1])
 
     def _check_settings(self) -> None:
         for name, allowed in _SETTING_VALUES.items():

@@ -11,7 +11,7 @@ import numpy as np
 from episodestore.aliases import Array, Json
 from episodestore.errors import FormatError
 from episodestore.formats.containers.parquet import Parquet, to_numbers
-from episodestore.formats.lerobot.importing.meta import ListedEpisode, Meta
+from episodestore.formats.lerobot.importing.meta import ListedEpisode, Meta, is_lfs_pointer
 
 #: An episode's part of a column that holds no images: an array if they are numbers, and else a list.
 Values = Array | list[Json]
@@ -73,16 +73,19 @@ class Tables:
 
     def rows_of(self, episode: ListedEpisode) -> EpisodeRows:
         """Return the episode's rows, or raise if they are not as many as meta says."""
-        path = self._path_of(episode)
+        path = self.path_of(episode)
         table = self._open(path)
         rows = self._spans.get(episode.index, range(0)) if self._meta.is_v3 else range(len(table))
         if not rows or episode.length not in (None, len(rows)):
             raise FormatError(f"meta gives it {episode.length} steps, but {path} has {len(rows)}")
         return EpisodeRows(self._meta, table, rows)
 
-    def _path_of(self, episode: ListedEpisode) -> Path:
+    def path_of(self, episode: ListedEpisode) -> Path:
+        """Return the episode's data file. It may not exist."""
         listed = self._meta.file_of(episode)
-        if not self._meta.is_v3 or (listed.exists() and episode.index in self._episodes_in(listed)):
+        if not self._meta.is_v3 or is_lfs_pointer(listed):
+            return listed
+        if listed.exists() and episode.index in self._episodes_in(listed):
             return listed
         # LeRobot reads every data file and never follows the table's pointer, so a wrong one goes unnoticed.
         return self._true_paths.get(episode.index, listed)
