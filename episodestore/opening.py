@@ -29,9 +29,9 @@ def open(
     random access, `merge` them into a new store.
 
     Args:
-        path: A folder, or a URL such as s3://bucket/demos.zarr.
+        path: A folder, or a URL such as s3://bucket/demos.zarr or hf://datasets/user/demos.
         version: A version's number, or a tag's name. The tag of a view gives that view.
-        storage_options: For a URL, the settings of the client.
+        storage_options: For a URL, the settings of the client. The Hub's are `token` and `endpoint`.
 
     Raises:
         FormatError: There is no store, or one of a newer format.

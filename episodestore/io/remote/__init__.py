@@ -5,4 +5,6 @@
 - `bucket.py`: the requests, and their errors;
 - `connection.py`: this process's end of the pipe to the client;
 - `client.py`: the process that calls obstore.
+
+`hub/` stands in for a bucket where the URL is one of the Hugging Face Hub.
 """

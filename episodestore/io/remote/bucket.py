@@ -7,7 +7,7 @@ import pickle
 import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from episodestore.errors import EpisodeStoreError, StorageError, UsageError
 from episodestore.io.remote import client
@@ -79,14 +79,29 @@ class BadSource(StorageError):
         self.problem = problem
 
 
+class Objects(Protocol):
+    """What reading needs of a `Bucket`, which a commit on the Hub has too."""
+
+    url: str
+
+    @property
+    def seal(self) -> Mark: ...
+
+    def get(self, name: str, most: int) -> Reply | None: ...
+
+    def start_getting(self, wanted: Sequence[tuple[str, Span]]) -> Callable[[], list[Reply | None]]: ...
+
+    def start_getting_bytes(self, wanted: Sequence[tuple[str, Span]]) -> Callable[[], list[memoryview] | None]: ...
+
+
 class Bucket:
     """Names are relative to the URL. The options are never shown. A request that fails raises StorageError."""
 
     def __init__(self, url: str, options: Options | None, timeout: str) -> None:
         if not _URL.fullmatch(url):
             raise UsageError(
-                "a store's URL looks like s3://bucket/demos.zarr (or gs://, az://, https://), with no password and "
-                "no query; give credentials in storage_options or the environment"
+                "a store's URL looks like s3://bucket/demos.zarr (or gs://, az://, hf://, https://), with no password "
+                "and no query; give credentials in storage_options or the environment"
             )
         if not isinstance(options, Mapping | None):
             raise UsageError(f"storage_options must be a dict, got {type(options).__name__}")

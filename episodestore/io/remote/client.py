@@ -51,7 +51,7 @@ _HARMLESS = re.compile(
 _SHORTEST_SECRET = 6
 
 
-class _Refusal(Exception):
+class Refusal(Exception):
     """A failure whose text is fit to show."""
 
     def __init__(self, kind: str, text: str) -> None:
@@ -105,7 +105,7 @@ def get(store: Store, name: str, span: tuple[int, int] | None = None) -> tuple[p
         start, stop = span
         data = reply.bytes()
         if len(data) != min(stop, meta["size"]) - start:
-            raise _Refusal(FAILED, "the reply was cut short")
+            raise Refusal(FAILED, "the reply was cut short")
     version = meta["e_tag"] or str(meta["last_modified"])
     return pickle.PickleBuffer(data), version, meta["size"], reply.attributes.get(_MARK, "")
 
@@ -128,28 +128,30 @@ def put(store: Store, name: str, data: bytes, mode: str | dict[str, str], mark: 
 
 
 def upload(store: Store, name: str, head: bytes, path: str, stamp: slice, stop: int, size: int, mark: str) -> None:
-    """Store `head`, the rest of the file up to `stop`, and zeros up to `size`.
+    parts = parts_of(head, path, stamp, stop, size)
+    first = next(parts)  # A file that is missing or another's is refused before any request.
+    content = itertools.chain([first], parts) if size > _PART_BYTES else b"".join([first, *parts])
+    store.put(name, content, attributes={_MARK: mark}, chunk_size=_PART_BYTES, max_concurrency=4)
+
+
+def parts_of(head: bytes, path: str, stamp: slice, stop: int, size: int) -> Iterator[bytes]:
+    """Yield `head`, the rest of the file up to `stop`, and zeros up to `size`.
 
     The file must agree with `head` in `stamp`, which shows that its path has not been given to another.
     """
-
-    def parts(file: BinaryIO) -> Iterator[bytes]:
+    if not os.path.exists(path):
+        raise Refusal(BAD_SOURCE, "is missing")
+    with open(path, "rb") as file:
+        if file.read(len(head))[stamp] != head[stamp]:
+            raise Refusal(BAD_SOURCE, "is not stamped as this array's")
         yield head
         for start in range(len(head), stop, _PART_BYTES):
             wanted = min(_PART_BYTES, stop - start)
             part = file.read(wanted)
             if len(part) < wanted:
-                raise _Refusal(BAD_SOURCE, "is cut short")
+                raise Refusal(BAD_SOURCE, "is cut short")
             yield part
-        yield bytes(size - stop)
-
-    if not os.path.exists(path):
-        raise _Refusal(BAD_SOURCE, "is missing")
-    with open(path, "rb") as file:
-        if file.read(len(head))[stamp] != head[stamp]:
-            raise _Refusal(BAD_SOURCE, "is not stamped as this array's")
-        content = parts(file) if size > _PART_BYTES else b"".join(parts(file))
-        store.put(name, content, attributes={_MARK: mark}, chunk_size=_PART_BYTES, max_concurrency=4)
+    yield bytes(size - stop)
 
 
 def sizes(store: Store) -> dict[str, int]:
@@ -179,7 +181,7 @@ def _connect(url: str, pickled_options: bytes) -> Store:
         options = pickle.loads(pickled_options)
         return from_url(url, **options)
     except Exception as error:
-        raise _Refusal(BAD_OPTIONS, _without_secrets(str(error), options)) from None
+        raise Refusal(BAD_OPTIONS, _without_secrets(str(error), options)) from None
 
 
 def _without_secrets(message: str, options: dict[str, object]) -> str:
@@ -199,7 +201,7 @@ def _attempt(store: Store, call: Call) -> Outcome:
     operation, *arguments = call
     try:
         return DONE, _OPERATIONS[operation](store, *arguments)
-    except _Refusal as refusal:
+    except Refusal as refusal:
         return refusal.outcome
     except BaseException as error:  # A panic in Rust is no Exception, and must be answered too.
         error_class = type(error).__name__
@@ -218,7 +220,7 @@ class _Server:
     def start(self, number: int, url: str, pickled_options: bytes, calls: Sequence[Call]) -> None:
         try:
             store = _connect(url, pickled_options)
-        except _Refusal as refusal:
+        except Refusal as refusal:
             self._answer(number, [refusal.outcome] * len(calls))
             return
         outcomes: list[Outcome | None] = [None] * len(calls)

@@ -13,7 +13,7 @@ from episodestore.aliases import Array
 from episodestore.errors import CorruptStoreError, StorageError
 from episodestore.io import cache, maps
 from episodestore.io.folder import File
-from episodestore.io.remote.bucket import Bucket, Reply, Span
+from episodestore.io.remote.bucket import Objects, Reply, Span
 
 #: The first request for an object asks for this much, which is often all that is needed of it.
 _FIRST_BYTES = 64 << 10
@@ -38,7 +38,7 @@ class RemoteFile(File):
     A read that meets another version raises Changed.
     """
 
-    def __init__(self, bucket: Bucket, name: str, kept: int) -> None:
+    def __init__(self, bucket: Objects, name: str, kept: int) -> None:
         first = bucket.get(name, _FIRST_BYTES)
         if first is None:
             raise FileNotFoundError(name)
@@ -124,7 +124,7 @@ class _Stretch:
 
 
 def fetch(ranges: Sequence[Range], *, checks_bytes: bool = False) -> Callable[[], list[memoryview]]:
-    """Start reading ranges of one bucket, and return the function that waits for them.
+    """Start reading ranges, and return the function that waits for them.
 
     Ranges that follow each other closely share a request. Each is cut short at its file's end.
     A caller that `checks_bytes`, against the CRCs of the version that it opened, may get some of a newer one.
@@ -134,10 +134,12 @@ def fetch(ranges: Sequence[Range], *, checks_bytes: bool = False) -> Callable[[]
     if not stretches:
         return lambda: [memoryview(b"")] * len(ranges)
     requests = [(stretch.file, span) for stretch in stretches for span in stretch.spans()]
-    wait_for_replies = _start_checked_by_caller(requests) if checks_bytes else _start(requests)
+    start = _start_checked_by_caller if checks_bytes else _start
+    # On the Hub, files that were opened before and after a refresh belong to different commits.
+    waits = [start(list(alike)) for _, alike in itertools.groupby(requests, lambda request: request[0].bucket)]
 
     def wait() -> list[memoryview]:
-        replies = iter(wait_for_replies())
+        replies = itertools.chain.from_iterable(wait_for_replies() for wait_for_replies in waits)
         bodies = {stretch: stretch.body(replies) for stretch in stretches}
         pieces = []
         for wanted, stretch in zip(ranges, holders):

@@ -1,15 +1,17 @@
-"""A store's folder in a bucket, and the choice between that and a local one."""
+"""A store's folder in a bucket or on the Hub, and the choice between that and a local one."""
 
 import os
 import sys
 from collections.abc import Iterator, Sequence
 
 from episodestore.aliases import PathLike
-from episodestore.errors import CorruptStoreError, UsageError
+from episodestore.errors import CorruptStoreError, FormatError, UsageError
 from episodestore.io import cache, threads
 from episodestore.io.folder import Folder, is_url
-from episodestore.io.remote.bucket import Bucket, Options
+from episodestore.io.remote.bucket import Bucket, Objects, Options
 from episodestore.io.remote.file import Changed, RemoteFile
+from episodestore.io.remote.hub.repository import Repository, is_hub_address
+from episodestore.io.remote.hub.revision import Revision
 from episodestore.io.retry import retried
 
 #: The share of the cache that a store's whole arrays may take. The rest is for the indexes of its others.
@@ -22,8 +24,8 @@ class RemoteFolder(Folder):
 
     remote = True
 
-    def __init__(self, url: str, options: Options | None = None, timeout: str = "30s") -> None:
-        self.bucket = Bucket(url, options, timeout)
+    def __init__(self, bucket: Objects) -> None:
+        self.bucket = bucket
         self.path = self.bucket.url
         #: The bytes of each array that goes into the cache, by its uid.
         self._admitted: dict[int, int] = {}
@@ -65,10 +67,41 @@ class RemoteFolder(Folder):
                 yield file.cached(file.size)
 
 
+class HubFolder(RemoteFolder):
+    """An address on the Hub. A file stays that of the commit at which it was opened."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._revision = Revision(repository, repository.head().commit)
+        self._is_unread = True
+        super().__init__(self._revision)
+
+    def read(self, name: str, most: int) -> bytes:
+        """Only a store's commit is read so, and that is asked for to learn its current state."""
+        if self._is_unread:
+            self._is_unread = False
+            return self._read_first(name, most)
+        commit = self._repository.head().commit
+        if commit != self._revision.commit:
+            self.bucket = self._revision = Revision(self._repository, commit)
+        return super().read(name, most)
+
+    def _read_first(self, name: str, most: int) -> bytes:
+        try:
+            return super().read(name, most)
+        except FileNotFoundError:
+            raise FormatError(
+                f"{self.path} is not an episode store; if it is a dataset of another kind, such as LeRobot's, "
+                "convert it with `episodestore import`"
+            ) from None
+
+
 def folder_at(path: PathLike, options: Options | None = None) -> Folder:
     """Return the reader of a path or a URL."""
+    if is_hub_address(path):
+        return HubFolder(Repository(os.fspath(path), options))
     if is_url(path):
-        return RemoteFolder(os.fspath(path), options)
+        return RemoteFolder(Bucket(os.fspath(path), options, timeout="30s"))
     if options:
         raise UsageError("storage_options are for a URL such as s3://bucket/demos.zarr, given as a str, not a folder")
     return Folder(path)
