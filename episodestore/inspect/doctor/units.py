@@ -2,7 +2,8 @@
 
 - `units` (warning): in a signal of floats, a quarter or more of the dimensions whose size is steady from episode to
   episode are over 15 times too large, or too small. It is mended by `field update` if the factor is within a fifth of
-  that between degrees and radians, or of 100 or 1,000, and it is clear of each dimension whether it needs it.
+  that between degrees and radians, or of 100 or 1,000, no other could be meant, and each dimension clearly needs it
+  or not.
 
 A dimension's *size* in an episode is the magnitude that nine in ten of its values stay below. A field that is small
 because it holds only noise, as the speeds of an arm at rest do, is in no other units.
@@ -33,6 +34,9 @@ _STEADY = math.log(2)
 _FAR = math.log(15)
 _NEAR_FACTOR = math.log(1.2)
 _SLACK = math.log(2)
+#: A factor is sure if the next best is this many spreads away, by the steadiest dimension.
+_SURE = 3
+_LEAST_SPREAD = 0.01
 #: Values are noise if their steps, against their size, are this many times those of the other episodes.
 _ROUGHER = 3
 _KNOWN = {
@@ -58,6 +62,8 @@ class _Usual(NamedTuple):
     log_size: Array
     roughness: Array
     is_steady: Array
+    #: By how much the sizes of ordinary episodes differ from the usual one, in the root mean square.
+    spread: Array
     lowest: Array
     highest: Array
 
@@ -103,6 +109,7 @@ def _usual(blocks: list[_Measures]) -> _Usual:
         log_size=median,
         roughness=quantile(roughness, 0.75),
         is_steady=is_steady,
+        spread=np.fmax(_LEAST_SPREAD, np.sqrt(np.nansum((ordinary - median) ** 2, axis=0) / max(1, len(ordinary) - 1))),
         lowest=np.fmin.reduce(ordinary, initial=np.inf) - _SLACK,
         highest=np.fmax.reduce(ordinary, initial=-np.inf) + _SLACK,
     )
@@ -124,8 +131,9 @@ def _are_enough(is_far: Array, usual: _Usual) -> Array:
 def _finding(
     given: DoctorInput, name: str, id_: int, log_size: Array, is_far: Array, usual: _Usual
 ) -> Iterator[Finding]:
-    log_ratio = float(np.median((log_size - usual.log_size)[is_far]))
-    factor = min(_KNOWN, key=lambda known: abs(math.log(known) - log_ratio))
+    spreads = usual.spread[is_far]
+    log_ratio = float(np.average((log_size - usual.log_size)[is_far], weights=spreads**-2))
+    factor, runner_up, *_ = sorted(_KNOWN, key=lambda known: abs(math.log(known) - log_ratio))
     is_known = abs(math.log(factor) - log_ratio) <= _NEAR_FACTOR
     if not is_known and is_far.sum() < 2:  # One number may well be that much larger, as a force is.
         return
@@ -136,7 +144,8 @@ def _finding(
     if is_known:
         message += f", like {_KNOWN[factor]}"
         dimensions = _to_convert(log_size, math.log(factor), usual)
-        if dimensions and len(given.signature[name].shape) <= 1:
+        is_sure = abs(math.log(runner_up) - log_ratio) > _SURE * spreads.min()
+        if is_sure and dimensions and len(given.signature[name].shape) <= 1:
             remedy = Convert(factor=1 / factor, dimensions=dimensions)
     yield Finding("units", message, episode=id_, field=name, remedy=remedy)
 
