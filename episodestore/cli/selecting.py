@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import warnings
 from typing import NamedTuple
 
 import click
@@ -136,9 +137,12 @@ def _meeting(view: Store, condition: Condition, strict: bool) -> Store:
     source, _, attribute = columns.full_name(name).partition(".")
     is_unknown = source == "attrs" and attribute not in columns.store_attr_names
     value = typed_value(typed)
-    if source == "attrs" and sign == "=" and (is_unknown or value is None or isinstance(value, list | dict)):
+    if condition.asks_for_null:
+        if is_unknown and len(view):
+            warnings.warn(f"no episode has the attribute {attribute!r}, so it is null in all", stacklevel=2)
+    elif source == "attrs" and sign == "=" and (is_unknown or isinstance(value, list | dict)):
         return with_attrs(view, {attribute: value})  # It compares by content, and warns of an unknown name.
-    if is_unknown and not strict:
+    elif is_unknown and not strict:
         return view if sign == "!=" else view[:0]
     return view.filter(meeting(columns, condition._replace(name=name)))
 

@@ -1,42 +1,19 @@
 """The values by which episodes are filtered and sorted: four of the table's columns, any attribute, and the scores."""
 
 import functools
-import hashlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from episodestore.aliases import Array, Json
-from episodestore.inspect.attributes import SortKey, attrs_texts, sort_key
+from episodestore.aliases import Array
+from episodestore.inspect.attributes import SortKey, sort_key
+from episodestore.inspect.attrs_index import AttrsIndex, Column, cell_key
 from episodestore.inspect.scores.kinds import SCORES
 from episodestore.inspect.scores.scoring import scores_of
-from episodestore.storage.names import ATTRS
-from episodestore.storage.segments import parse_attrs
 from episodestore.storage.selection import Selection
 from episodestore.storage.table import ENDINGS
 
 OWN_COLUMNS = ("id", "length", "task", "ending")
-#: The characters that are kept of a text, since every episode's is kept. A hash stands for the rest.
-_LONGEST_KEY = 200
-
-_KeysByName = dict[str, SortKey | None]
-
-
-class Column(NamedTuple):
-    """Episodes often share a value, so it is judged once: `codes` has each episode's position in `keys`."""
-
-    keys: list[SortKey | None]
-    codes: Array
-
-
-def cell_key(value: Json) -> SortKey | None:
-    """Return what a value is compared by. Long texts are ordered by their starts, and equal only if all is."""
-    key = sort_key(value)
-    if key and isinstance(key.value, str) and len(key.value) > _LONGEST_KEY:
-        rest = hashlib.blake2b(key.value.encode(errors="surrogatepass"), digest_size=16).hexdigest()
-        return SortKey(is_text=True, value=key.value[:_LONGEST_KEY] + rest)
-    return key
 
 
 class Columns:
@@ -52,11 +29,9 @@ class Columns:
         self.episodes = episodes
         self._scores = scores or self._computed_score
         self.computed: dict[str, Array] = {}
-        layout = episodes.snapshot.commit.arrays.get(ATTRS)
-        self.attrs_uid = layout.uid if layout else None
-        self.attrs_by_row: dict[int, _KeysByName] = {}
-        if previous and previous.attrs_uid == self.attrs_uid:  # A compaction makes a new array, with other rows.
-            self.attrs_by_row = previous.attrs_by_row
+        self.attrs: AttrsIndex = AttrsIndex(episodes.snapshot)
+        if previous and previous.attrs.fits(episodes.snapshot):
+            self.attrs = previous.attrs
 
     def full_name(self, name: str) -> str:
         """Return one of `OWN_COLUMNS`, "attrs.NAME" or "scores.NAME".
@@ -74,12 +49,13 @@ class Columns:
     @functools.cached_property
     def store_attr_names(self) -> set[str]:
         """The attributes that any episode of the whole store has."""
-        rows = np.unique(Selection(self.episodes.snapshot).column("attrs")).tolist()
-        return {name for attrs in self._attrs(rows) for name in attrs}
+        return self.attrs.names(Selection(self.episodes.snapshot))
 
     def named(self, name: str) -> Column:
         """Return the column that `full_name` takes this name for."""
         source, _, rest = self.full_name(name).partition(".")
+        if source == "attrs":
+            return self.attrs.column(self.episodes, rest)
         stored = self._scores(rest) if source == "scores" else self.episodes.column(source)
         distinct, codes = np.unique(stored, return_inverse=True)
         cells = distinct.tolist()
@@ -89,8 +65,6 @@ class Columns:
                 keys = [cell_key(self.episodes.tasks[cell]) for cell in cells]
             case "ending":
                 keys = [cell_key(ENDINGS[cell]) for cell in cells]
-            case "attrs":
-                keys = [attrs.get(rest) for attrs in self._attrs(cells)]
             case _:
                 keys = [sort_key(cell) for cell in cells]
         return Column(keys=keys, codes=codes)
@@ -110,15 +84,3 @@ class Columns:
         if name not in self.computed:
             self.computed |= scores_of(self.episodes, [name])
         return self.computed[name]
-
-    def _attrs(self, rows: list[int]) -> list[_KeysByName]:
-        """Return the attrs in these ascending rows, and keep only those."""
-        known = dict(self.attrs_by_row)  # Other threads may be reading it.
-        missing = [row for row in rows if row not in known]
-        by_text: dict[str, _KeysByName] = {}
-        for row, text in zip(missing, attrs_texts(self.episodes.snapshot, np.array(missing, np.int64))):
-            if text not in by_text:
-                by_text[text] = {name: cell_key(value) for name, value in parse_attrs(text)[0].items()}
-            known[row] = by_text[text]
-        self.attrs_by_row = {row: known[row] for row in rows}
-        return [known[row] for row in rows]

@@ -10,7 +10,8 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.inspect.attributes import SortKey, typed_value
-from episodestore.inspect.columns import OWN_COLUMNS, Columns, cell_key
+from episodestore.inspect.attrs_index import cell_key
+from episodestore.inspect.columns import OWN_COLUMNS, Columns
 from episodestore.inspect.scores.kinds import SCORES
 from episodestore.storage.table import ENDINGS
 from episodestore.wording import listing
@@ -18,7 +19,7 @@ from episodestore.wording import listing
 _TESTS = {"!=": operator.ne, "<=": operator.le, ">=": operator.ge, "=": operator.eq, "<": operator.lt, ">": operator.gt}
 _SIGN = "|".join(["==", *_TESTS])
 _COMPARISON = re.compile(rf'(?P<name>"[^"]+"|[^"]+?)(?P<sign>{_SIGN})(?P<typed>.*)', re.DOTALL)
-_WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+_WORD = re.compile(r'(?:[^\s"]|"(?:\\.|[^"])*"?)+')
 _STARTS_WITH_SIGN = re.compile(_SIGN)
 _ID = re.compile("[0-9]{1,18}")
 
@@ -29,6 +30,10 @@ class Condition(NamedTuple):
     name: str
     sign: str
     typed: str
+
+    @property
+    def asks_for_null(self) -> bool:
+        return self.typed.lower() == "null" and self.sign in ("=", "!=")
 
 
 def parse_condition(text: str) -> Condition | None:
@@ -43,7 +48,7 @@ def parse_condition(text: str) -> Condition | None:
 def passing(columns: Columns, text: str) -> Array:
     """Say for each episode whether it fits every term of a filter: a comparison, a word of its task, or its id."""
     passes = np.ones(len(columns.episodes), bool)
-    for term in _terms(text):
+    for term in terms(text):
         condition = parse_condition(term)
         if condition and not condition.typed:
             raise UsageError(f'{term!r} needs a value after its sign; an empty text is ""')
@@ -53,16 +58,16 @@ def passing(columns: Columns, text: str) -> Array:
     return passes
 
 
-def _terms(text: str) -> list[str]:
+def terms(text: str) -> list[str]:
     """Split at spaces that are neither between double quotes nor beside a sign."""
-    terms: list[str] = []
+    found: list[str] = []
     for word in _WORD.findall(text):
-        condition = parse_condition(terms[-1]) if terms else None
-        if terms and (not condition.typed if condition else _STARTS_WITH_SIGN.match(word)):
-            terms[-1] += word
+        condition = parse_condition(found[-1]) if found else None
+        if found and (not condition.typed if condition else _STARTS_WITH_SIGN.match(word)):
+            found[-1] += word
         else:
-            terms.append(word)
-    return terms
+            found.append(word)
+    return found
 
 
 def _named_by(columns: Columns, word: str) -> Array:
@@ -76,8 +81,11 @@ def _named_by(columns: Columns, word: str) -> Array:
 
 
 def meeting(columns: Columns, condition: Condition) -> Array:
-    """Say for each episode whether it meets a condition. One that lacks the value meets only `!=`."""
+    """Say for each episode whether it meets a condition. One that lacks the value meets only `!=`, and `=null`."""
     name = columns.full_name(condition.name)
+    if condition.asks_for_null:
+        keys, codes = columns.named(name)
+        return np.array([(key is None) == (condition.sign == "=") for key in keys], bool).take(codes)
     wanted = _wanted(name, condition)
     keys, codes = columns.named(name)
     if keys and not any(keys):

@@ -43,6 +43,8 @@ CONDITIONS = {
     "success == FALSE": [1, 2],
     "success=False": [1, 2],
     "success != true": [1, 2, 3],
+    "success=NULL": [3],
+    "success != null": [0, 1, 2],
     "steps>50": [1, 2, 3],
     "length <= 60": [0, 1],
     "id>=2": [2, 3],
@@ -66,6 +68,19 @@ def test_a_filter_has_several_terms(store):
     assert filtered(store, "success = false  steps > 50 JAR") == filtered(store, '"close jar" 1') == [1]
     assert filtered(store, "") == [0, 1, 2, 3]
     assert filtered(store[2:], "distance>1") == []
+
+
+def test_later_commits_build_on_what_was_read(path):
+    with es.Writer(path) as writer:
+        writer.extend({"steps": {"obs": [0]}, "task": f'say "a {number}"'} for number in range(3))
+        columns = Columns(selection_of(es.open(path)))
+        assert passing(columns, r'success=null task="say \"a 1\""').tolist() == [False, True, False]
+        for id_, value, expected in [(0, True, [0]), (2, True, [0, 2]), (0, None, [2]), (1, True, [1, 2])]:
+            writer.relabel(id_, attrs={"success": value})
+            if value is None:
+                writer.compact(keep_days=0)
+            columns = Columns(selection_of(es.open(path)), columns)
+            assert passing(columns, "success=true").nonzero()[0].tolist() == expected
 
 
 def test_where_takes_a_whole_argument_as_one_condition(store):

@@ -14,7 +14,7 @@ from tests.inspect.takes import T, arm, pictures, stored, take, waiting
 from tests.inspect.test_doctor import FAULTS, healthy, write
 
 
-@pytest.mark.parametrize("fault", [fault for fault, (_, _, command) in FAULTS.items() if command])
+@pytest.mark.parametrize("fault", ["nan", "dark start", "copy", "no camera", "lost reward", "spelling"])
 def test_a_fix_mends_as_previewed_and_only_once(path, fault):
     episodes = [healthy(seed) for seed in range(12)]
     FAULTS[fault][0](episodes)

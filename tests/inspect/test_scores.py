@@ -129,6 +129,13 @@ def test_what_a_store_cannot_tell_is_nan(path, steps, known):
     assert [len(values) for values in scores(store[:0]).values()] == [0] * len(SCORES)
 
 
+def test_a_camera_at_half_the_rate_repeats_frames_under_the_video_codec_too(shared, path):
+    es.import_dataset([shared / "data/lerobot/v21_unitree_g1_partial"], path, skip_bad=True)
+    with es.Writer(path) as writer:
+        writer.trim(0, 190, 240)
+    assert scores(es.open(path)[:1], "frozen_frames")["frozen_frames"][0] >= 10
+
+
 def test_a_wrong_name_is_refused(day):
     with pytest.raises(ValueError, match=r"no score 'jerks'.*'jerk'"):
         scores(day, "jerks")
@@ -154,6 +161,7 @@ def test_a_memo_spares_the_frames_of_unchanged_episodes(day, monkeypatch):
     assert sum(read) == 51
 
 
+@pytest.mark.thorough
 def test_memory_does_not_follow_the_steps(path, monkeypatch):
     monkeypatch.setattr(parts, "_PART_STEPS", 1 << 13)
     peaks = []

@@ -43,18 +43,18 @@ _SAMPLED_STATES = 64
 def black_or_frozen(given: DoctorInput) -> Iterator[Finding]:
     for name in given.cameras:
         for part in given.parts_of(name):
-            black, repeated = judged_frames(given, part, name)
+            black, repeated, _ = judged_frames(given, part, name)
             yield from part.findings("black-camera", name, black, lambda _: "is black")
             frozen = frozen_runs(given, part, name, repeated & ~black)
             yield from part.findings("frozen-camera", name, frozen, lambda _: "repeats one frame")
             yield from _black_finals(given, part, name, black)
 
 
-def judged_frames(given: DoctorInput, part: Part, name: str) -> tuple[Array, Array]:
-    """Say for each place whether its frame is black, and whether it is a repeat."""
+def judged_frames(given: DoctorInput, part: Part, name: str) -> tuple[Array, Array, Array]:
+    """Say for each place whether its frame is black, whether it is a repeat, and whether it is an exact one."""
 
     def judge(places: range) -> Array:
-        return np.fromiter(_judge_frames(part, name, places), (bool, 2), len(places))
+        return np.fromiter(_judge_frames(part, name, places), (bool, 3), len(places))
 
     if given.memo is None:
         verdicts = judge(range(len(part.rows)))
@@ -64,21 +64,22 @@ def judged_frames(given: DoctorInput, part: Part, name: str) -> tuple[Array, Arr
             answer = functools.partial(judge, range(first, first + count))
             by_episode.append(given.remembered(("frames", name), part.episodes, position, answer))
         verdicts = np.concatenate(by_episode)
-    return verdicts[:, 0], verdicts[:, 1]
+    return verdicts[:, 0], verdicts[:, 1], verdicts[:, 2]
 
 
-def _judge_frames(part: Part, name: str, places: range) -> Iterator[tuple[bool, bool]]:
-    """Say for each frame whether it is black, and whether it repeats the last new one: slow motion adds up."""
+def _judge_frames(part: Part, name: str, places: range) -> Iterator[tuple[bool, bool, bool]]:
+    """A repeat is like the last new frame, since slow motion adds up. An exact one equals the frame before it."""
     field = part.signature[name]
-    equal = _equal_but_for_noise if is_sequential(field) else np.array_equal
-    last_new = np.empty(0)
+    last_new = before = np.empty(0)
     for span in part.spans(name, places):
         frames = _finite(part.read(name, span))
         for frame, is_black, follows in zip(frames, _are_black(field, frames).tolist(), part.follows[span].tolist()):
-            is_repeated = follows and equal(last_new, frame)
+            is_exact = follows and np.array_equal(before, frame)
+            is_repeated = is_exact or (follows and is_sequential(field) and _equal_but_for_noise(last_new, frame))
             if not is_repeated:
                 last_new = frame
-            yield is_black, is_repeated
+            before = frame
+            yield is_black, is_repeated, is_exact
 
 
 def _finite(frames: Array) -> Array:

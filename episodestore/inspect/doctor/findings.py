@@ -39,7 +39,7 @@ CHECKS = {
         "Streams that drift",
         advice="Give all sensors the times of one clock. Writer.update_field can give a stream other times.",
     ),
-    "idle": Check("warning", "Idle steps"),
+    "idle": Check("warning", "Idle steps", advice="`episodestore trim --idle` cuts those of all episodes at once."),
     "lost-reward": Check(
         "warning",
         "Final rewards that Transitions leaves out",

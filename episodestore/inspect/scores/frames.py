@@ -12,7 +12,6 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.display.timing import has_times
 from episodestore.fields.clock import CLOCK
-from episodestore.fields.field import is_sequential
 from episodestore.inspect.doctor.cameras import frozen_runs, holds, judged_frames
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.intervals import LONGEST_TICK, longest_step, longest_tick
@@ -80,13 +79,10 @@ def _skipped(part: Part, times: Array, *, in_nanoseconds: bool) -> Array:
 def _frozen(given: DoctorInput) -> Iterator[tuple[Part, Array]]:
     for name in given.cameras:
         for part in given.parts_of(name):
-            black, repeated = judged_frames(given, part, name)
-            repeated = repeated & ~black
-            is_frozen = frozen_runs(given, part, name, repeated)
-            # A video's repeats are only near ones, and a stream that holds may rightly repeat.
-            if not is_sequential(given.signature[name]):
-                is_held = np.array([holds(part, name, position) for position in range(len(part.ids))])
-                is_frozen |= _moves_briskly(given, part, repeated & ~is_held[part.episode])
+            black, repeated, exact = judged_frames(given, part, name)
+            is_held = np.array([holds(part, name, position) for position in range(len(part.ids))])
+            is_frozen = frozen_runs(given, part, name, repeated & ~black)
+            is_frozen |= _moves_briskly(given, part, exact & ~black & ~is_held[part.episode])
             yield part, np.bincount(part.episode, is_frozen, len(part.ids))
 
 
