@@ -218,6 +218,34 @@ def test_steps_are_drawn_by_priority():
     assert set(buffer.sample()["reward"].tolist()) == {101}
 
 
+def test_an_open_episodes_steps_have_priorities_which_they_keep_when_it_ends():
+    buffer = make(PrioritizedReplayBuffer, replay_capacity=6)
+    fill(buffer, 0, 4, priority=2)
+    for t in range(3):
+        buffer.add({"x": [100 + t]}, np.zeros(8), 100 + t, t == 2, False)
+    assert buffer.get_priority([4, 5, 6, -2]).tolist() == [2, 2, 0, 0]
+    buffer.set_priority([5, 4, 0], [0, 7, 3])  # The last step will take 0, which still names a step that is drawn.
+    assert buffer.get_priority(np.arange(6)).tolist() == [3, 2, 2, 2, 7, 0]
+    assert set(buffer.sample(50)["reward"].tolist()) == {0, 1, 2, 3}
+    buffer.add_final({"x": [103]})
+    assert collections.Counter(buffer.sample(90)["reward"].tolist()) == {100: 70, 102: 20}
+    fill(buffer, 2, 1)
+    assert buffer.get_priority([1]) == 7
+    with pytest.raises(AssertionError, match="must be an array"):
+        buffer.get_priority(1)
+
+
+def test_a_converted_episode_is_laid_out_as_a_window():
+    buffer = make(sequential=True, transition_seq_len=4)
+    fill(buffer, 1, 3)
+    rows = np.arange(100, 104)
+    episode = buffer.convert_episode_layout({"x": rows[:, None], "reward": rows, "terminal": np.int8([0, 0, 1, -1])})
+    window = buffer.sample_single(3)
+    assert {key: values.tolist() for key, values in episode.items()} == {key: window[key].tolist() for key in episode}
+    with pytest.raises(NotImplementedError, match="sequential=True"):
+        make().convert_episode_layout(episode)
+
+
 def test_windows_are_not_drawn_by_priority_since_none_would_hold_a_last_reward():
     with pytest.raises(ValueError, match="use UniformReplayBuffer"):
         make(PrioritizedReplayBuffer, sequential=True, transition_seq_len=2)
@@ -281,6 +309,9 @@ def test_calls_out_of_turn_are_refused_and_cost_nothing():
         ({"action_shape": (4, 8), "sequential": True}, "single actions"),
         ({"reward_shape": (3,)}, "one number"),
         ({"reward_dtype": np.float64}, "float32"),
+        ({"stack": 4, "replay_capacity": 3}, "not enough capacity.* 4 steps"),
+        ({"stack": 2, "nstep": 5, "replay_capacity": 5}, "not enough capacity.* 6 steps"),
+        ({"sequential": True, "transition_seq_len": 4, "replay_capacity": 3}, "not enough capacity"),
         ({"nstep": 0}, "nstep .* at least 1"),
         ({"observation_elements": None}, "frame-stack"),
         ({"extra_replay_elements": boxes({"x_tp1": {"shape": (), "dtype": "f"}})}, "taken"),

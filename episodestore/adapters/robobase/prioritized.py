@@ -15,6 +15,10 @@ from episodestore.replay.ring.view import Places, RingView
 from episodestore.sampling.plan import Batch
 
 
+class _NotAnArray(UsageError, AssertionError):
+    """RoboBase refuses it with an `assert`."""
+
+
 class PrioritizedReplayBuffer(UniformReplayBuffer):
     """Draws steps in proportion to their priorities, which batches have as "sampling_probabilities" and "priority".
 
@@ -55,7 +59,9 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         return batch | {"sampling_probabilities": priorities, "priority": priorities.astype(np.float32)}
 
     def get_priority(self, indices: ArrayLike) -> Array:
-        """Return the priorities, and 0 for an index that is no step."""
+        """Return the priorities, those of the open episode's steps too, and 0 for an index that is no step."""
+        if np.isscalar(indices):
+            raise _NotAnArray(f"indices must be an array, got {indices!r}; put it in a list")
         return self._priorities.get(indices)
 
     def set_priority(self, indices: ArrayLike, priorities: ArrayLike) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from episodestore import opening
 from episodestore.adapters.robobase.batches import TRUNCATION, transitions_at, windows_to
 from episodestore.adapters.tensors import Value, on_host
-from episodestore.aliases import PathLike
+from episodestore.aliases import Array, PathLike
 from episodestore.arguments import whole_number
 from episodestore.errors import SignatureError, UsageError
 from episodestore.extras import require
@@ -64,8 +64,8 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
       `add_final` in this mode: make it call that.
 
     It refuses `preprocess_every_sample`, a reward that is not one float32, a value that its dtype cannot hold, `add`
-    after an ending and before `add_final`, an episode longer than the capacity, a stack or sequence of more than
-    1,000,000 steps, and a batch that would not fit in memory.
+    after an ending and before `add_final`, an episode or a sample longer than the capacity, a stack or sequence of more
+    than 1,000,000 steps, and a batch that would not fit in memory.
     """
 
     def __init__(
@@ -131,6 +131,12 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
             pad="zero",
         )
         self._ring = Ring(spec, replay_capacity, gap=0, prune=True, truncated_field=TRUNCATION)
+        steps_needed = self._window if sequential else self.frame_stack - 1 + spec.n_step
+        if self._ring.capacity < steps_needed:
+            raise UsageError(
+                f"There is not enough capacity for one sample, which spans {steps_needed:,} steps; "
+                f"raise replay_capacity from {replay_capacity:,}"
+            )
         store = opening.open(self._ring.writer(save_dir).path)
         longest = int(store.episodes["length"].max(initial=0))
         if longest > replay_capacity:
@@ -194,6 +200,16 @@ class UniformReplayBuffer(data.IterableDataset[Step]):
             step = self._preprocessed({**blanks, "terminal": -1, "truncated": -1, **final_observation})
             final_observation = {name: step[name] for name in final_observation}
         self._ring.end(self._folder, TASK, on_host(final_observation))
+
+    def convert_episode_layout(self, episode: dict[str, Array]) -> dict[str, Array]:
+        """Move all but the observations one row later, after a row of zeros, as windows have them. It is in place."""
+        if not self.sequential:
+            raise NotImplementedError("only a buffer with sequential=True has this layout")
+        for name in episode.keys() - self.observation_elements.keys():
+            shifted = np.roll(episode[name], 1, axis=0)
+            shifted[:1] = 0
+            episode[name] = shifted
+        return episode
 
     def sample(self, batch_size: int | None = None, indices: ArrayLike | None = None) -> Batch:
         """Return RoboBase's keys, and "mask/action", which is False where the actions are padding."""

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class RingPriorities:
         self._drawable: _Drawable | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        state = vars(self) | {"_drawable": None}
+        state = vars(self) | {"_drawable": None, "_waiting": {}}
         state.pop("_cells", None)
         return state
 
@@ -103,6 +104,8 @@ class RingPriorities:
         held = self._ring.view().holds(given)
         values = np.zeros(len(given), np.float32)
         values[held] = self._cells[given[held]]
+        for position, waiting, step in self._open_steps(given, held):
+            values[position] = waiting[step]
         return values
 
     def set(self, indices: ArrayLike, priorities: ArrayLike) -> None:
@@ -110,7 +113,11 @@ class RingPriorities:
         view = self._ring.view()
         given = flat_integers(indices, "indices")
         held = view.holds(given)
-        values = _checked(priorities, len(given))[held]
+        values = _checked(priorities, len(given))
+        for position, waiting, step in self._open_steps(given, held):
+            waiting[step] = float(values[position])
+            self._largest = max(self._largest, waiting[step])
+        values = values[held]
         leaves = given[held]
         changes_before = self._cells[_CHANGES]
         self._cells[leaves] = values
@@ -130,6 +137,21 @@ class RingPriorities:
             raise NoSamplesError("every step has the priority 0; call set_priority")
         leaves = tree.draw(whole_number(count, "batch_size", 1), rng)
         return view.locate(rng.permutation(leaves), count)
+
+    def _open_steps(self, indices: Array, held: Array) -> Iterator[tuple[int, list[float], int]]:
+        """Yield the position, the episode's priorities and the step, for each index that an open episode will take.
+
+        An index that is still `held` means the older step, which can be drawn. With several episodes open, none has
+        its indices yet.
+        """
+        if len(self._waiting) != 1:
+            return
+        (waiting,) = self._waiting.values()
+        capacity = self._ring.capacity
+        steps = (indices - self._ring.view().end) % capacity
+        is_open = ~held & (indices >= 0) & (indices < capacity) & (steps < len(waiting))
+        for position in np.flatnonzero(is_open).tolist():
+            yield position, waiting, int(steps[position])
 
     def _tree_for(self, view: RingView) -> SumTree:
         old = self._drawable
