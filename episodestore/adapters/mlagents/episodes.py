@@ -29,13 +29,14 @@ class EpisodeValues(NamedTuple):
     """What is stored of a trajectory. `final` is empty if it came with no next observations."""
 
     length: int
+    padding: int
     steps: dict[str, list[Value]]
     final: dict[str, Value]
 
 
-def episode_of(columns: Columns, sequence_length: int) -> EpisodeValues:
+def episode_of(columns: Columns, sequence_length: int | None) -> EpisodeValues:
     """Cut off the padding, and keep of the next observations only the last. Refuse all but one whole trajectory."""
-    length = _real_length(columns, sequence_length)
+    length, padding = _length_and_padding(columns, sequence_length)
     steps = {name: list(column)[:length] for name, column in columns.items() if name != MASKS}
     final = {}
     for name in columns:
@@ -46,21 +47,25 @@ def episode_of(columns: Columns, sequence_length: int) -> EpisodeValues:
         if own not in steps or not all(map(_same, following, steps[own][1:])):
             raise BufferException(f"{name!r} must be {own!r} one step later; add one trajectory at a time")
         final[own] = following[-1]
-    return EpisodeValues(length=length, steps=steps, final=final)
+    return EpisodeValues(length=length, padding=padding, steps=steps, final=final)
+
+
+def largest_team(episode: EpisodeValues) -> int:
+    """Return the most teammates that any step has."""
+    groups = [name for name in episode.steps if name.partition(":")[0] in _OWN_OF_GROUP]
+    return max(
+        (len(team) for name in groups for team in [*episode.steps[name], episode.final.get(name, ())]), default=0
+    )
 
 
 def check_teams(episode: EpisodeValues, max_teammates: int) -> None:
     """Refuse an episode that has more teammates in some step than the store has room for."""
-    for name, teams in episode.steps.items():
-        if name.partition(":")[0] not in _OWN_OF_GROUP:
-            continue
-        last_team = episode.final.get(name, ())
-        largest = max(map(len, [*teams, last_team]))
-        if largest > max_teammates:
-            raise BufferException(
-                f"a step has {largest} teammate(s), and the buffer has room for {max_teammates}; make one with "
-                "max_teammates set to the most that an agent can have"
-            )
+    largest = largest_team(episode)
+    if largest > max_teammates:
+        raise BufferException(
+            f"a step has {largest} teammate(s), and the buffer has room for {max_teammates}; make one with "
+            "max_teammates set to the most that an agent can have"
+        )
 
 
 def signature_of(episode: EpisodeValues, max_teammates: int) -> Signature:
@@ -71,9 +76,10 @@ def signature_of(episode: EpisodeValues, max_teammates: int) -> Signature:
         is_group = kind in _OWN_OF_GROUP
         own_kind = _OWN_OF_GROUP.get(kind, kind)
         own_name = own_kind + colon + suffix
-        if own_name not in episode.steps:
-            raise BufferException(f"{name!r} needs the agent's own {own_name!r} beside it")
-        first = np.asarray(episode.steps[own_name][0])
+        examples = episode.steps.get(own_name) or next(filter(len, episode.steps[name]), None)
+        if examples is None:
+            raise BufferException(f"{name!r} needs a teammate, or the agent's own {own_name!r} beside it")
+        first = np.asarray(examples[0])
         keeps_dtype = own_kind in _MAY_BE_INTEGERS and first.dtype.kind != "f"
         dtype = first.dtype if keeps_dtype else np.dtype(np.float32)
         shape = (max_teammates, *first.shape) if is_group else first.shape
@@ -81,18 +87,20 @@ def signature_of(episode: EpisodeValues, max_teammates: int) -> Signature:
     return fields
 
 
-def _real_length(columns: Columns, sequence_length: int) -> int:
-    """Return the number of steps before the padding."""
+def _length_and_padding(columns: Columns, sequence_length: int | None) -> tuple[int, int]:
+    """Return the number of real steps, and of those that are to follow them."""
     size = _common_length(columns)
     masks = np.asarray(columns.get(MASKS, np.ones(size)))
     length = int(np.count_nonzero(masks))
-    padded_length = length + -length % sequence_length
-    if not length or not masks[:length].all() or size not in (length, padded_length):
+    if not length or not masks[:length].all():
+        raise BufferException(f"{MASKS!r} must be ones and then zeros; add one trajectory at a time")
+    padding = size - length if sequence_length is None else -length % sequence_length
+    if size not in (length, length + padding):
         raise BufferException(
-            f"expected one trajectory, padded at its end for sequence_length={sequence_length} or not at all; got "
-            f"{length} real steps among {size}. Add one at a time, and give the buffer the trainer's sequence_length"
+            f"expected a trajectory that is padded for sequence_length={sequence_length} or not at all; got "
+            f"{length} real steps among {size}. Give the buffer the trainer's sequence_length, or none"
         )
-    return length
+    return length, padding
 
 
 def _common_length(columns: Columns) -> int:

@@ -1,12 +1,18 @@
-"""What a buffer holds: some of a store's blocks, in an order of its own, read as one flat run of steps."""
+"""What a buffer holds: some of a store's steps, in an order of its own."""
 
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from episodestore.adapters.mlagents.blocks import BlockStore
-from episodestore.adapters.mlagents.fields import NO_VALUES, AgentBufferField, BufferException, MaskedValues
+from episodestore.adapters.mlagents.fields import (
+    NO_VALUES,
+    AgentBufferField,
+    BufferException,
+    MaskedValues,
+    check_padding,
+)
+from episodestore.adapters.mlagents.padded import PaddedStore
 from episodestore.adapters.mlagents.trajectories import Columns
 from episodestore.adapters.tensors import Value, copied, on_host
 from episodestore.aliases import Array
@@ -20,29 +26,30 @@ class Experiences:
     all that the store has have come, or until anything is asked of the buffer.
     """
 
-    def __init__(self, store: BlockStore) -> None:
+    def __init__(self, store: PaddedStore) -> None:
         self.store = store
-        #: The numbers of the store's blocks that are held, in their present order.
-        self._blocks = np.arange(store.count)
-        #: The fields whose values were replaced in memory, with a row for each entry of `_blocks`.
+        self.reload()
+
+    def reload(self) -> None:
+        """Hold all that the store has, as it is there."""
+        #: The numbers of the store's steps that are held, in their present order.
+        self._steps = np.arange(len(self.store))
+        #: The fields whose values were replaced in memory, with a row for each entry of `_steps`.
         self._replaced: dict[str, Array] = {}
-        self._waiting: Columns = {}
+        self._waiting: dict[str, list[Value]] = {}
 
     def __len__(self) -> int:
-        return self.count_blocks() * self.store.length
-
-    def count_blocks(self) -> int:
         self.commit_waiting()
-        return len(self._blocks)
+        return len(self._steps)
 
     def names(self) -> list[str]:
         self.commit_waiting()
         return self.store.names()
 
     def add(self, columns: Columns, *, terminated: bool = False, truncated: bool = False) -> None:
-        """Commit a whole trajectory, and put its blocks last."""
+        """Commit a whole trajectory, and put its steps last."""
         added = self.store.add(columns, terminated=terminated, truncated=truncated)
-        self._blocks = np.concatenate([self._blocks, added])
+        self._steps = np.concatenate([self._steps, added])
         for name, values in self._replaced.items():
             stored = self.store.read([name], added)[name]
             self._replaced[name] = np.concatenate([values, stored.values])
@@ -57,10 +64,14 @@ class Experiences:
         if self._waiting.keys() == set(self.store.names()):
             self.commit_waiting()
 
+    def add_entry(self, name: str, entry: Value) -> None:
+        """Take one more step of a field of the trajectory that waits."""
+        self._waiting.setdefault(name, []).append(copied(entry))
+
     def commit_waiting(self) -> None:
         """Commit the trajectory that has come field by field, if any. One that is refused is dropped."""
         if self._waiting:
-            columns = self._waiting
+            columns: Columns = dict(self._waiting)
             self._waiting = {}
             self.add(columns)
 
@@ -71,42 +82,41 @@ class Experiences:
         if field is None or field.ragged or values.shape != (steps, *field.shape):
             plain = listing(other for other, field in self.store.fields.items() if not field.ragged)
             raise BufferException(f"set takes {steps:,} steps for one of {plain}; got {values.shape} for {name!r}")
-        self._replaced[name] = values.reshape(len(self._blocks), self.store.length, *field.shape)
+        self._replaced[name] = values
 
-    def shuffle(self) -> None:
-        self._keep(np.random.permutation(self.count_blocks()))
+    def shuffle(self, sequence_length: int) -> None:
+        """Put the sequences in a random order. Steps after the last whole one stay at the end."""
+        order = np.arange(len(self))
+        count = len(order) // sequence_length
+        sequences = order[: count * sequence_length].reshape(count, sequence_length)
+        sequences[:] = sequences[np.random.permutation(count)]
+        self._keep(order)
 
     def keep_newest(self, count: int) -> None:
-        """Let all but the newest `count` blocks go. The others keep their order."""
-        excess = self.count_blocks() - count
+        """Let all but the newest `count` steps go. The others keep their order."""
+        excess = len(self) - count
         if excess <= 0:
             return
-        oldest = np.sort(self._blocks)[:excess]
-        deleted = self.store.delete_own(oldest)
-        self._keep(self._blocks > oldest[-1])
-        self._blocks = self._blocks - deleted
+        stop = int(np.sort(self._steps)[excess - 1]) + 1
+        deleted = self.store.delete_own(stop)
+        self._keep(self._steps >= stop)
+        self._steps = self._steps - deleted
 
     def clear(self) -> None:
         self.keep_newest(0)
         self._replaced = {}
 
-    def read(self, names: list[str], steps: Array) -> dict[str, MaskedValues]:
-        """Return these fields at these steps. Each block is read once."""
-        if not self.count_blocks():
+    def read(self, names: list[str], places: Array) -> dict[str, MaskedValues]:
+        """Return these fields at these places in the present order."""
+        if not len(self):
             return dict.fromkeys(names, NO_VALUES)
-        places, offsets = np.divmod(steps, self.store.length)
-        blocks, positions = np.unique(self._blocks[places], return_inverse=True)
-        stored = self.store.read(names, blocks)
-        fields = {}
-        for name in names:
-            if name in self._replaced:
-                fields[name] = MaskedValues(self._replaced[name][places, offsets])
-            else:
-                fields[name] = stored[name].take((positions, offsets))
-        return fields
+        stored = self.store.read([name for name in names if name not in self._replaced], self._steps[places])
+        replaced = {name: MaskedValues(values[places]) for name, values in self._replaced.items() if name in names}
+        fields = stored | replaced
+        return {name: fields[name] for name in names}
 
     def _keep(self, places: Array) -> None:
-        self._blocks = self._blocks[places]
+        self._steps = self._steps[places]
         self._replaced = {name: values[places] for name, values in self._replaced.items()}
 
 
@@ -114,8 +124,13 @@ class LiveField(AgentBufferField):
     """A field of a buffer, as it is whenever it is read."""
 
     def __init__(self, name: str, experiences: Experiences) -> None:
-        self._live = _LiveSource(name, experiences)
-        super().__init__(name, self._live)
+        self._name = name
+        self._source = self._live = _LiveSource(name, experiences)
+
+    def append(self, element: Value, padding_value: float | None = None) -> None:
+        """Take one step of this field. The steps are one trajectory, until anything is asked of the buffer."""
+        check_padding(self._name, padding_value)
+        self._live.experiences.add_entry(self._name, element)
 
     def extend(self, entries: Iterable[Value]) -> None:
         """Take this field of one trajectory, as ML-Agents' `resequence_and_append` gives each in turn."""

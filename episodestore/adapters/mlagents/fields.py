@@ -1,13 +1,13 @@
 """ML-Agents' keys and fields: a field is a flat list of steps, and a group's has a list of teammates for each."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from episodestore.adapters.tensors import Value
+from episodestore.adapters.tensors import Value, copied
 from episodestore.aliases import Array
 from episodestore.arguments import whole_number
 from episodestore.errors import OutOfRangeError, UsageError
@@ -59,12 +59,37 @@ class FieldSource(Protocol):
     def take(self, steps: Array, /) -> MaskedValues: ...
 
 
-class AgentBufferField(Sequence[Value]):
-    """Reads like ML-Agents' list, and `np.asarray` takes it without a loop."""
+class _Entries(list[Value]):
+    """The `FieldSource` of steps that a caller has given. Those of a group are lists."""
 
-    def __init__(self, name: str, source: FieldSource) -> None:
-        self._name = name
-        self._source = source
+    def take(self, steps: Array, /) -> MaskedValues:
+        entries = [self[step] for step in steps]
+        if not self or not isinstance(self[0], list):
+            return MaskedValues(np.array(entries))
+        sizes = np.array([len(team) for team in entries], np.int64)
+        present = np.arange(sizes.max(initial=0)) < sizes[:, None]
+        mates = np.array([mate for team in entries for mate in team])
+        values = np.zeros(present.shape + mates.shape[1:], mates.dtype)
+        values[present] = mates
+        return MaskedValues(values, present)
+
+
+def check_padding(name: str, padding_value: float | None) -> None:
+    """Refuse another padding than ML-Agents' own for this field, since the field's name decides it here."""
+    usual = int(name == ACTION_MASK)
+    if padding_value not in (None, usual):
+        raise BufferException(f"the padding_value of {name!r} is always {usual}, got {padding_value!r}")
+
+
+class AgentBufferField(Sequence[Value]):
+    """The steps of one field. It reads like ML-Agents' list, and `np.asarray` takes it without a loop."""
+
+    def __init__(self, entries: Iterable[Value] = ()) -> None:
+        self._name = ""
+        self._source: FieldSource = _Entries(map(copied, entries))
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, list | AgentBufferField) else NotImplemented
 
     def __len__(self) -> int:
         return len(self._source)
@@ -82,7 +107,7 @@ class AgentBufferField(Sequence[Value]):
         size = len(self)
         if isinstance(index, slice):
             steps = np.arange(*index.indices(size))
-            return AgentBufferField(self._name, self._source.take(steps))
+            return field_over(self._name, self._source.take(steps))
         if not -size <= index < size:
             raise OutOfRangeError(f"{self._name!r} has no step {index} among {size:,}")
         return self._entries(np.array([index % size]))[0]
@@ -92,17 +117,27 @@ class AgentBufferField(Sequence[Value]):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         whole = self._whole()
-        if whole.present is not None:
+        if whole.present is None:
+            return np.asarray(whole.values, dtype)
+        ever_present = whole.present.any(axis=0)
+        if not whole.present[:, ever_present].all():
             raise BufferException(f"{self._name!r} has a varying number of teammates; call padded_to_batch")
-        return np.asarray(whole.values, dtype)
+        return np.asarray(whole.values[:, ever_present], dtype)
 
     @property
     def contains_lists(self) -> bool:
         """Whether it is a group's field, with a list of teammates for each step."""
         return len(self) > 0 and isinstance(self[0], list)
 
+    def append(self, element: Value, padding_value: float | None = None) -> None:
+        """Add one step. Padding is zeros or, in the action mask, the last step: another `padding_value` is refused."""
+        check_padding(self._name, padding_value)
+        if not isinstance(self._source, _Entries):
+            self._source = _Entries(self)
+        self._source.append(copied(element))
+
     def to_ndarray(self) -> Array:
-        """Return a copy of all steps. A group's field has no such array."""
+        """Return a copy of all steps. A group's field has none if the number of teammates varies."""
         return np.asarray(self)
 
     def padded_to_batch(self, pad_value: float = 0, dtype: DTypeLike = np.float32) -> Array | list[Array]:
@@ -156,12 +191,19 @@ class AgentBufferField(Sequence[Value]):
         return last if self._name == ACTION_MASK else np.zeros_like(last)
 
 
+def field_over(name: str, source: FieldSource) -> AgentBufferField:
+    """Return a field that reads from `source`. The public constructor is ML-Agents', which takes steps."""
+    field = AgentBufferField()
+    field._name, field._source = name, source  # noqa: SLF001 (it is this module's class)
+    return field
+
+
 class MiniBatch(dict[Key, AgentBufferField]):
     """Fields in memory, under ML-Agents' keys or their names. A field that is not there reads as empty."""
 
     def __getitem__(self, key: Key) -> AgentBufferField:
         name = name_of(key)
-        return super().get(name, AgentBufferField(name, NO_VALUES))
+        return super().get(name, field_over(name, NO_VALUES))
 
     def get(self, key: Key, default: Value = None) -> Value:
         return super().get(name_of(key), default)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.adapters.mlagents import AgentBuffer, BufferException
+from episodestore.adapters.mlagents import AgentBuffer, AgentBufferField, BufferException
 from tests.adapters.reference import assert_same, load
 
 f32, i32 = np.float32, np.int32
@@ -91,7 +91,10 @@ def fields(first, length, padding=0):
 
 
 def filled(path=None):
-    buffer = AgentBuffer(path, sequence_length=3, max_teammates=2)
+    return fill(AgentBuffer(path, sequence_length=3, max_teammates=2))
+
+
+def fill(buffer):
     for columns in (fields(10, 4, 2), fields(20, 3), fields(30, 2, 1)):
         for key, column in columns.items():  # All that ML-Agents' resequence_and_append asks of its target.
             buffer[key].extend(column)
@@ -105,8 +108,9 @@ def blocks(field):
     return np.reshape(field, (-1, 3)).tolist()
 
 
-def test_an_on_policy_update_normalises_shuffles_and_clears():
-    buffer = filled()
+@pytest.mark.parametrize("options", [{"sequence_length": 3, "max_teammates": 2}, {}])
+def test_an_on_policy_update_normalises_shuffles_and_clears(options):
+    buffer = fill(AgentBuffer(**options))
     assert blocks(buffer[Key.OBS, 0]) == BLOCKS and Key.MASKS in buffer and len(buffer["memory"]) == 0
     buffer[Key.ADVANTAGES].set(-np.array(buffer[Key.ADVANTAGES].get_batch()))
     np.random.seed(0)
@@ -118,13 +122,13 @@ def test_an_on_policy_update_normalises_shuffles_and_clears():
     assert list(batch["next_obs:0"]) == list(obs + (obs > 0)) and batch.get(Key.MASKS) is batch["masks"]
     expected = [np.where(obs % 10 % 3 > mate, obs + 1000 * (mate + 1), np.nan) for mate in (0, 1)]
     np.testing.assert_array_equal(batch["group_obs:0"].padded_to_batch(np.nan), expected)
-    buffer.add(fields(40, 1))
+    buffer.add(fields(40, 1, 0 if options else 2))
     assert list(buffer[Key.ADVANTAGES]) == [*-obs, 40, 0, 0]
     buffer.reset_agent()
     assert buffer.num_experiences == len(es.open(buffer.path)) == len(list(buffer[Key.OBS, 0])) == 0
     with pytest.raises(es.NoSamplesError):
         buffer.sample_mini_batch(3)
-    buffer.add(fields(50, 2))
+    buffer.add(fields(50, 2, 0 if options else 1))
     assert list(buffer[Key.ADVANTAGES]) == [50, 51, 0]
 
 
@@ -186,7 +190,7 @@ def test_a_lone_agent_with_continuous_actions_needs_no_options():
 def test_what_does_not_fit_is_refused_and_costs_nothing(path):
     buffer, joined = filled(path), {key: column * 2 for key, column in fields(1, 3).items()}
     for call, message in [
-        (lambda: AgentBuffer().add(fields(1, 3)), "max_teammates"),
+        (lambda: AgentBuffer(max_teammates=1).add(fields(1, 3)), "max_teammates"),
         (lambda: AgentBuffer(path, max_teammates=5), "max_teammates=2"),
         (lambda: buffer.add(fields(1, 3, 1)), "sequence_length=3"),
         (lambda: buffer.add(joined), "one trajectory at a time"),
@@ -200,3 +204,70 @@ def test_what_does_not_fit_is_refused_and_costs_nothing(path):
         with pytest.raises(BufferException, match=message):
             call()
     assert blocks(buffer["obs:0"]) == BLOCKS
+
+
+def test_with_no_sequence_length_the_padding_outlasts_a_truncation_and_a_restart(path):
+    buffer = fill(AgentBuffer(path))
+    assert set(map(tuple, blocks(buffer.sample_mini_batch(300, 3)["obs:0"]))) == set(map(tuple, BLOCKS))
+    buffer.truncate(10)  # As SAC calls it.
+    assert blocks(buffer["obs:0"]) == blocks(AgentBuffer(path)["obs:0"]) == BLOCKS[1:]
+    assert es.open(path).num_steps == 6
+    with pytest.raises(BufferException, match=r"3 teammate.*room for 2"):
+        buffer.add(fields(1, 1) | {"next_group_obs:0": [[1, 2, 3]]})
+
+
+@pytest.mark.parametrize("kept", range(13))
+def test_a_truncation_may_cut_anywhere_in_a_trajectory_or_its_padding(kept):
+    buffer = fill(AgentBuffer())
+    buffer.truncate(kept)
+    buffer.add(fields(40, 1))
+    assert list(buffer["obs:0"]) == [*np.ravel(BLOCKS)[12 - kept :], 40]
+    buffer.reset_agent()
+    assert len(es.open(buffer.path)) == 0
+
+
+def test_a_shuffle_leaves_the_steps_after_the_last_whole_sequence_at_the_end():
+    buffer = fill(AgentBuffer())
+    buffer.shuffle(5)
+    assert list(buffer["obs:0"][10:]) == [31, 0] and sorted(buffer["obs:0"]) == sorted(np.ravel(BLOCKS))
+
+
+def test_a_temporary_buffer_is_saved_whole_and_loaded_into_another():
+    file, loaded = io.BytesIO(), filled()
+    saved = fill(AgentBuffer())
+    saved.truncate(9)
+    saved.save_to_file(file)
+    del saved
+    with pytest.raises(BufferException, match="not one that a temporary AgentBuffer has saved"):
+        loaded.load_from_file(io.BytesIO(b"\x89HDF"))
+    assert blocks(loaded["obs:0"]) == BLOCKS
+    loaded.load_from_file(file)
+    loaded.add(fields(40, 1))
+    assert blocks(loaded["obs:0"]) == [*BLOCKS[1:], [40, 0, 0]] and es.verify(loaded.path) == []
+    loaded.reset_agent()
+    assert len(es.open(loaded.path)) == 0
+
+
+def test_steps_that_are_appended_are_one_trajectory_which_another_buffer_takes_padded():
+    source, target = AgentBuffer(), AgentBuffer()
+    for t in range(3):
+        source["action_mask"].append([1, t % 2], padding_value=1)
+        source["group_obs:0"].append([f32([t]), f32([-t])])
+    assert np.shape(source["group_obs:0"]) == (3, 2, 1) and len(es.open(source.path)) == 1
+    source.resequence_and_append(target, training_length=2)
+    assert target["masks"] == [1, 1, 1, 0] and np.array(target["action_mask"])[:, 1].tolist() == [0, 1, 0, 0]
+    assert [len(team) for team in target["group_obs:0"]] == [2, 2, 2, 0]
+    with pytest.raises(BufferException, match="always 0"):
+        source["obs:0"].append(1, padding_value=1)
+    with pytest.raises(BufferException, match="other keys"):
+        source.resequence_and_append({})
+
+
+def test_a_field_of_ones_own_is_a_list_of_steps():
+    numbers, teams = AgentBufferField([4, 5, 6]), AgentBufferField()
+    tail = numbers[1:]
+    tail.append(7)
+    assert tail == [5, 6, 7] and numbers == [4, 5, 6] and numbers != tail
+    for team in ([], [f32(1), f32(2)], [f32(3)]):
+        teams.append(team)
+    assert np.array(teams.padded_to_batch(9)).tolist() == [[9, 1, 3], [9, 2, 9]] and teams[0] == []
