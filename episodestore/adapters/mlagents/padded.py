@@ -40,6 +40,27 @@ class PaddedStore:
             path = self._scratch.path
         self._open(path)
 
+    def _open(self, path: PathLike) -> None:
+        writer = Writer(path, shard_steps=_SHARD_STEPS)
+        room = next((field.shape[0] for field in writer.signature.values() if field.ragged), self._max_teammates)
+        if self._max_teammates not in (None, room):
+            raise BufferException(f"{writer.path} was made with max_teammates={room}; keep that, or use another path")
+        store = opening.open(path)
+        self._max_teammates = room
+        self._writer = writer
+        self.path = writer.path
+        self.fields = writer.signature
+        self._own = OwnEpisodes(writer.path)
+        self._lengths = store.episodes["length"]
+        if self.sequence_length is None:
+            padding = np.array([episode.attrs.get(_PADDING, 0) for episode in store], np.int64)
+        else:
+            padding = -self._lengths % self.sequence_length
+        self._padded_lengths = self._lengths + padding
+        #: The open store, or None after a change. `_readers` are of that store, by the fields that they read.
+        self._store: Store | None = store
+        self._readers: dict[tuple[str, ...], Sequences] = {}
+
     def __len__(self) -> int:
         return int(self._padded_lengths.sum())
 
@@ -132,27 +153,6 @@ class PaddedStore:
         self._open(scratch.path)
         self._scratch = scratch
         self._own.ids.update(self._open_anew().episodes["id"].tolist())
-
-    def _open(self, path: PathLike) -> None:
-        writer = Writer(path, shard_steps=_SHARD_STEPS)
-        room = next((field.shape[0] for field in writer.signature.values() if field.ragged), self._max_teammates)
-        if self._max_teammates not in (None, room):
-            raise BufferException(f"{writer.path} was made with max_teammates={room}; keep that, or use another path")
-        store = opening.open(path)
-        self._max_teammates = room
-        self._writer = writer
-        self.path = writer.path
-        self.fields = writer.signature
-        self._own = OwnEpisodes(writer.path)
-        self._lengths = store.episodes["length"]
-        if self.sequence_length is None:
-            padding = np.array([episode.attrs.get(_PADDING, 0) for episode in store], np.int64)
-        else:
-            padding = -self._lengths % self.sequence_length
-        self._padded_lengths = self._lengths + padding
-        #: The open store, or None after a change. `_readers` are of that store, by the fields that they read.
-        self._store: Store | None = store
-        self._readers: dict[tuple[str, ...], Sequences] = {}
 
     def _stored_name(self, name: str) -> str:
         """A next observation is read from the observation's field. A next action has a field of its own."""

@@ -64,7 +64,7 @@ class RingPriorities:
         self._drawable: _Drawable | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        state = vars(self) | {"_drawable": None, "_waiting": {}}
+        state: dict[str, object] = vars(self) | {"_drawable": None, "_waiting": {}}
         state.pop("_cells", None)
         return state
 
