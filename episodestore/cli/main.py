@@ -21,6 +21,7 @@ _MODULES = {
     "stats": "stats",
     "samples": "samples",
     "cache": "cache",
+    "lerobot-train": "lerobot",
     "doctor": "doctor",
     "view": "view",
     "verify": "health",

@@ -1,6 +1,7 @@
 """A source on the Hugging Face Hub, made a local one by downloading what the import will read."""
 
 import dataclasses
+import posixpath
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
@@ -24,21 +25,21 @@ def local_source(source: PathLike, options: Options, progress: Callable[[int, in
     """
     if not is_hub_address(source):
         return Path(source).expanduser()
-    download = _Download(Repository(str(source)), progress)
+    repository = Repository(str(source))
+    commit = repository.head().commit
+    download = _Download(repository, commit, progress)
     names = download.names
     if not names:
         raise FormatError(f"there are no files at {source}; check the path within the dataset")
     if COMMIT in names:
         raise FormatError(f"{source} is already a store; `episodestore merge` copies one store into another")
+    if "." in names:
+        _fetch_description(repository, commit)
     prefixes = [name.removesuffix(INFO_PATH) for name in names if f"/{name}".endswith(f"/{INFO_PATH}")]
     if not prefixes and "episodes" in options.settings:
-        raise UsageError(
-            f"episodes can be chosen only of a LeRobot dataset; give {source} the path of one file or folder"
-        )
-    root = download.fetch(
-        [name for name in names if not name.startswith(tuple(prefixes))]
-        + [f"{prefix}{INFO_PATH}" for prefix in prefixes]
-    )
+        raise UsageError(f"episodes can be chosen only of a LeRobot dataset; add a file's or folder's path to {source}")
+    others = [name for name in names if not name.startswith(tuple(prefixes))]
+    root = download.fetch(others + [prefix + INFO_PATH for prefix in prefixes])
     options = dataclasses.replace(options, asked=set())  # The names that are put to it here are not the fields.
     for prefix in prefixes:
         own_names = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
@@ -47,13 +48,19 @@ def local_source(source: PathLike, options: Options, progress: Callable[[int, in
     return root
 
 
+def _fetch_description(file: Repository, commit: str) -> None:
+    """Download the JSON file of the same stem, if there is one. ManiSkill, for one, describes its episodes there."""
+    download = _Download(Repository(posixpath.splitext(file.url)[0] + ".json"), commit, None)
+    download.fetch(download.names)
+
+
 class _Download:
     """The files of one commit, so that a push meanwhile mixes nothing in."""
 
-    def __init__(self, repository: Repository, progress: Callable[[int, int], None] | None) -> None:
+    def __init__(self, repository: Repository, commit: str, progress: Callable[[int, int], None] | None) -> None:
         self._repository = repository
         self._progress = progress
-        self._commit = repository.head().commit
+        self._commit = commit
         self._root = Path()
         self._done = 0
         self.names = repository.files(self._commit).keys()

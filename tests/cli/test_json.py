@@ -76,6 +76,6 @@ def test_json_has_the_documented_keys_and_no_others(tmp_path, monkeypatch, line)
 
 
 def test_the_manual_has_every_command_and_every_check():
-    assert set(documented()) == set(cli.list_commands(None)) - {"view"}
+    assert set(documented()) == set(cli.list_commands(None)) - {"view", "lerobot-train"}
     rows = re.findall(r"^\| `([\w-]+)` \| (\w+) \|", (DOCS / "reference/doctor.md").read_text(), re.MULTILINE)
     assert rows == [(name, check.level) for name, check in CHECKS.items()]

@@ -62,14 +62,15 @@ def test_a_wrong_pointer_to_a_data_file_loses_no_episode(hub, tmp_path, path):
     assert len(fetch(hub.push("lab/demos", root), path, settings={"episodes": "2"})) == 1
 
 
-def test_one_file_of_another_format_comes_alone(hub, tmp_path, path):
+def test_one_file_of_another_format_comes_with_only_its_description(hub, tmp_path, path):
     h5py = pytest.importorskip("h5py")
     with h5py.File(tmp_path / "a.hdf5", "w") as file:
         file.update(observations=np.zeros((4, 2)), actions=np.ones((4, 1)), rewards=np.ones(4))
         file.update(terminals=[False, True, False, True], timeouts=[False] * 4)
     url = hub.push("lab/demos", {"sets/a.hdf5": (tmp_path / "a.hdf5").read_bytes(), "sets/b.hdf5": b"\0"})
+    hub.push("lab/demos", {"sets/a.json": b"{}"})
     assert len(fetch(f"{url}/sets/a.hdf5", path)) == 2
-    assert hub.downloaded() == {"sets/a.hdf5"}
+    assert hub.downloaded() == {"sets/a.hdf5", "sets/a.json"}
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,9 @@ def test_a_store_reads_back_and_its_repository_is_private(hub, path, monkeypatch
     assert len(hub.repos["lab/demos"].commits) == 2
     assert_same(es.open(URL), es.open(path))
     assert not es.verify(URL)
+    assert "2 episodes" in run("info", URL)
+    run("merge", URL, path.with_name("copy"))
+    assert_same(es.open(path.with_name("copy")), es.open(path))
     assert not any(request.has_token for request in hub.log if request.route == "get_large")
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(es.FormatError, match="if it is private, log in"):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -135,10 +136,12 @@ def annotate(root, tasks, numbers):
 
 
 def run_lerobot(script, folder):
-    """Run a script in `folder` with LeRobot's own interpreter, offline."""
+    """Run a script in `folder` with LeRobot's own interpreter, offline, and return what it printed."""
     python = os.environ.get("EPISODESTORE_LEROBOT_PYTHON")
     if not python:
         pytest.skip("no LeRobot; set EPISODESTORE_LEROBOT_PYTHON to a Python that has lerobot[dataset]")
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(folder / "hf")}
-    done = subprocess.run([python, "-c", script], cwd=folder, env=os.environ | offline, capture_output=True)
+    environment = os.environ | offline | {"PYTHONPATH": str(Path(__file__).parents[3])}
+    done = subprocess.run([python, "-c", script], cwd=folder, env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()[-3000:]
+    return (done.stdout + done.stderr).decode()

@@ -43,13 +43,20 @@ class Camera:
 
     def pictures(self, ids: Array | int, steps: Array) -> Iterator[Array]:
         """Yield the pictures at these steps of these episodes, as they are written."""
-        shape = self.shape
         for block in _stored_pictures(self.store, self.name, ids, steps):
-            pictures = block[..., : self.channels]
-            if pictures.dtype.kind == "f" and self.dtype.kind != "f":
-                pictures = np.rint(pictures * np.float32(self.scale))
-            for picture in pictures:
-                yield np.ascontiguousarray(np.broadcast_to(picture, shape), self.dtype)
+            yield from self._converted(block)
+
+    def take(self, ids: Array, steps: Array) -> Array:
+        """Return those pictures all at once."""
+        return self._converted(channels_last(self.field, self.store.take(self.name, ids, steps)))
+
+    def _converted(self, stored: Array) -> Array:
+        pictures = stored[..., : self.channels]
+        if pictures.dtype.kind == "f" and self.dtype.kind != "f":
+            pictures = np.rint(pictures * np.float32(self.scale))
+        if pictures.shape[-1] < self.channels:
+            pictures = pictures.repeat(self.channels, axis=-1)
+        return np.ascontiguousarray(pictures, self.dtype)
 
     def feature(self) -> Attrs:
         """Return its entry in info.json."""

@@ -1,23 +1,17 @@
 """Export to LeRobot v3.0: make a plan, write each episode by it, and then describe the whole."""
 
 import contextlib
-import json
-from pathlib import Path
 
 from episodestore.aliases import Attrs
 from episodestore.formats.exporting.target import Target
-from episodestore.formats.lerobot import layout
-from episodestore.formats.lerobot.exporting import files
+from episodestore.formats.lerobot.exporting.columns import Columns
+from episodestore.formats.lerobot.exporting.description import describe
 from episodestore.formats.lerobot.exporting.episodes import EpisodeTable
+from episodestore.formats.lerobot.exporting.language import Language
 from episodestore.formats.lerobot.exporting.media import VideoFiles
 from episodestore.formats.lerobot.exporting.plan import Plan, make_plan
-from episodestore.formats.lerobot.exporting.policy import training_advice
 from episodestore.formats.lerobot.exporting.statistics import Statistics
 from episodestore.formats.lerobot.exporting.steps import DataFiles
-from episodestore.formats.lerobot.exporting.tasks import texts_by_number
-from episodestore.formats.pace import plain_rate
-
-_ATTRS_IN_INFO = ("fps", "robot", "depth_units")
 
 
 def export(target: Target) -> None:
@@ -65,29 +59,22 @@ def export(target: Target) -> None:
     statistics = Statistics(target, plan)
     table = EpisodeTable(target.path, target.store)
     features = _write_episodes(target, plan, statistics, table)
-    plan.tasks.write(target.path)
-    _write_json(target.path / layout.INFO_PATH, _info(target, plan, features, table.splits()))
-    _write_json(target.path / "meta/stats.json", statistics.of_dataset())
-    _write_attrs(target, plan)
-    advice = training_advice(features)
-    if advice:
-        target.note("warning", advice)
+    describe(target, plan, statistics.of_dataset(), features=features, splits=table.splits())
 
 
 def _write_episodes(target: Target, plan: Plan, statistics: Statistics, table: EpisodeTable) -> dict[str, Attrs]:
     """Write the data files, the videos and the episode table. Return the features that they hold."""
     cameras = {plan.keys[name]: camera for name, camera in plan.cameras.items()}
     videos = {key: VideoFiles(target, camera, key, plan.fps) for key, camera in cameras.items() if camera.is_video}
-    data = DataFiles(target, plan)
+    columns = Columns(target, plan)
+    language = Language(target, plan.fps)
+    data = DataFiles(target, plan, columns, language)
     with contextlib.ExitStack() as closing:
         closing.callback(data.close)
         for video in videos.values():
             closing.callback(video.close)
         for index, episode in enumerate(target.episodes()):
-            step_tasks = plan.tasks.step_tasks(episode)
-            all_tasks = dict.fromkeys([*step_tasks, *texts_by_number(episode.attrs).values()])
-            row: Attrs = {"episode_index": index, "tasks": list(all_tasks), "length": len(episode)}
-            row |= data.add(index, episode, step_tasks)
+            row = columns.episode_row(index) | data.add(index, episode)
             for video in videos.values():
                 row |= video.add(episode)
             row |= statistics.of_episode(index)
@@ -95,37 +82,4 @@ def _write_episodes(target: Target, plan: Plan, statistics: Statistics, table: E
     features = {key: camera.feature() for key, camera in cameras.items()}
     for key, video in videos.items():
         features[key]["info"] = video.info
-    return features | data.features
-
-
-def _info(target: Target, plan: Plan, features: dict[str, Attrs], splits: dict[str, str]) -> Attrs:
-    store = target.store
-    return {
-        "codebase_version": "v3.0",
-        "robot_type": store.attrs.get("robot"),
-        "fps": plain_rate(float(plan.fps)),
-        "total_episodes": len(store),
-        "total_frames": store.num_steps,
-        "total_tasks": len(plan.tasks),
-        "chunks_size": files.FILES_PER_CHUNK,
-        "data_files_size_in_mb": files.DATA_FILE_MB,
-        "video_files_size_in_mb": files.VIDEO_FILE_MB,
-        "splits": splits,
-        **layout.V3_PATHS,
-        "features": features,
-    }
-
-
-def _write_attrs(target: Target, plan: Plan) -> None:
-    """Write the store's attrs that info.json has no place for."""
-    attrs = {name: value for name, value in target.store.attrs.items() if name not in _ATTRS_IN_INFO}
-    modality = attrs.get("modality")
-    # It gives positions in the store's own vectors, so it does not describe joined ones.
-    if modality and isinstance(modality, dict) and not plan.joined:
-        _write_json(target.path / layout.MODALITY_PATH, attrs.pop("modality"))
-    if attrs:
-        _write_json(target.path / layout.ATTRS_PATH, attrs)
-
-
-def _write_json(path: Path, content: Attrs) -> None:
-    path.write_text(json.dumps(content, indent=4), "utf-8")
+    return features | columns.features | language.features

@@ -1,0 +1,90 @@
+"""A store as a `LeRobotDataset`, and LeRobot's trainer on one."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from episodestore.adapters.lerobot.serving import STORAGE_FORMAT, Served, served
+from episodestore.errors import UsageError
+from episodestore.extras import require
+from episodestore.store.store import Store
+
+#: The trainer's options that say where the data is.
+_OWN_OPTIONS = ("dataset.repo_id", "dataset.root", "dataset.revision", "dataset.subfolder", "dataset.repo_type")
+
+
+def dataset(store: Store, *, fps: float | None = None, state: Sequence[str] = (), **options: Any) -> Any:
+    """Return a `LeRobotDataset` that reads the store in place. Its items and its `meta` are those of an export.
+
+    Episodes are numbered by their position in the view, and the statistics are the view's own.
+
+    Args:
+        store: A store or a view, of any version, and resized or not.
+        fps: The rate of a store that states none.
+        state: Globs for the fields that are joined into `observation.state`.
+        **options: Those of `LeRobotDataset`, such as `delta_timestamps`, `image_transforms` and `return_uint8`.
+    """
+    _register()
+    with served(store, fps, state) as found:
+        lerobot_dataset = require("lerobot.datasets.lerobot_dataset", "lerobot")
+        return lerobot_dataset.LeRobotDataset(found.repo_id, root=found.root, **options)
+
+
+def train(
+    store: Store,
+    arguments: Sequence[str],
+    *,
+    fps: float | None = None,
+    state: Sequence[str] = (),
+    tell: Callable[[str], None] = print,
+) -> None:
+    """Run `lerobot-train` on the store, in this process. It spawns workers, so guard the call with `__main__`.
+
+    Args:
+        store: As for `dataset`.
+        arguments: Those of `lerobot-train`, such as "--policy.type=act", without the dataset's id and root.
+        fps: As for `dataset`.
+        state: As for `dataset`.
+        tell: Called with each line that says how the fields became LeRobot's features.
+
+    Raises:
+        ValueError: The run is resumed on other data than it began with.
+    """
+    _register()
+    parser = require("lerobot.configs.parser", "lerobot")
+    for name in _OWN_OPTIONS:
+        if parser.parse_arg(name, arguments) is not None:
+            raise UsageError(f"the store is the dataset, so leave out --{name}")
+    with served(store, fps, state) as found:
+        if (parser.parse_arg("resume", arguments) or "").lower() in ("true", "yes", "on", "1"):
+            _check_same_data(found, Path(parser.parse_arg("config_path", arguments) or ""))
+        for kind, text in sorted(found.notes):
+            tell(f"{kind}: {text}")
+        given = sys.argv
+        sys.argv = ["lerobot-train", *arguments, f"--dataset.repo_id={found.repo_id}", f"--dataset.root={found.root}"]
+        try:
+            require("lerobot.scripts.lerobot_train", "lerobot").main()  # It takes its arguments from nowhere else.
+        finally:
+            sys.argv = given
+
+
+def _register() -> None:
+    storage = require("lerobot.datasets.storage", "lerobot")
+    storage.register_dataset_reader(STORAGE_FORMAT, f"{__package__}.reader")
+
+
+def _check_same_data(found: Served, config: Path) -> None:
+    """LeRobot goes on at a position in an order, which other episodes would silently change."""
+    file = config / "train_config.json" if config.is_dir() else config
+    if not file.is_file():
+        raise UsageError(
+            f"to resume, give --config_path a checkpoint's train_config.json on this machine, not {config}"
+        )
+    earlier = json.loads(file.read_bytes())["dataset"]["repo_id"]
+    if earlier.split("-")[-2:] != found.repo_id.split("-")[-2:]:  # The store may have been renamed.
+        raise UsageError(
+            f"this run began on {earlier}, but these episodes are {found.repo_id}; give the same options as then, and "
+            "its version, which follows the '-v', with --at. To go on with other data, start a run with --policy.path"
+        )
