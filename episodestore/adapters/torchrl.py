@@ -104,7 +104,8 @@ class TransitionStorage(data.TensorStorage):  # type: ignore[misc]
         if key in self._columns:
             return self._columns[key]
         step = max(1, _BYTES_READ_AT_ONCE // reader_of(self.transitions).bytes_per_sample)
-        column = torch.cat([self.get(slice(first, first + step))[key] for first in range(0, len(self), step)])
+        parts = [self.get(slice(first, first + step)).select(key) for first in range(0, len(self), step)]
+        column: Value = torch.cat(parts)[key]  # type: ignore[index]
         if torch.is_tensor(column) and column.dtype == torch.bool and column.numel() == len(self):
             self._columns[key] = column
         return column

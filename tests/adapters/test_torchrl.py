@@ -1,3 +1,4 @@
+import multiprocessing
 import pickle
 import warnings
 
@@ -7,13 +8,17 @@ import torch
 from tensordict.nn import NormalParamExtractor, TensorDictModule
 
 import episodestore as es
-from episodestore.adapters.torchrl import TransitionStorage
+
+# This settles the start method. Otherwise, importing TorchRL makes it "spawn" for all the other tests.
+multiprocessing.get_start_method()
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # TorchRL uses its own deprecated classes.
     from torchrl import data, modules, objectives
     from torchrl.collectors import Collector
     from torchrl.envs import GymEnv, RenameTransform
     from torchrl.trainers.algorithms import OfflineToOnlineTrainer
+
+    from episodestore.adapters.torchrl import TransitionStorage
 
 TRAJECTORY = ("collector", "traj_ids")
 #: The third episode has no final observation, so its last step is no transition.
@@ -61,7 +66,7 @@ def test_every_form_of_index_reads_the_same_steps(store):
     assert steps_of(buffer[-1]) == 203 and buffer[-1]["next", "done"] and buffer[4]["obs", "note"] == "at 100"
     assert steps_of(buffer[torch.tensor([[0, 4], [7, 1]])]) == [[0, 100], [200, 1]]
     assert steps_of(buffer[torch.arange(11) > 8]) == steps_of(buffer[9:]) == steps_of(buffer[[9, 10]]) == [202, 203]
-    assert buffer["action"].ravel().tolist() == STEPS
+    assert buffer["action"].ravel().tolist() == STEPS and buffer["obs", "note"] == [f"at {step}" for step in STEPS]
     assert steps_of(pickle.loads(pickle.dumps(buffer.storage))[5]) == 101
     with pytest.raises(IndexError, match="11"):
         buffer[11]
