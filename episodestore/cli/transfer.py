@@ -12,14 +12,15 @@ from episodestore.cli.progress import progress_bar
 from episodestore.cli.resizing import resize_options
 from episodestore.cli.selecting import Criteria, select, selection_options
 from episodestore.errors import FormatError
+from episodestore.fields.field import describe
 from episodestore.formats import SOURCES, TARGETS
 from episodestore.formats.exporting.driver import export_dataset
 from episodestore.formats.importing.driver import import_dataset
 from episodestore.formats.options import ENDINGS
-from episodestore.formats.report import Report
+from episodestore.formats.report import Preview, Report
 from episodestore.inspect.shell import undo_command
 from episodestore.opening import open as open_store
-from episodestore.wording import counted
+from episodestore.wording import counted, listing
 
 #: A refusal gives each command that would settle it on an indented line.
 _INDENTED = "\n  "
@@ -40,6 +41,7 @@ _pairs_option = functools.partial(click.option, multiple=True, callback=parse_pa
 @click.option(
     "--format", type=click.Choice(list(SOURCES)), metavar="NAME", help="Skip detection: " + ", ".join(SOURCES)
 )
+@click.option("--episodes", metavar="NUMBERS", help="Only these episodes of a LeRobot dataset, such as 3,7-9,20-.")
 @_names_option("--fields", metavar="GLOB", help="Import only these fields.")
 @_names_option("--exclude", metavar="GLOB", help="Leave these fields out.")
 @_pairs_option("--rename", metavar="OLD=NEW", help="Rename a field, or a group such as obs.")
@@ -63,8 +65,9 @@ _pairs_option = functools.partial(click.option, multiple=True, callback=parse_pa
 @click.option("--workers", type=click.IntRange(1), help="Processes that read and encode: 1, or with --ray all CPUs.")
 @click.option("--ray", is_flag=True, help="Spread the work over the Ray cluster at RAY_ADDRESS, or a local one.")
 @click.option("--skip-bad", is_flag=True, help="Go on past episodes that cannot be read.")
+@click.option("--dry-run", is_flag=True, help="Show what would be stored, and write nothing.")
 @json_option
-def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any) -> None:
+def import_(sources: tuple[str, ...], store: str, as_json: bool, episodes: str | None, **options: Any) -> None:
     """Import datasets as they were downloaded.
 
     The format is detected, and folders are searched. A second run goes on where the first stopped. Each run is one
@@ -73,11 +76,15 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
     \b
     Examples:
       episodestore import pusht_replay.zarr pusht.zarr
+      episodestore import demos.pkl demos.zarr --dry-run
+      episodestore import hf://datasets/lerobot/pusht pusht.zarr --episodes 0-9
       episodestore import libero_10/ libero.zarr --codec jpeg:90 --workers 4
       episodestore import /shared/droid /shared/droid.zarr --codec video --ray
       episodestore import aloha/ small.zarr --resize 224x224 --codec jpeg
       episodestore import antmaze.hdf5 maze.zarr --split-on timeouts --exclude infos
     """
+    if episodes is not None:
+        options["settings"] = options["settings"] | {"episodes": episodes}
     try:
         with progress_bar("Importing") as progress:
             report = import_dataset(sources, store, progress=progress, **options)
@@ -85,7 +92,8 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **options: Any)
         if _INDENTED not in str(error):
             raise
         raise click.ClickException(_in_lines(str(error))) from None
-    _show(report, f"Imported {_amount(report)} from {', '.join(report.formats)} into {store}", as_json)
+    verb = "Imported" if report.preview is None else "Would import"
+    _show(report, f"{verb} {_amount(report)} from {', '.join(report.formats)} into {store}", as_json)
     if report.version is not None and not as_json:
         print_way_back(undo_command(store, report.version))
 
@@ -128,6 +136,8 @@ def _show(report: Report, headline: str, as_json: bool) -> None:
         emit_json(report.to_json())
         return
     lines = [headline]
+    if report.preview and report.preview.lengths:
+        lines += _preview_lines(report.preview)
     if report.existing:
         lines.append(f"  already stored: {counted(report.existing, 'episode')}")
     for (kind, text), count in sorted(report.notes.items()):
@@ -135,6 +145,18 @@ def _show(report: Report, headline: str, as_json: bool) -> None:
         lines.append(f"  {kind}: {text}{times}")
     lines += [f"  failed: {failure}" for failure in report.failed]
     click.echo("\n".join(map(_in_lines, lines)))
+
+
+def _preview_lines(preview: Preview) -> list[str]:
+    lengths = preview.lengths
+    endings = ", ".join(f"{count:,} {ending}" for ending, count in preview.endings.most_common())
+    lines = [
+        f"  lengths: {min(lengths):,} to {max(lengths):,} steps",
+        f"  endings: {endings}; {preview.finals:,} with a final observation",
+    ]
+    if preview.tasks:
+        lines.append(f"  tasks: {listing(preview.tasks, 5)}")
+    return lines + [f"  field {name}: {describe(field)}, {field.codec}" for name, field in preview.fields.items()]
 
 
 def _in_lines(text: str) -> str:

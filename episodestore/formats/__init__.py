@@ -23,6 +23,7 @@ SOURCES = {
     "npz": "npz.reader.Npz",
     "sb3": "sb3.Sb3",
     "mlagents": "mlagents.reader.MLAgents",
+    "arrays": "arrays.reader.Arrays",
     "logs": "logs.reader.Logs",
 }
 TARGETS = {

@@ -1,7 +1,9 @@
 """d3rlpy: a flat table in 1.x, and arrays named `<column>_<episode>` in 2.x."""
 
+import functools
 import itertools
 from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,12 +11,12 @@ from episodestore.errors import FormatError, UsageError
 from episodestore.formats.containers.ambiguity import question
 from episodestore.formats.containers.borders import pairing
 from episodestore.formats.containers.columns import Column, digest, ending, plain, standard
-from episodestore.formats.containers.hdf5 import Node
-from episodestore.formats.d4rl import D4rl
+from episodestore.formats.containers.hdf5 import Hdf5, Node, Reopened, datasets, read_attrs, written_columns
+from episodestore.formats.containers.table import TABLE_SETTINGS, Table
 from episodestore.formats.source import SourceEpisode, Unit
 
 
-class D3rlpy(D4rl):
+class D3rlpy(Hdf5):
     """The HDF5 files that d3rlpy dumps. Each row is a step, and there is no final observation.
 
     **1.x** is a flat table, read as by `d4rl` but cut by `episode_terminals` alone; `terminals` stays a field. An
@@ -24,6 +26,9 @@ class D3rlpy(D4rl):
     **2.x** has arrays for each episode, so it takes no option that cuts. An episode is terminated if its `terminated`
     is set, and else truncated. A tuple of observations becomes `obs/0`, `obs/1` and so on.
     """
+
+    settings: ClassVar = {**Hdf5.settings, **TABLE_SETTINGS}
+    splits = True
 
     @staticmethod
     def fits(file: Node) -> bool:
@@ -36,17 +41,23 @@ class D3rlpy(D4rl):
         if "version" not in self.file and not pairing.asked(self.options) and self._rewards_may_be_late():
             problem = "it has no version, and d3rlpy before 1.0 kept each reward one row later"
             raise question(self.options, problem, [pairing.SAME_ROW, pairing.NEXT_REWARD])
-        return super().units()
+        return self.table.units()
 
     def read(self, unit: Unit) -> Iterable[SourceEpisode]:
         if "columns" not in self.file:
-            return super().read(unit)
+            return self.table.read(unit.where)
         columns = self._columns(unit.where)
         if "terminated" not in columns:
             raise FormatError("the file lists it, but does not hold all of it")
         self.check_written(columns)
         terminated = columns.pop("terminated")[()]
         return [self.assemble(columns, {}, ending(terminated, truncated=True))]
+
+    @functools.cached_property
+    def table(self) -> Table:
+        self.attrs.update(read_attrs(self.file))
+        columns = datasets(self.file, attrs=self.attrs, wrap=Reopened.within(self.file))
+        return Table(self, written_columns(self, standard(columns)))
 
     def _rewards_may_be_late(self) -> bool:
         """Say whether d3rlpy wrote the file, and it has rewards, but none in the first row of an episode."""

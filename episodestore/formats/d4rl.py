@@ -1,19 +1,14 @@
 """D4RL, and any other HDF5 file that holds its episodes end to end."""
 
-import functools
-from collections.abc import Iterable
-from typing import ClassVar
+from pathlib import Path
 
-from episodestore.formats.containers import missing_rows
-from episodestore.formats.containers.borders.padding import rows_before_blanks
-from episodestore.formats.containers.columns import count, standard, under, with_rows
-from episodestore.formats.containers.hdf5 import Hdf5, Node, contents, written_rows
-from episodestore.formats.containers.table import TABLE_SETTINGS, Table
-from episodestore.formats.source import SourceEpisode, Unit
+from episodestore.formats.arrays.reader import Arrays
+from episodestore.formats.containers.columns import standard
+from episodestore.formats.containers.hdf5 import is_hdf5, open_file
 
 
-class D4rl(Hdf5):
-    """D4RL, V-D4RL and any other HDF5 file with all its actions in one array. Flat npz and Zarr follow these rules too.
+class D4rl(Arrays):
+    """D4RL, V-D4RL and other HDF5 files with actions at the top. Every table of `arrays` follows these rules.
 
     **Fields.** The usual spellings become `obs`, `action` and `reward`. With no observations, `states` and
     `next_states` stand for them. Any other array with a row for each step keeps its name; one with a row for each
@@ -41,34 +36,9 @@ class D4rl(Hdf5):
     declares but never wrote are refused; `--set missing_chunks=fill` fills in at most 10,000,000.
     """
 
-    settings: ClassVar = {**Hdf5.settings, **TABLE_SETTINGS}
-    splits = True
-
-    @staticmethod
-    def fits(file: Node) -> bool:
-        return "action" in standard(dict.fromkeys(file))
-
-    @functools.cached_property
-    def table(self) -> Table:
-        columns, attrs = contents(self.file)
-        self.attrs.update(attrs)
-        short = {}  # The rows that were written, of each dataset that declares more.
-        for name, dataset in with_rows(columns).items():
-            written = written_rows(dataset)
-            if written == count(dataset):
-                continue
-            if written or under(name, "obs", "action") or missing_rows.may_fill(self.options):
-                short[name] = written
-            else:
-                self.note("skipped", f"{name!r}: the file declares it, but nothing was written to it")
-                del columns[name]
-        if short:
-            usable = rows_before_blanks(columns, min(short.values()))
-            self.check_written({name: columns[name] for name in short}, usable)
-        return Table(self, columns)
-
-    def units(self) -> Iterable[Unit]:
-        return self.table.units()
-
-    def read(self, unit: Unit) -> Iterable[SourceEpisode]:
-        return self.table.read(unit.where)
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        if not is_hdf5(path):
+            return False
+        with open_file(path) as file:
+            return "action" in standard(dict.fromkeys(file))

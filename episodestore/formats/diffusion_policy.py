@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import zipfile
 from collections.abc import Collection, Iterable
 from importlib.resources.abc import Traversable
@@ -10,22 +9,20 @@ from pathlib import Path
 from typing import ClassVar
 
 from episodestore.errors import FormatError
-from episodestore.extras import require
 from episodestore.formats.containers import missing_rows, zarr_arrays
 from episodestore.formats.containers.borders import names
 from episodestore.formats.containers.columnar import Columnar
 from episodestore.formats.containers.columns import Column, standard, under
 from episodestore.formats.containers.labels import LABEL, label_column
 from episodestore.formats.containers.table import TABLE_SETTINGS, Table
-from episodestore.formats.containers.zarr_arrays import CheckedArray, Found, ZarrArray
+from episodestore.formats.containers.zarr_arrays import FIELD, Found
 from episodestore.formats.source import SourceEpisode, Unit, head
 
-FIELD = "episodestore_field"  # The attribute in which our own export keeps a field's name.
 _ENDS = "meta/episode_ends"
 
 
 class DiffusionPolicy(Columnar):
-    """The replay buffers of Diffusion Policy and UMI, as a Zarr folder or a zip, and other Zarr groups with actions.
+    """The replay buffers of Diffusion Policy and UMI, as a Zarr folder or a zip.
 
     **Steps.** `meta/episode_ends` cuts the episodes. Each row is a step; there is no final observation, and the ending
     is neither. Every array in `data` but `action` and `reward` becomes `obs/<name>`. UMI stores no actions. A group
@@ -68,58 +65,36 @@ class DiffusionPolicy(Columnar):
             prefix = _folder_in(archive) or ""
             root = zipfile.Path(archive, prefix)
             store = self.opened.enter_context(zarr.storage.ZipStore(self.path, mode="r"))
-        is_buffer = (root / "data").is_dir()  # Else it is a group of arrays, as in a flat npz file.
+        self.attrs.update(zarr_arrays.group_attrs(root))
         columns = {}
         exported_as = {}
-        for found in self._find_arrays(root, is_buffer):
-            self._load_codecs(found)
-            array = zarr.open_array(store, path=prefix + found.path, mode="r")
-            columns[found.path] = self._column(found, array)
-            if FIELD in array.attrs:
-                exported_as[found.path] = str(array.attrs[FIELD])
-            if LABEL in array.attrs:
-                exported_as[found.path] = label_column(array.attrs[LABEL])
+        for found in self._find_arrays(root):
+            columns[found.path], attrs = zarr_arrays.open_array(self, store, prefix, found)
+            if FIELD in attrs:
+                exported_as[found.path] = str(attrs.pop(FIELD))
+            if LABEL in attrs:
+                exported_as[found.path] = label_column(attrs.pop(LABEL))
+            self.attrs.update({f"{found.path}/{key}": value for key, value in attrs.items()})
         zarr_arrays.check_written(self.options, columns)
         ends = columns.pop(_ENDS)[:] if _ENDS in columns else None
-        if is_buffer:
-            columns = _by_field_name(columns, exported_as, has_ends=ends is not None)
-        return Table(self, columns, ends)
+        return Table(self, _by_field_name(columns, exported_as, has_ends=ends is not None), ends)
 
-    def _find_arrays(self, root: Traversable, is_buffer: bool) -> list[Found]:
-        """Return the arrays to import, and take the group's attributes on the way."""
+    def _find_arrays(self, root: Traversable) -> list[Found]:
         found: list[Found] = []
-        for child in zarr_arrays.children(root):
-            if child.name == ".zattrs":
-                self.attrs.update(json.loads(child.read_bytes()))
-            elif child.name == "zarr.json":
-                self.attrs.update(json.loads(child.read_bytes()).get("attributes", {}))
-            elif not child.is_dir() or child.name == "__MACOSX" or child.name.startswith("."):
-                continue
-            elif is_buffer and child.name not in ("data", "meta"):
-                self.note("skipped", f"{child.name!r}: it lies outside data and meta")
-            else:
+        for child in filter(zarr_arrays.is_member, zarr_arrays.children(root)):
+            if child.name in ("data", "meta"):
                 found += zarr_arrays.find_arrays(child, child.name)
+            else:
+                self.note("skipped", f"{child.name!r}: it lies outside data and meta")
         return found
-
-    def _load_codecs(self, found: Found) -> None:
-        if "imagecodecs_" in found.metadata:
-            require("imagecodecs.numcodecs", "umi").register_codecs(verbose=False)
-            self.note("converted", f"{found.path!r} is decoded to pixels; --codec jpeg or video keeps it small")
-
-    def _column(self, found: Found, array: ZarrArray) -> Column:
-        attrs = {key: value for key, value in array.attrs.items() if key not in (FIELD, LABEL)}
-        self.attrs.update({f"{found.path}/{key}": value for key, value in attrs.items()})
-        has_every_chunk = found.is_from_zarr_2() or FIELD in array.attrs
-        column: Column = CheckedArray(self, array, found.folder, has_every_chunk) if array.shape else array
-        return column
 
 
 def _has_actions(path: Path) -> bool:
-    """Say whether a folder is a Zarr group with an array of actions, in it or in its `data`, and is not a store."""
+    """Say whether a folder is a Zarr group with an array of actions, in its `data`, and is not a store."""
     is_group = any((path / name).exists() for name in (".zgroup", "zarr.json"))
     if not is_group or (path / "steps").exists():
         return False
-    places = itertools.product((path, path / "data"), ("action", "actions"), (".zarray", "zarr.json"))
+    places = itertools.product([path / "data"], ("action", "actions"), (".zarray", "zarr.json"))
     return any((folder / name / file).exists() for folder, name, file in places)
 
 

@@ -153,6 +153,7 @@ class Source(abc.ABC):
         fields: Declare here a field whose codec, entry names or ragged rows matter. Any other is inferred from its
             first value, and is an observation if it is so named or is in `final`. Looked at after each `read`.
         attrs: The dataset's metadata, such as `fps` and `robot`, for the store. Looked at after each `read`.
+        cameras: The videos and series of pictures that lie beside it, for `containers.cameras.Cameras`.
         opened: Put open files here, to have them closed.
     """
 
@@ -164,6 +165,8 @@ class Source(abc.ABC):
     resamples: ClassVar[bool] = False
     #: False gives all its units to one worker, for a format in which opening the dataset is the cost.
     divisible: ClassVar[bool] = True
+    #: Whether it adds `cameras` to its episodes.
+    takes_cameras: ClassVar[bool] = False
 
     def __init__(self, path: Path, options: Options) -> None:
         self.path = path
@@ -171,6 +174,7 @@ class Source(abc.ABC):
         self.fields: dict[str, Field] = {}
         self.attrs: Attrs = {}
         self.notes: Counter[tuple[str, str]] = Counter()
+        self.cameras: Sequence[tuple[Path, ...]] = ()
         self.opened = contextlib.ExitStack()
 
     @classmethod

@@ -64,6 +64,16 @@ def values(**steps):
     }
 
 
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_png_of_16_bit_colours_keeps_every_bit(tmp_path, path, channels):
+    pixels = RNG.integers(0, 65536, (3, 4, 5, channels), "uint16")
+    files = [pytest.importorskip("imagecodecs").png_encode(frame) for frame in pixels]
+    steps = {"observation": {"deep": tensor("uint16", 4, 5, channels, kind="Image")}, "action": tensor("int32")}
+    episode = {"steps/observation/deep": files, "steps/action": np.arange(3)}
+    source = write(tmp_path / "toy", steps, [[episode]])
+    assert np.array_equal(imported(source, path)[0][0]["obs/deep"], pixels)
+
+
 def test_the_bridge_sample_keeps_every_row_as_a_step(shared, path):
     store, _ = imported(shared / "data/rlds/octo_bridge", path)
     assert [len(episode) for episode in store] == [10] * 50  # No row is marked is_last.

@@ -37,10 +37,10 @@ _NEXT_OBS = {
     "keep": "they are measurements of their own, to keep as fields",
     "drop": "the following row's observation is the one to use",
 }
-_MAX_ATTR_VALUES = 4096
+MAX_ATTR_VALUES = 4096
 #: An array with this many rows may be a sensor's at another rate, rather than metadata.
 _FEWEST_READINGS = 16
-_TASK_ATTRS = ("task", "language_instruction", "instruction")
+TASK_ATTRS = ("task", "language_instruction", "instruction")
 _RATE_ATTRS = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "control_hz", "hz")
 
 #: The final value of each observation, or None for one that has none.
@@ -109,7 +109,7 @@ class Columnar(Source):
             fields = {name: column for name, column in columns.items() if name not in labelled}
             finals = self._add_columns(episode, fields, length)
             self._add_finals(episode, finals)
-        for name in _TASK_ATTRS:
+        for name in TASK_ATTRS:
             if isinstance(episode.attrs.get(name), str):
                 episode.task = episode.attrs.pop(name)
                 break
@@ -120,7 +120,7 @@ class Columnar(Source):
         found = {}
         for name, column in columns.items():
             is_empty = column.shape is None  # HDF5 has datasets with not even one value.
-            if not is_empty and math.prod(column.shape) <= _MAX_ATTR_VALUES:
+            if not is_empty and math.prod(column.shape) <= MAX_ATTR_VALUES:
                 value = plain(column[:] if column.shape else column[()])
                 is_one_text = column.shape == (1,) and isinstance(value[0], str)
                 found[name] = value[0] if is_one_text else value
@@ -184,7 +184,7 @@ class Columnar(Source):
             episode.final = known or None
             return
         for name, value in known.items():
-            if isinstance(value, bytes) or np.size(value) > _MAX_ATTR_VALUES:
+            if isinstance(value, bytes) or np.size(value) > MAX_ATTR_VALUES:
                 self.note("skipped", f"the final {name!r}, because {lacking!r} has none; --exclude that to keep it")
             else:
                 episode.attrs[f"final/{name}"] = plain(value)

@@ -4,19 +4,21 @@ import abc
 import contextlib
 import functools
 import json
+import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from episodestore.aliases import Attrs, Json
+from episodestore.aliases import Array, Attrs, Json
 from episodestore.errors import FormatError
 from episodestore.extras import require
 from episodestore.formats.containers import missing_rows
+from episodestore.formats.containers.borders.padding import rows_before_blanks
 from episodestore.formats.containers.columnar import Columnar
-from episodestore.formats.containers.columns import Column, count, digest, plain, standard
+from episodestore.formats.containers.columns import Column, count, digest, plain, standard, under, with_rows
 from episodestore.formats.containers.labels import LABEL, label_column
-from episodestore.formats.source import Unit, head, natural
+from episodestore.formats.source import Source, Unit, head, natural
 
 #: An h5py file, group or dataset. A dataset is a `Column`.
 Node = Any
@@ -24,6 +26,7 @@ Node = Any
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _MAGIC_OFFSETS = (0, 512, 1024, 2048)
 _MAX_DEPTH = 16
+_OPEN_DATASETS = 64
 
 
 def is_hdf5(path: Path) -> bool:
@@ -52,7 +55,9 @@ def contents(group: Node) -> tuple[dict[str, Column], Attrs]:
     return standard(datasets(group, attrs=attrs)), attrs
 
 
-def datasets(group: Node, prefix: str = "", attrs: Attrs | None = None) -> dict[str, Column]:
+def datasets(
+    group: Node, prefix: str = "", attrs: Attrs | None = None, wrap: Callable[[Node], Column] | None = None
+) -> dict[str, Column]:
     """Return every dataset below a group, by path, and add the attributes on the way to `attrs`."""
     if prefix.count("/") > _MAX_DEPTH:
         raise FormatError(f"its groups link to each other in a loop, at {prefix[:80]!r}")
@@ -66,9 +71,50 @@ def datasets(group: Node, prefix: str = "", attrs: Attrs | None = None) -> dict[
         if attrs is not None and own:
             attrs.update({f"{path}/{key}": value for key, value in own.items()})
         if is_group(node):
-            found.update(datasets(node, f"{path}/", attrs))
+            found.update(datasets(node, f"{path}/", attrs, wrap))
         else:
-            found[path] = node
+            found[path] = wrap(node) if wrap else node
+    return found
+
+
+class Reopened:
+    """A dataset that is not kept open, since a file may have a great many, and each open one has a cache."""
+
+    def __init__(self, dataset: Node, open_dataset: Callable[[str], Node]) -> None:
+        self.shape = dataset.shape
+        self.dtype = dataset.dtype
+        self.chunks = dataset.chunks
+        self.open = functools.partial(open_dataset, dataset.name)
+        if dataset.file != open_dataset("/").file:  # A link led to another file, where it has another path.
+            self.open = functools.partial(operator.getitem, [dataset], 0)
+
+    @classmethod
+    def within(cls, file: Node) -> Callable[[Node], "Reopened"]:
+        """Return a function that makes one of any dataset in the file."""
+        return functools.partial(cls, open_dataset=functools.lru_cache(_OPEN_DATASETS)(file.__getitem__))
+
+    def __getitem__(self, index: Any) -> Array:
+        rows: Array = self.open()[index]
+        return rows
+
+
+def written_columns(source: Source, columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Return a table without the datasets that were never written, or raise for those that lack rows."""
+    found = dict(columns)
+    short = {}  # The rows that were written, of each dataset that declares more.
+    for name, column in with_rows(columns).items():
+        written = written_rows(column.open()) if isinstance(column, Reopened) else count(column)
+        if written == count(column):
+            continue
+        if written or under(name, "obs", "action") or missing_rows.may_fill(source.options):
+            short[name] = written
+        else:
+            source.note("skipped", f"{name!r}: the file declares it, but nothing was written to it")
+            del found[name]
+    usable = rows_before_blanks(found, min(short.values())) if short else 0
+    for name, written in short.items():
+        if source.options.wants(name) or name in ("action", "obs"):
+            missing_rows.check_written(source.options, name, count(found[name]), written, usable)
     return found
 
 
@@ -140,12 +186,12 @@ class Hdf5(Columnar):
         self.check_written(columns)
         return columns, attrs
 
-    def check_written(self, columns: Mapping[str, Node], usable: int = 0) -> None:
-        """Raise if a wanted dataset has rows that were never written. `usable` first rows could be imported."""
+    def check_written(self, columns: Mapping[str, Node]) -> None:
+        """Raise if a wanted dataset has rows that were never written."""
         for name, dataset in columns.items():
             written = written_rows(dataset) if dataset.shape else 0
             if written < count(dataset) and (self.options.wants(name) or name in ("action", "obs")):
-                missing_rows.check_written(self.options, name, count(dataset), written, usable)
+                missing_rows.check_written(self.options, name, count(dataset), written)
 
 
 def _group_digest(group: Node) -> str:

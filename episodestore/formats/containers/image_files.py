@@ -25,6 +25,7 @@ _JPEG = b"\xff\xd8"
 #: A PNG's first chunk, after those 8 bytes and its length: its name, width, height, bits and colour type.
 _PNG_HEADER = struct.Struct(">12x4sIIBB")
 _PNG_CHANNELS = {(8, 0): 1, (16, 0): 1, (8, 2): 3, (8, 6): 4}  # By bits and colour type.
+_DEEP_COLOURS = (2, 6)  # The colour types RGB and RGBA.
 _JPEG_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
 
 _FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP"]
@@ -57,8 +58,8 @@ def _opened(data: bytes) -> Iterator["Image"]:
     pillow = require("PIL.Image", "images")
     try:
         with pillow.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.format == "PNG" and image.mode != "I;16" and _png_header(data).bits == 16:
-                raise ValueError("Pillow would narrow its 16-bit colours")
+            if _has_deep_colours(data) and _png_header(data).colour_type not in _DEEP_COLOURS:
+                raise ValueError("Pillow would narrow its 16-bit greys")
             yield image
     except Exception as error:  # Pillow's decoders raise many kinds.
         cause = "it is not an image" if isinstance(error, pillow.UnidentifiedImageError) else error
@@ -68,12 +69,28 @@ def _opened(data: bytes) -> Iterator["Image"]:
 def decode(data: bytes, channels: int | None = None) -> Array:
     """Return the pixels as (height, width, channels), converted to that many channels if given."""
     with _opened(data) as image:
+        if _has_deep_colours(data):
+            return _deep_colours(data, image, channels)
         if image.mode in _DEEP_MODES:  # Pillow would clip these to 255 on the way to any other mode.
             grey = np.atleast_3d(np.asarray(image, _DEEP_MODES[image.mode]))
             return grey.repeat(channels or 1, axis=2)
         mode = _MODES.get(channels, "RGB") if channels else _lossless_mode(image)
         converted = image if mode == image.mode else image.convert(mode)
         return np.atleast_3d(np.asarray(converted))
+
+
+def _has_deep_colours(data: bytes) -> bool:
+    return data.startswith(PNG) and _png_header(data).bits == 16 and _png_header(data).colour_type != 0
+
+
+def _deep_colours(data: bytes, image: "Image", channels: int | None) -> Array:
+    """Return a PNG of 16-bit colours. Pillow keeps the high bytes, or if told that they come second, the low ones."""
+    high = np.asarray(image, np.uint16)
+    if channels not in (None, high.shape[2]):
+        raise ValueError(f"it has {high.shape[2]} channels of 16 bits, not {channels}")
+    with _opened(data) as again:
+        again.tile = [tile._replace(args=f"{again.mode};16L") for tile in again.tile]  # type: ignore[attr-defined]
+        return np.asarray(high << 8 | np.asarray(again))
 
 
 def _lossless_mode(image: "Image") -> str:

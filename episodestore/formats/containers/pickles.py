@@ -6,7 +6,7 @@ import math
 import pickle
 import re
 import struct
-from collections.abc import Callable, Collection, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
 from typing import IO, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -23,36 +23,61 @@ _BLOCK = 1 << 24
 _MAX_TUPLES = 4096  # Hashing nested tuples recurses in C, with no limit of its own.
 _NDARRAY = object()  # The real class can be called with a buffer, which makes pointers out of bytes.
 _TUPLES = b"t\x85\x86\x87"
-_REFUSED = b"\x82\x83\x84\x97PQ"  # The extension registry, out-of-band buffers and persistent ids.
+_REFUSED = b"\x82\x83\x84\x97P"  # The extension registry, out-of-band buffers and persistent ids as text.
 
 
 class Inert:
     """Stands in for an object: its class's dotted `name`, the `args` it was made with, and its `state`.
 
-    The state of an ordinary object is the dict of its attributes.
+    The state of an ordinary object is the dict of its attributes. A subclass of list has `items`, and one of dict
+    `entries`. `was_called` tells the result of a function from a named tuple.
     """
 
     name = ""
     args: tuple[Unpickled, ...] = ()
     state: Unpickled = None
+    items: list[Unpickled]
+    entries: dict[Unpickled, Unpickled]
+    was_called = False
 
     def __new__(cls, *args: object, **_: object) -> "Inert":
         made = super().__new__(cls)
         made.args = args
+        made.items = []
+        made.entries = {}
         return made
+
+    def __init__(self, *_: object) -> None:
+        self.was_called = True
+
+    def append(self, item: object) -> None:
+        self.items.append(item)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.entries[key] = value
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
 
 
-def load(file: IO[bytes], *, inert: Collection[str] = (), where: str = "the pickle") -> Unpickled:
+def load(
+    file: IO[bytes],
+    *,
+    inert: Collection[str] = (),
+    where: str = "the pickle",
+    builders: Mapping[str, Callable[..., object]] | None = None,
+    persistent: Callable[[Unpickled], object] | None = None,
+) -> Unpickled:
     """Return the next pickle in `file`, or raise FormatError.
 
     Globals whose dotted name matches a pattern in `inert`, such as "gymnasium.spaces.*", become `Inert`.
+    `builders` are called in place of the globals that they name, and `persistent` for data that lies outside.
     Memory stays within a small multiple of the bytes read, whatever sizes the file claims.
     """
     try:
-        return _Unpickler(file, inert).load()
+        unpickler = _Unpickler(file, inert, persistent)
+        unpickler.known.update(builders or {})
+        return unpickler.load()
     except FormatError as error:
         raise FormatError(f"{where}: {error}") from None
     except (OSError, MemoryError):
@@ -102,10 +127,13 @@ class _Unpickler(_PythonUnpickler):
         code: step for code, step in _PythonUnpickler.dispatch.items() if code not in _REFUSED
     }
 
-    def __init__(self, file: IO[bytes], inert: Collection[str]) -> None:
+    def __init__(
+        self, file: IO[bytes], inert: Collection[str], persistent: Callable[[Unpickled], object] | None
+    ) -> None:
         self.input = _Input(file)
         super().__init__(self.input, encoding="latin1")
         self.inert = inert
+        self.persistent = persistent
         self.unbuilt: dict[int, Array] = {}  # By id: the arrays that wait for their data.
         self.nested: dict[int, tuple[int, object]] = {}  # By id: the tuples within a tuple, and itself to keep the id.
         spend = self.input.spend
@@ -123,10 +151,14 @@ class _Unpickler(_PythonUnpickler):
             "builtins.frozenset": lambda items=(): frozenset(spend(items)),
             "collections.OrderedDict": lambda items=(): collections.OrderedDict(spend(items)),
             "collections.deque": lambda items=(), most=None: collections.deque(spend(items), most),
+            "collections.defaultdict": lambda *_: {},
+            "copyreg._reconstructor": _reconstructed,
+            "jax._src.array._reconstruct_array": self._jax_array,
         }
 
     def find_class(self, module: str, name: str) -> object:
         module = module.replace("numpy._core.", "numpy.core.").replace("__builtin__", "builtins")
+        module = module.replace("copy_reg", "copyreg")
         dotted = f"{module}.{name}"
         if dotted not in self.known:
             if not any(fnmatch.fnmatchcase(dotted, pattern) for pattern in self.inert):
@@ -136,6 +168,25 @@ class _Unpickler(_PythonUnpickler):
                 )
             self.known[dotted] = type("Inert", (Inert,), {"name": dotted})
         return self.known[dotted]
+
+    def persistent_load(self, identity: Unpickled) -> object:
+        if self.persistent is None:
+            raise ValueError("it refers to data outside itself")
+        return self.persistent(identity)
+
+    def _jax_array(self, _: object, __: object, state: Unpickled, *___: object) -> Array:
+        array = np.empty(0, np.int8)
+        self._fill(array, *state[-4:])
+        return array
+
+    def _joblib_array(self, about: Unpickled) -> Unpickled:
+        """Return an array that joblib wrote after the object that describes it."""
+        if about["dtype"].hasobject:
+            return _Unpickler(self.input.file, self.inert, None).load()
+        if about.get("numpy_array_alignment_bytes"):
+            self.input.read(self.input.read(1)[0])
+        data = self.input.read(math.prod(about["shape"]) * about["dtype"].itemsize)
+        return self._view(data, about["dtype"], about["shape"], about["order"])
 
     def _array(self, *_: object) -> Array:
         array = np.empty(0, np.int8)
@@ -157,12 +208,16 @@ class _Unpickler(_PythonUnpickler):
         """Take the place of BUILD, which sets the state of the object on the stack."""
         state = self.stack.pop()
         target = self.stack[-1]
-        if isinstance(target, Inert):
+        if isinstance(target, Inert) and target.name.endswith("numpy_pickle.NumpyArrayWrapper"):
+            self.stack[-1] = self._joblib_array(state)
+        elif isinstance(target, Inert):
             target.state = state
         elif isinstance(target, np.dtype):
             # Only the byte order is taken: the other entries could claim that bytes are pointers.
             trusted = np.dtype(target.str).newbyteorder(state[1]).__reduce__()[2]
             target.__setstate__(trusted)  # type: ignore[attr-defined]
+        elif isinstance(target, collections.OrderedDict):
+            return  # Its attributes, such as a state dict's metadata, are no entries.
         elif self.unbuilt.pop(id(target), None) is not None:
             self._fill(target, *state[-4:])
         else:
@@ -192,6 +247,16 @@ class _Unpickler(_PythonUnpickler):
             raise ValueError("its tuples nest too deeply")
         if count:
             self.nested[id(made)] = (count + 1, made)
+
+
+def _reconstructed(cls: object, _: object, content: Unpickled) -> Inert:
+    """Make an object as the oldest protocols do. `content` is that of a tuple, list or dict that its class extends."""
+    if not (isinstance(cls, type) and issubclass(cls, Inert)):
+        raise ValueError("it makes an object of something that is no class")
+    made = cls.__new__(cls, *(content if isinstance(content, tuple) else ()))
+    made.items = content if isinstance(content, list) else []
+    made.entries = content if isinstance(content, dict) else {}
+    return made
 
 
 def _dtype(code: object, *_: object) -> Dtype:

@@ -27,7 +27,6 @@ from episodestore.formats.containers.columns import (
     under,
 )
 from episodestore.formats.source import SourceEpisode, Unit
-from episodestore.wording import listing
 
 TABLE_SETTINGS = {**layout.SETTINGS, **columnar.SETTINGS}
 #: The borders and endings say all that these do, so they are no fields if they cut the table.
@@ -52,13 +51,21 @@ class Table:
     """Columns of N rows. Observations may have one more row for each episode: its final observation.
 
     `ends` gives the row after each episode, where the format lists them. With `is_flat`, the format says that each
-    row is a step that was written.
+    row is a step that was written. With `is_episode`, it says that the table is one, unless flags show more.
     """
 
-    def __init__(self, source: Columnar, columns: Columns, ends: Array | None = None, *, is_flat: bool = False) -> None:
+    def __init__(
+        self,
+        source: Columnar,
+        columns: Columns,
+        ends: Array | None = None,
+        *,
+        is_flat: bool = False,
+        is_episode: bool = False,
+    ) -> None:
         self._source = source
+        self._is_episode = is_episode
         named = _by_role(columns)
-        _check_not_by_episode(named)
         if ends is None:
             named = _lists_among(source.attrs, named) | named
         self.layout = layout.Layout(
@@ -67,6 +74,7 @@ class Table:
             dataset_attrs=lambda small: source.attrs | source.metadata(small),
             listed_ends=ends,
             is_flat=is_flat,
+            is_episode=is_episode,
         )
         self._endings = Endings(self.layout)
 
@@ -77,16 +85,23 @@ class Table:
             if self.layout.steps(index) or not self.layout.resets:
                 yield Unit(f"{prefix}episode_{index}", digest(self._columns(index)), index)
 
-    def read(self, index: int) -> Iterable[SourceEpisode]:
-        """Return the marked episode; in parts if its next observations show ends that have no mark."""
+    def read(self, index: int, *, has_own_attrs: bool = False) -> Iterable[SourceEpisode]:
+        """Return the marked episode; in parts if its next observations show ends that have no mark.
+
+        The table's metadata goes to the source's attrs, or with `has_own_attrs` to the episode's.
+        """
         source = self._source
         stop = self.layout.bounds[index + 1]
         if stop > self.layout.rows:
             raise FormatError(f"it ends at row {stop}, but there are only {self.layout.rows} rows")
-        source.attrs.update(self._metadata)
-        source.report_rate(source.attrs)
         attrs = {name: plain(column[index : index + 1][0]) for name, column in self._by_extent["episode"].items()}
-        return source.parts(self._columns(index), attrs, self._endings.of(index), may_cut=not source.options.split_on)
+        if has_own_attrs:
+            attrs = self._metadata | attrs
+        else:
+            source.attrs.update(self._metadata)
+        source.report_rate(source.attrs)
+        may_cut = not (source.options.split_on or self._is_episode)
+        return source.parts(self._columns(index), attrs, self._endings.of(index), may_cut=may_cut)
 
     @functools.cached_property
     def _metadata(self) -> Attrs:
@@ -178,7 +193,7 @@ class Table:
                 note("warning", "rows after the last listed episode were kept as an unfinished one")
         elif self._source.options.split_on or layout.limit:
             return
-        elif not layout.marks and layout.lanes is None:
+        elif not layout.marks and layout.lanes is None and not self._is_episode:
             note("guessed", "nothing marks episode ends, so the file is one episode; see --split-on")
         elif flags and "reward" in layout.columns and all(map(_says_no_timeout, flags)):
             note("guessed", _NO_TIMEOUTS)
@@ -198,16 +213,6 @@ def _by_role(columns: Columns) -> dict[str, Column]:
         elif "action" in named and count(named[name]) > count(named["action"]) > 0:
             named["obs"] = named.pop(name)
     return named
-
-
-def _check_not_by_episode(columns: Columns) -> None:
-    """Raise for an array of actions for each episode. As a table, they would be the fields of a single one."""
-    episodes = [name for name in columns if under(name, "action") and names.is_one_episode(name)]
-    if len(episodes) > 1:
-        raise FormatError(
-            f"{listing(episodes, 3)} look like episodes, and this layout cannot be imported; put each array's episodes "
-            "end to end, with their `episode_lengths`, or add them with a Writer"
-        )
 
 
 def _lists_among(attrs: Attrs, columns: Columns) -> dict[str, Column]:

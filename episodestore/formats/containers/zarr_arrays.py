@@ -5,20 +5,23 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodestore.aliases import Array, Dtype
+from episodestore.aliases import Array, Attrs, Dtype
 from episodestore.errors import FormatError
+from episodestore.extras import require
 from episodestore.formats.containers import missing_rows
 from episodestore.formats.containers.ambiguity import question, setting
 from episodestore.formats.containers.borders.padding import rows_before_blanks
-from episodestore.formats.containers.columns import count
+from episodestore.formats.containers.columns import Column, count
 from episodestore.formats.source import Options, Source
 
 #: A zarr.Array, whose own types allow far more than the slices that are used here.
 ZarrArray = Any
+FIELD = "episodestore_field"  # The attribute in which our own export keeps a field's name.
 
 
 class Found(NamedTuple):
@@ -93,6 +96,44 @@ class CheckedArray:
         problem = f"the chunk {self.array.path}/{key} is missing; if the copy is incomplete, get the dataset again"
         reading = setting(f"it was left out because it held only {fill}", "missing_chunks", "fill")
         raise question(self._source.options, problem, [reading])
+
+
+def contents(source: Source, folder: Path) -> tuple[dict[str, Column], Attrs]:
+    """Return the arrays of a group on disk by their paths, and the attributes of the group and of those."""
+    attrs = group_attrs(folder)
+    columns = {}
+    for child in children(folder):
+        for found in find_arrays(child, child.name) if is_member(child) else ():
+            column, own = open_array(source, folder, "", found)
+            attrs |= {f"{found.path}/{key}": value for key, value in own.items()}
+            columns[found.path] = column
+    return columns, attrs
+
+
+def is_member(child: Traversable) -> bool:
+    return child.is_dir() and child.name != "__MACOSX" and not child.name.startswith(".")
+
+
+def group_attrs(folder: Traversable) -> Attrs:
+    attrs: Attrs = {}
+    if (folder / ".zattrs").is_file():
+        attrs |= json.loads((folder / ".zattrs").read_bytes())
+    if (folder / "zarr.json").is_file():
+        attrs |= json.loads((folder / "zarr.json").read_bytes()).get("attributes", {})
+    return attrs
+
+
+def open_array(source: Source, store: Any, prefix: str, found: Found) -> tuple[Column, Attrs]:
+    """Return an array that lies at `prefix` in a Zarr store as a column, with its attributes."""
+    import zarr
+
+    if "imagecodecs_" in found.metadata:
+        require("imagecodecs.numcodecs", "umi").register_codecs(verbose=False)
+        source.note("converted", f"{found.path!r} is decoded to pixels; --codec jpeg or video keeps it small")
+    array: ZarrArray = zarr.open_array(store, path=prefix + found.path, mode="r")
+    has_every_chunk = found.is_from_zarr_2() or FIELD in array.attrs
+    column: Column = CheckedArray(source, array, found.folder, has_every_chunk) if array.shape else array
+    return column, dict(array.attrs)
 
 
 def check_written(options: Options, columns: Mapping[str, object]) -> None:

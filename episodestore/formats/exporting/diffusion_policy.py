@@ -7,7 +7,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.fields.field import is_text, row_bytes
 from episodestore.fields.roles import named_like_observation
-from episodestore.formats.diffusion_policy import FIELD
+from episodestore.formats.containers.zarr_arrays import FIELD
 from episodestore.formats.exporting.fields import ExportFields, check_distinct
 from episodestore.formats.exporting.target import Target
 

@@ -76,6 +76,10 @@ class Destination:
         with self._committer.changing() as change:
             WriterRate(str(self.path), mix_fps=False).declare(change, added)
         self._report.version = self._edit.last_version
+        self.look()
+
+    def look(self) -> None:
+        """Take in the store's fields, attrs and keys."""
         self.refresh()
         self.signature = self.store.signature
         self.attrs = self.store.attrs

@@ -11,6 +11,7 @@ from episodestore.codecs.resizing import Fit, Size
 from episodestore.errors import FormatError, UsageError
 from episodestore.extras import require
 from episodestore.formats import interrupts
+from episodestore.formats.download import local_source
 from episodestore.formats.importing.cluster import on_ray
 from episodestore.formats.importing.discovery import discover, reader_of
 from episodestore.formats.importing.jobs import Job
@@ -46,6 +47,7 @@ def import_dataset(
     mix_fields: bool = False,
     split_on: Sequence[str] = (),
     settings: Mapping[str, object] | None = None,
+    dry_run: bool = False,
 ) -> Report:
     """Append datasets to a store as they were downloaded, without the frameworks that wrote them.
 
@@ -82,7 +84,8 @@ def import_dataset(
     copied in, never while the source is read or encoded.
 
     Args:
-        sources: Files or folders. The format is detected from the content, and folders are searched.
+        sources: Files or folders, or addresses on the Hub such as `hf://datasets/user/name`. The format is detected
+            from the content, and folders are searched.
         store: A folder on this machine. The first episode gives a new store its fields.
         format: Look for this format only.
         workers: Read and encode in this many processes, which pays when decoding or encoding is the cost. Any number
@@ -115,6 +118,8 @@ def import_dataset(
             one that the store has already is copied for that.
         split_on: Cut a flat file after the rows where such a flag is set, or where such an episode number changes.
         settings: The format's own settings, which its reader lists.
+        dry_run: Read everything, in this process, and write no store. The report's `preview` shows what would be
+            stored. A source on the Hub is still downloaded.
 
     Returns:
         What was written, left out, converted and guessed.
@@ -124,8 +129,7 @@ def import_dataset(
             it stay stored, as they do after Ctrl-C.
         ValueError: An argument is wrong, such as a name that no dataset's first episode has.
     """
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    paths = [Path(source).expanduser() for source in given]
+    given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if workers is not None and (type(workers) is not int or workers < 1):
         raise UsageError(f"workers must be a whole number, 1 or more, got {workers!r}")
     if "://" in os.fspath(store):
@@ -148,11 +152,18 @@ def import_dataset(
         settings={name: str(value) for name, value in (settings or {}).items()},
     )
     check_options(options)
+    paths = [local_source(source, options, progress) for source in given]
     options = dataclasses.replace(options, command=import_command(paths, path, format, options))
+    if dry_run:
+        workers, ray = None, False
+    else:
+        sweep(path.absolute().parent)
     if ray:
         require("ray", "ray")
-    sweep(path.absolute().parent)
-    with interrupts.watched(at_once=True), contextlib.closing(Loader(path, options, skip_bad)) as loader:
+    with (
+        interrupts.watched(at_once=True),
+        contextlib.closing(Loader(path, options, skip_bad, dry_run=dry_run)) as loader,
+    ):
         report = loader.report
         datasets = discover(paths, format, path, report)
         report.formats = list(dict.fromkeys(dataset.format for dataset in datasets))
@@ -212,6 +223,8 @@ def _check_result(loader: Loader, sources: list[Path], datasets: int) -> None:
     report = loader.report
     stored = report.episodes + report.existing
     is_all_unreadable = datasets == 1 and any(failure.episode is None for failure in report.failed)
+    if loader.stopped and report.preview is not None:
+        raise FormatError(str(report.failed[0]))
     if loader.stopped and (stored or (report.formats and not is_all_unreadable)):
         kept = f"{stored:,} episodes are stored, and a second run goes on from there; " if stored else ""
         may_be_odd = stored == 1 and loader.has_misfit

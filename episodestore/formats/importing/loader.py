@@ -16,6 +16,7 @@ from episodestore.formats.importing.corrections import check_is_no_correction
 from episodestore.formats.importing.destination import Destination
 from episodestore.formats.importing.discovery import Dataset
 from episodestore.formats.importing.drafts import draft_of, episode_bytes
+from episodestore.formats.importing.dry_run import DryRun
 from episodestore.formats.importing.fit import MisfitError, fitted
 from episodestore.formats.importing.jobs import Job, UnreadableError, keyed_episodes, preview, reading
 from episodestore.formats.importing.labels import dataset_attrs, own_attrs, settle_rate, without_reserved
@@ -46,11 +47,14 @@ class Loader:
         skip_bad: bool,
         signature: Signature | None = None,
         attrs: Attrs | None = None,
+        *,
+        dry_run: bool = False,
     ) -> None:
         self.options = options
         self.skip_bad = skip_bad
         self.report = Report()
-        self.destination = Destination(path, self.report, is_part=signature is not None)
+        is_part = signature is not None
+        self.destination = DryRun(path, self.report) if dry_run else Destination(path, self.report, is_part=is_part)
         self.has_misfit = False
         self.has_checked_names = signature is not None
         self.unmet: set[str] = set()

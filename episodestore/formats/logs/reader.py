@@ -14,6 +14,7 @@ import numpy as np
 
 from episodestore.errors import FormatError
 from episodestore.fields.rates import as_rate
+from episodestore.formats.containers.cameras import Cameras, Place
 from episodestore.formats.logs.columns import survey
 from episodestore.formats.logs.doubts import Doubts
 from episodestore.formats.logs.episodes import EpisodeMaker
@@ -33,6 +34,7 @@ class _Parsed(NamedTuple):
 
     file: IO[bytes]
     places: dict[Unit, int]
+    indices: dict[Unit, int]
     maker: EpisodeMaker
 
 
@@ -63,11 +65,13 @@ class Logs(Source):
 
     The encoding, separator and decimal mark are detected. Where a file has two readings, the error gives the setting
     for each. A line may have 33 million characters and 65,536 cells. The parsed values wait in `TMPDIR`.
+    Cameras beside a log join it as `arrays` describes, if each episode has its own or a column names the pictures.
     """
 
     settings: ClassVar = HELP
     splits = True
     divisible = False
+    takes_cameras = True
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -86,7 +90,16 @@ class Logs(Source):
             raise FormatError("the file changed while it was read; import it again")
         parsed.file.seek(parsed.places[unit])
         run = pickle.load(parsed.file)  # Our own nameless file, never the user's.
-        return parsed.maker.episodes(run)
+        episodes = parsed.maker.episodes(run)
+        for episode in episodes:
+            is_alone = len(episodes) == 1
+            index = parsed.indices[unit]
+            self._cameras.add_to(episode, Place(number=index, episodes=len(parsed.places) if is_alone else 0))
+        return episodes
+
+    @functools.cached_property
+    def _cameras(self) -> Cameras:
+        return Cameras(self)
 
     @functools.cached_property
     def _parsed(self) -> _Parsed:
@@ -114,7 +127,9 @@ class Logs(Source):
         if len(rates) == 1 and None not in rates:
             self.attrs["fps"] = rates.pop()
         self._note_guesses(plan, is_cut=len(places) > 1 or pairing.cuts_at_bare_rows)
-        return _Parsed(file=file, places=places, maker=EpisodeMaker(plan, pairing, settings.max_steps, self.note))
+        maker = EpisodeMaker(plan, pairing, settings.max_steps, self.note)
+        indices = {unit: index for index, unit in enumerate(places)}
+        return _Parsed(file=file, places=places, indices=indices, maker=maker)
 
     def _unit(self, run: Run) -> Unit:
         """Name a run by its first row and its own values, which stay the same when the log grows."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.formats.npz.archive import Archive
+from episodestore.formats.containers.npy import Archive
 
 _NAME = re.compile(r"\d{8}T\w+-(?P<id>\w{20,})-(?P<next>\w{20,})-(?P<length>\d+)\.npz")
 

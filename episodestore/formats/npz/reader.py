@@ -10,13 +10,15 @@ import numpy as np
 
 from episodestore.aliases import Attrs
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.containers.columnar import Columnar
-from episodestore.formats.containers.columns import Column, Columns, count, ending, standard, under
-from episodestore.formats.containers.table import TABLE_SETTINGS, Table
+from episodestore.formats.arrays.columns import Piece
+from episodestore.formats.arrays.files import container_of
+from episodestore.formats.arrays.reader import Arrays
+from episodestore.formats.containers.columns import Column, Columns, count, ending
+from episodestore.formats.containers.npy import Archive
+from episodestore.formats.containers.table import Table
 from episodestore.formats.npz import episode_files
-from episodestore.formats.npz.archive import Archive, object_columns
 from episodestore.formats.npz.chunks import Chain, chunk_at
-from episodestore.formats.source import Ending, SourceEpisode, Unit, head
+from episodestore.formats.source import Ending, SourceEpisode, Unit
 
 _WORKER_COPY = re.compile(r"\d{9,}T\d{6}_\d+_\d+_\d+\.npz")
 _MAY_BE_TIMEOUT = (
@@ -24,8 +26,8 @@ _MAY_BE_TIMEOUT = (
 )
 
 
-class Npz(Columnar):
-    """NumPy's npz files. A flat table is read by the rules of `d4rl`, and these recorders by their own:
+class Npz(Arrays):
+    """NumPy's npz files. They are read as `arrays` describes, but those of these recorders by their own rules:
 
     | Recorder | Episodes | Last row | Ending |
     |---|---|---|---|
@@ -41,27 +43,20 @@ class Npz(Columnar):
     its reward. OGBench's `-val` file and its sibling get the splits `val` and `train`, and Dreamer's `train_eps` and
     `eval_eps` folders `train` and `eval`.
 
-    A pickled array is read whole, and none of its code is run. Its dicts give a field for each key that every row has.
+    A pickled array is read whole, and its dicts give a field for each key that every row has.
     An episode of Dreamer 3 is read whole too. Other large arrays are unpacked to `TMPDIR`.
     """
 
-    settings = TABLE_SETTINGS
-    splits = True
     divisible = False
 
     @classmethod
     def detect(cls, path: Path) -> bool:
-        if head(path, 4) != b"PK\3\4" or (path.suffix != ".npz" and b".npy" not in head(path, 512)):
-            return False
-        with Archive(path) as archive:
-            return any(under(name, "action", "obs") for name in standard(archive.entries))
+        return container_of(path) == "npz" and super().detect(path)
 
     def units(self) -> Iterable[Unit]:
-        """A unit's `where` is its index in a table, its rows in a chain of chunks, or None for the whole file."""
+        """A unit's `where` is as in `Arrays`, its rows in a chain of chunks, or None for the whole file."""
         if not self._is_episode():
-            # Two files of one episode each may well be equal, and both count.
-            prefix = f"{self.path.name}/" if self._table.layout.episodes == 1 else ""
-            return self._table.units(prefix)
+            return super().units()
         if self.options.split_on or "max_steps" in self.options.settings:
             raise UsageError(f"{self.path} is already cut into episodes; leave out how to split it")
         if _WORKER_COPY.fullmatch(self.path.name):
@@ -78,7 +73,7 @@ class Npz(Columnar):
         if self._chain and isinstance(unit.where, slice):
             columns = {name: array[unit.where] for name, array in self._chain.columns.items()}
             return [self._episode(columns, late=["reward"])]
-        return self._from_table(unit.where)
+        return self._from_table(unit)
 
     def assemble(self, columns: Columns, attrs: Attrs, ending: Ending, length: int | None = None) -> SourceEpisode:
         return super().assemble(columns, self._split | attrs, ending, length)
@@ -87,25 +82,9 @@ class Npz(Columnar):
     def _archive(self) -> Archive:
         return self.opened.enter_context(Archive(self.path))
 
-    @functools.cached_property
+    @property
     def _columns(self) -> dict[str, Column]:
-        found: dict[str, Column] = {}
-        for name, column in self._archive.columns.items():
-            found.update(self._unpickled(name, column) if column.dtype.hasobject else {name: column})
-        return found
-
-    def _unpickled(self, name: str, column: Column) -> Columns:
-        try:
-            objects = column[...]
-        except FormatError as error:
-            if any(under(usual, "obs", "action", "reward") for usual in standard({name: column})):
-                raise
-            self.note("skipped", str(error))
-            return {}
-        columns, left_out = object_columns(name, objects)
-        for key in left_out:
-            self.note("skipped", f"{key!r}: only some steps have it")
-        return columns
+        return self.pieces[0].columns
 
     @functools.cached_property
     def _split(self) -> Attrs:
@@ -119,7 +98,9 @@ class Npz(Columnar):
         return {"split": named[1]} if named else {}
 
     def _is_episode(self) -> bool:
-        return episode_files.is_episode(self.options, self.path, self._archive.columns, lambda: self._columns)
+        arrays = self._archive.columns
+        is_plain = self.keeps_names and not any(arrays[name].dtype.hasobject for name in arrays.keys() & {"action"})
+        return is_plain and episode_files.is_episode(self.options, self.path, arrays, lambda: self._columns)
 
     def _episode(self, columns: Columns, late: Collection[str]) -> SourceEpisode:
         episode = episode_files.paired(columns, late)
@@ -141,19 +122,20 @@ class Npz(Columnar):
             Unit(f"{chain.first.id}/row_{rows.start}", str(rows.stop - rows.start), rows) for rows in chain.episodes()
         ]
 
-    @functools.cached_property
-    def _table(self) -> Table:
-        columns = dict(self._columns)
-        if "indices" not in columns or "acts" not in columns:
-            return Table(self, columns)
+    def table_of(self, found: dict[str, Column], piece: Piece) -> Table:
+        if "indices" not in found or "acts" not in piece.columns:
+            return super().table_of(found, piece)
         # imitation lists the first row of each episode but the first, and has a `terminal` for each episode.
-        ends = np.append(columns.pop("indices")[:], count(columns["acts"]))
-        columns.pop("terminal", None)
-        return Table(self, columns, ends)
+        ends = np.append(found.pop("indices")[:], count(found["action"]))
+        found.pop("terminal", None)
+        return Table(self, found, ends)
 
-    def _from_table(self, index: int) -> Iterable[SourceEpisode]:
-        episodes = self._table.read(index)
-        layout = self._table.layout
+    def _from_table(self, unit: Unit) -> Iterable[SourceEpisode]:
+        episodes = super().read(unit)
+        if not self.keeps_names:
+            return episodes
+        _, index = unit.where
+        layout = self.table(0).layout
         marks = [mark.name for mark in layout.marks]
         if "indices" in self._columns and "terminal" in self._columns and not marks:
             (episode,) = episodes
@@ -167,7 +149,7 @@ class Npz(Columnar):
         return episodes
 
     def _imitation_ending(self, index: int) -> Ending:
-        layout = self._table.layout
+        layout = self.table(0).layout
         stated = ending(self._columns["terminal"][index], truncated=True)
         if layout.is_at_limit(index) or self._timed_out(layout.bounds[index + 1] - 1):
             return "truncated"

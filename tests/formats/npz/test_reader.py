@@ -177,4 +177,4 @@ def test_a_dreamer_3_chunk_that_was_saved_again_adds_only_its_new_episodes(tmp_p
 def test_a_file_with_nothing_to_store_says_why(tmp_path, path):
     uneven = np.array([np.ones((3, 2)), np.ones((4, 2))], object)
     with pytest.raises(es.FormatError, match="'obs' holds neither numbers of one shape"):
-        import_dataset(saved(tmp_path / "a.npz", obs=uneven, actions=uneven), path)
+        import_dataset(saved(tmp_path / "a.npz", obs=uneven, actions=np.ones(2)), path)

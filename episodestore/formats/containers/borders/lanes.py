@@ -71,7 +71,7 @@ def _block(column: Column, axis: int, lanes: slice, steps: slice) -> Array:
 def unstack(options: Options, columns: Columns) -> Unstacked | None:
     """Return the columns as a flat table without padding, or None if each row is one step already."""
     asked = choice(options, "episode_axis", ("0", "1", "none"))
-    grid = time_axis.grid_of(columns)
+    grid = time_axis.grid_of(columns) or time_axis.grid_of(columns, "obs")
     if asked == "none" or (asked is None and not time_axis.may_be_stacked(columns)):
         return None
     if grid is None:

@@ -35,6 +35,7 @@ class Layout:
         dataset_attrs: Returns the dataset's attrs, with the small arrays that it is given among them.
         listed_ends: The row after each episode, where the format lists them.
         is_flat: The format says that each row is a step that was written.
+        is_episode: The format says that the table is one episode, so only flags and episode numbers cut it.
 
     Attributes:
         columns: The arrays that have rows, with no axis for episodes and no padding.
@@ -57,12 +58,14 @@ class Layout:
         *,
         listed_ends: Array | None,
         is_flat: bool,
+        is_episode: bool = False,
     ) -> None:
         self.listed_ends = listed_ends
         self.limit = whole_number(options, "max_steps")
         self.lanes: Array | None = None
         self.padding = 0
         self._options = options
+        self._is_episode = is_episode
         self._dataset_attrs = dataset_attrs
 
         columns = self._real_rows(columns, is_told=is_flat or listed_ends is not None)
@@ -105,7 +108,11 @@ class Layout:
         if wanted is not None:
             return columns
         declared = count_steps(columns)
-        real = padding.table_rows(self._options, columns, declared)
+        real = (
+            padding.episode_rows(self._options, columns, {}, declared)
+            if self._is_episode
+            else padding.table_rows(self._options, columns, declared)
+        )
         self.padding = declared - real
         return between(columns, 0, real, declared)
 
@@ -115,6 +122,9 @@ class Layout:
         if self.listed_ends is not None and not used:
             return [], self._listed_bounds(self.listed_ends)
         is_told = bool(used) or self._options.settings.get("marks") == "none"
+        if not is_told and self._is_episode and borders.spare_observations() <= 1:
+            used = [mark for mark in borders.named_by_row() if mark.kind != "steps"]
+            is_told = True
         if not is_told:
             used = borders.named() if self.lanes is None else self._marks_in_lanes(borders)
         bounds = bounds_at(np.concatenate([self._lane_bounds(), *(mark.bounds for mark in used)]), self.rows)

@@ -103,11 +103,6 @@ def is_discount(name: str) -> bool:
     return _says(r"discounts?|gammas?", name)
 
 
-def is_one_episode(name: str) -> bool:
-    """Say whether the name is that of a single episode, as episode_3 is."""
-    return _says(r"(episode|ep|traj|trajectory|demo|rollout|trial)_?\d+", name)
-
-
 def is_validity(name: str) -> bool:
     """Say whether a mask of this name can only tell data from padding."""
     return _says(r"(is_)?(valids?|filled)(_masks?)?|attention_masks?", name)

@@ -19,6 +19,7 @@ from episodestore.formats.containers.columns import (
     under,
 )
 
+_FEWEST_LANES = 4
 _SAMPLED = 64  # Indices of each axis that are looked at for continuity.
 
 
@@ -26,9 +27,9 @@ def _group(columns: Columns, group: str) -> list[Column]:
     return [column for name, column in columns.items() if under(name, group) and column.shape]
 
 
-def grid_of(columns: Columns) -> tuple[int, int] | None:
-    """Return the first two axes of the actions, if they have two."""
-    actions = _group(columns, "action")
+def grid_of(columns: Columns, group: str = "action") -> tuple[int, int] | None:
+    """Return the first two axes of the actions, or of another group, if they have two."""
+    actions = _group(columns, group)
     if not actions or any(len(column.shape) < 2 for column in actions):
         return None
     return int(actions[0].shape[0]), int(actions[0].shape[1])
@@ -93,7 +94,7 @@ def shown(columns: Columns, grid: tuple[int, int]) -> int | None:
     if grid[0] == 1:
         return 1
     # From the surest sign to the least sure.
-    for signs in (_final_rows, _next_observations, _lengths, _by_marks, _continuity):
+    for signs in (_final_rows, _next_observations, _lengths, _by_marks, _continuity, _common_end):
         axes = set(signs(columns, grid))
         if len(axes) == 1:
             return axes.pop()
@@ -154,11 +155,26 @@ def _runs_along_lines(name: str, values: Array) -> bool:
     return has_one_run_each(values) and bool(values[:, 0].all() or values[:, -1].all()) and values.sum(axis=1).min() > 1
 
 
+def _observed(columns: Columns, grid: tuple[int, int]) -> list[Column]:
+    """Return the observations that are numbers. Where there are none, states stand for them."""
+    found = _group(columns, "obs") or [*_group(columns, "states"), *_group(columns, "state")]
+    return [column for column in found if column.dtype.kind in "iuf" and _spans(column, grid)]
+
+
+def _common_end(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
+    """Yield the axis at whose start or end all observations are one state, though elsewhere they differ."""
+    for column in _observed(columns, grid):
+        for axis in (0, 1):
+            lined = np.moveaxis(_sample(column), axis, 0)
+            is_common = (lined == lined[:, :1]).all(axis=(1, 2)) & lined.any(axis=(1, 2))
+            is_at_end = is_common[0] or (is_common[-1] and len(lined) == column.shape[axis])
+            if lined.shape[1] >= _FEWEST_LANES and is_at_end and is_common.mean() < 0.5:
+                yield axis
+
+
 def _continuity(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
     """Yield the axis along which neighbouring observations are alike, and more so than distant ones."""
-    for column in _group(columns, "obs"):
-        if column.dtype.kind not in "iuf":
-            continue
+    for column in _observed(columns, grid):
         values = np.nan_to_num(_sample(column).astype(np.float64))
         near = [_distance(values, axis, 1) for axis in (0, 1)]
         far = [_distance(values, axis, max(2, values.shape[axis] // 2)) for axis in (0, 1)]

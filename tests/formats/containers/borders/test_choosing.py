@@ -182,8 +182,8 @@ def test_an_attr_that_lists_episodes_cuts_the_table(tmp_path, path, attrs, expec
 
 def test_an_array_for_each_episode_does_not_become_a_field_each(tmp_path, path):
     arrays = {f"{group}/episode_{number}": ACTIONS for group in ("observations", "actions") for number in range(3)}
-    with pytest.raises(es.FormatError, match="look like episodes"):
-        es.import_dataset(write_hdf5(tmp_path / "a.h5", arrays), path)
+    store, _ = imported(write_hdf5(tmp_path / "a.h5", arrays), path)
+    assert (lengths(store), sorted(store.signature)) == ([12] * 3, ["action", "obs"])
 
 
 def test_readings_at_another_rate_are_reported(tmp_path, path):
