@@ -1,5 +1,6 @@
 """The examples under docs/, run small."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -7,9 +8,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
+import pytest
 
 import episodestore as es
+from episodestore.demo.task import record
 
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 
@@ -26,6 +28,7 @@ def run(example, *arguments, **options):
 
 
 def test_pusht_learns_and_a_resumed_run_ends_with_the_same_weights(shared, path, tmp_path):
+    torch = pytest.importorskip("torch")
     es.import_dataset(shared / "data/zarr/pusht_cchi_lowdim/pusht_cchi_v7_replay.zarr", path)
     errors = run("pusht.py", path, "--steps", 250, "--checkpoint", tmp_path / "unbroken.pt")
     assert errors["trained"] < 0.8 * errors["untrained"]  # The untrained policy about stands still.
@@ -62,3 +65,14 @@ def test_a_policy_learns_from_a_force_history_though_a_sensor_drops_out(path):
     store = es.open(path)
     assert [len(episode.readings("obs/force")[0]) for episode in store] == [1000, 1000, 500, 1000]
     assert [episode["mask/obs/force"].sum() for episode in store] == [30, 30, 16, 30]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("options", [[], ["--grain"]])
+def test_a_jax_policy_learns_to_follow_its_instruction(path, options):
+    missing = [name for name in ("jax", "optax", "grain") if not importlib.util.find_spec(name)]
+    if missing:
+        pytest.skip(f"needs {', '.join(missing)}")
+    list(record(path, 100))
+    errors = run("jax_policy.py", path, *options)
+    assert errors["trained"] < 0.5 * min(errors["untrained"], errors["misled"])
