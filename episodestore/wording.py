@@ -1,6 +1,8 @@
 """Lists, counts and paths, as messages give them."""
 
+import re
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 
 _MOST_RUNS = 4
@@ -47,6 +49,18 @@ def runs_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
     return runs
 
 
+def quoted(word: str) -> str:
+    """Return one word of a command for this system's shell, which on Windows is cmd or PowerShell."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w\\/:.=+-]+", word):
+        return word
+    if re.search(r'["%$`!]|\\$', word):
+        # Within double quotes one of the two would act on these. Single quotes serve PowerShell alone.
+        return "'" + word.replace("'", "''") + "'"
+    return f'"{word}"'
+
+
 def shell_word(path: str) -> str:
     """Return a path as one argument of a command that a message suggests."""
-    return shlex.quote(f"./{path}" if path.startswith("-") else path)
+    return quoted(f"./{path}" if path.startswith("-") else path)

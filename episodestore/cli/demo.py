@@ -1,6 +1,5 @@
 """The `demo` command."""
 
-import shlex
 import sys
 from collections.abc import Iterator
 
@@ -9,6 +8,7 @@ import click
 from episodestore.cli.options import json_option
 from episodestore.cli.output import emit_json, plain
 from episodestore.opening import open as open_store
+from episodestore.wording import shell_word
 
 _EPISODES = 100
 _BATCHES = 600
@@ -47,7 +47,7 @@ def demo(path: str, as_json: bool) -> None:
         rates = {"untrained": untrained, "trained": trained}
         emit_json({"path": store.path, "episodes": len(store), "steps": store.num_steps, "success_rate": rates})
         return
-    name = plain(shlex.quote(path))
+    name = plain(shell_word(path))
     click.echo(f"Recorded {len(store)} episodes ({store.num_steps:,} steps, with a camera) in {name}.")
     click.echo(f"Trained a NumPy policy on chunks of {policy.CHUNK} actions from the {len(good)} successful ones.\n")
     click.echo(f"Success rate on 100 new layouts:  trained {trained:.0%},  untrained {untrained:.0%}\n")

@@ -1,17 +1,16 @@
 """Words for the commands that a report gives its reader to copy."""
 
-import shlex
-
 from episodestore.io.folder import is_url
+from episodestore.wording import quoted
 
 #: Stands in commands for the folder that a bucket's store was published from, which only the user knows.
 LOCAL = "LOCAL_STORE"
 
 
 def quote(text: str) -> str:
-    """Return one word for bash or zsh that holds nothing a terminal would act on."""
+    """Return one word for the shell that holds nothing a terminal would act on."""
     if text.isprintable():
-        return shlex.quote(text)
+        return quoted(text)
     escaped = "".join(map(_escaped, text.encode(errors="surrogateescape")))
     return f"$'{escaped}'"
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from episodestore.errors import StorageError, UsageError
 from episodestore.extras import require
-from episodestore.io import files, locks
+from episodestore.io import files, locks, windows
 
 _DEFAULT_GB = "16"
 _ENTRY_OR_DRAFT = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]+)?")
@@ -51,7 +51,7 @@ def descriptor(key: str, size: int, content: Iterable[files.Buffer]) -> int:
             with contextlib.suppress(FileNotFoundError):
                 if os.stat(path).st_size == size:
                     os.utime(path)
-                    return os.open(path, os.O_RDONLY | files.BINARY)
+                    return files.open_to_read(path)
             return _fill(root, path, size, content)
 
 
@@ -79,6 +79,9 @@ def _fill(root: str, path: str, size: int, content: Iterable[files.Buffer]) -> i
         with locks.locked(os.path.join(root, "lock")):
             _make_room(root, size)
             created = os.open(draft, os.O_RDWR | os.O_CREAT | files.BINARY, 0o600)
+            if sys.platform == "win32":  # It is renamed while it is open.
+                os.close(created)
+                created = windows.open_shared(draft, write=True)
             file = stack.enter_context(os.fdopen(created, "r+b"))
             file.truncate(size)  # So that others count it at its full size.
         file.writelines(content)

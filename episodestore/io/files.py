@@ -7,18 +7,21 @@ changes a store's files by itself.
 import contextlib
 import errno
 import os
+import secrets
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from episodestore.errors import EpisodeStoreError, StorageError
-from episodestore.io import advice
+from episodestore.io import advice, windows
 from episodestore.io.retry import retried
 
 if sys.platform != "win32":
     import fcntl
 
 Buffer = bytes | memoryview
+T = TypeVar("T")
 
 #: Flags of `os.open` that only some systems have.
 BINARY: int = getattr(os, "O_BINARY", 0)
@@ -31,6 +34,21 @@ _MODE = 0o666
 _WRITE_BYTES = 4 << 20
 _COPY_BYTES = 8 << 20
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
+#: The end of the name under which a removed file waits for its readers.
+_DISCARDED = ".discarded"
+
+
+def open_to_read(path: str) -> int:
+    """Return a descriptor that does not keep a writer from removing the file."""
+    if sys.platform == "win32":
+        return _patiently(lambda: windows.open_shared(path))
+    # Without NONBLOCK, a pipe in a file's place would hang the reader.
+    return os.open(path, os.O_RDONLY | NONBLOCK)
+
+
+def _patiently(work: Callable[[], T]) -> T:
+    """Windows refuses to replace a file while it is read, and to open it while it is replaced. Both last a moment."""
+    return retried(work, on=PermissionError, attempts=200, pause=0.01)
 
 
 def write(path: str, pieces: Iterable[tuple[int, Buffer]], *, size: int = 0) -> None:
@@ -72,9 +90,10 @@ def _write_at(descriptor: int, data: Buffer, offset: int) -> int:
 
 def sync(path: str) -> None:
     """Make a file's bytes, or a folder's entries, survive a power cut."""
-    if sys.platform == "win32" and os.path.isdir(path):
-        return  # Windows cannot open a folder; NTFS journals its entries.
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    if sys.platform == "win32":
+        _sync_on_windows(path)
+        return
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         _flush(descriptor)
     except OSError as error:
@@ -83,6 +102,19 @@ def sync(path: str) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def _sync_on_windows(path: str) -> None:
+    try:
+        descriptor = windows.open_shared(path, write=True)
+        try:
+            _flush(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Not every file system lets a folder be opened to write, or flushed. Any failed flush is EBADF.
+        if error.errno not in (errno.EACCES, errno.EBADF, *_UNSUPPORTED) or not os.path.isdir(path):
+            raise
 
 
 def _flush(descriptor: int) -> None:
@@ -105,8 +137,7 @@ def shrink(path: str, size: int) -> None:
 def replace(source: str, target: str) -> None:
     """Rename atomically."""
     if sys.platform == "win32":
-        # Windows refuses while a reader has the target open, which lasts a moment.
-        retried(lambda: os.replace(source, target), on=PermissionError, attempts=100, pause=0.01)
+        _patiently(lambda: os.replace(source, target))
     else:
         os.replace(source, target)
 
@@ -120,8 +151,16 @@ def put(path: str, data: bytes) -> None:
     replace(draft, path)
 
 
-def link(source: str, target: str) -> None:
-    """Give a file a second name, or copy it where the file system has no hard links."""
+def link(source: str, target: str, *, may_grow: bool = True) -> None:
+    """Give a file a second name, or copy it where the file system has no hard links.
+
+    On Windows one that `may_grow` is copied too, as `make_private` cannot replace a file there that is mapped.
+    """
+    if may_grow and sys.platform == "win32":
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target)
+        _copy(source, target)
+        return
     try:
         os.link(os.path.realpath(source), target)
     except FileExistsError:
@@ -149,6 +188,11 @@ def make_private(path: str) -> None:
     """Give a name a copy of its own, durably, if it shares its file: as after `cp -l`, or in a download cache."""
     if is_private(path):
         return
+    if sys.platform == "win32" and not os.path.islink(path):
+        raise StorageError(
+            f"{path} has a hard link elsewhere, and on Windows such a file cannot be appended to; "
+            "nothing was changed. Copy the store's folder, and write to the copy"
+        )
     draft = path + ".next"
     unlink(draft)
     _copy(path, draft)
@@ -156,7 +200,7 @@ def make_private(path: str) -> None:
     # Until the rename is durable the copy has two names too, so a try that fails is repeated.
     guard = path + ".held"
     unlink(guard)
-    link(draft, guard)
+    link(draft, guard, may_grow=False)
     replace(draft, path)
     sync(os.path.dirname(path))
     unlink(guard)
@@ -166,6 +210,29 @@ def unlink(path: str) -> None:
     """Remove a file if it is there."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
+
+
+def discard(path: str, trash: str) -> None:
+    """Remove a file that readers may have mapped, so that its name and its folder are free at once.
+
+    Windows may keep the name until the last reader has gone, so there the file first moves to the folder `trash`.
+    """
+    if sys.platform != "win32":
+        unlink(path)
+        return
+    aside = os.path.join(trash, secrets.token_hex(8) + _DISCARDED)
+    with contextlib.suppress(FileNotFoundError):
+        os.replace(path, aside)
+    with contextlib.suppress(PermissionError):
+        unlink(aside)
+
+
+def empty_trash(trash: str) -> None:
+    """Remove what `discard` had to leave, as far as its readers have gone."""
+    for name in os.listdir(trash):
+        if name.endswith(_DISCARDED):
+            with contextlib.suppress(PermissionError):
+                unlink(os.path.join(trash, name))
 
 
 def make_folder(path: str) -> None:

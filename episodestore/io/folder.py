@@ -97,10 +97,8 @@ class Folder:
         return map(self._open, names)
 
     def _open(self, name: str) -> int:
-        # Without NONBLOCK, a pipe in a file's place would hang the reader.
-        flags = os.O_RDONLY | files.BINARY | files.NONBLOCK
         try:
-            descriptor = os.open(self.locate(name), flags)
+            descriptor = files.open_to_read(self.locate(name))
         except NotADirectoryError:
             raise FileNotFoundError(name) from None
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):

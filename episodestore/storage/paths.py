@@ -70,23 +70,25 @@ def check_inside(folder: Folder, commit: Commit) -> None:
 
 def sweep(folder: Folder, commit: Commit) -> None:
     """Remove the shards and arrays that `commit`, the current one, does not need. Others' files stay."""
-    files.sync(folder.locate(CONTROL))  # Its writer may have died before making it durable.
+    control = folder.locate(CONTROL)
+    files.sync(control)  # Its writer may have died before making it durable.
+    files.empty_trash(control)
     live: dict[str, set[int]] = {}
     for layout in commit.parts():
         live.setdefault(folder.locate(layout.path), set()).update(layout.shards)
     for group in GROUPS:
         for path, folders, names in os.walk(folder.locate(group), topdown=False):
-            with contextlib.suppress(OSError):  # Windows keeps a file that a reader has mapped: it goes next time.
-                _sweep_folder(path, names, folders, live.get(path))
+            with contextlib.suppress(OSError):  # Windows keeps a file that another program has open: it goes next time.
+                _sweep_folder(path, names, folders, live.get(path), trash=control)
 
 
-def _sweep_folder(path: str, names: list[str], folders: list[str], needed: set[int] | None) -> None:
+def _sweep_folder(path: str, names: list[str], folders: list[str], needed: set[int] | None, trash: str) -> None:
     """`needed` are the shards of the array that the commit has at this path, if it has one."""
     if needed is None and metadata.NAME in names and _is_anothers(path):
         return
     for name in names:
         if _is_leftover(name, needed or set()):
-            files.unlink(os.path.join(path, name))
+            files.discard(os.path.join(path, name), trash)
     if needed is None and not any(os.path.lexists(os.path.join(path, name)) for name in folders):
         for name in {metadata.NAME, ".DS_Store"}.intersection(names):
             files.unlink(os.path.join(path, name))

@@ -86,7 +86,7 @@ def _mend(scan: DamageScan, survivors: Survivors) -> str | None:
     folder = scan.snapshot.folder
     commit = scan.snapshot.commit
     check_inside(folder, commit)
-    saved = _save(folder) if scan.needs_rebuilding or scan.commit_lost else None
+    saved = _save(folder, commit) if scan.needs_rebuilding or scan.commit_lost else None
     if scan.commit_lost:
         commit = dataclasses.replace(commit, next_id=scan.next_id)
         write_commit(folder, commit)
@@ -111,7 +111,7 @@ def _describe(folder: Folder, commit: Commit) -> None:
         files.sync(path)
 
 
-def _save(folder: Folder) -> str:
+def _save(folder: Folder, commit: Commit) -> str:
     """Keep the store as it is now in a folder of its own, through hard links where there are any."""
     numbered = (folder.locate(f"{DAMAGED}/{number}") for number in itertools.count(1))
     saved = Folder(next(path for path in numbered if not os.path.lexists(path)))
@@ -124,8 +124,10 @@ def _save(folder: Folder) -> str:
     parents = sorted({os.path.dirname(target) for target in targets})
     for parent in parents:
         files.make_folders(parent)
+    last_shards = {folder.locate(part.shard_name(part.shards[-1])) for part in commit.parts() if part.shards}
     for name, target in zip(names, targets):
-        files.link(folder.locate(name), target)  # No writer changes a file that has two names.
+        source = folder.locate(name)
+        files.link(source, target, may_grow=source in last_shards)  # No writer changes a file that has two names.
     for path in targets + parents:
         files.sync(path)
     return saved.path

@@ -2,12 +2,11 @@
 
 import json
 import os
-import pty
 import subprocess
 import sys
-import termios
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from episodestore.cli.main import cli
@@ -34,7 +33,8 @@ def report(*arguments, status=0):
 
 def on_terminal(script, folder, columns, **environment):
     """Return what a Python script writes to a terminal of this width."""
-    ours, theirs = pty.openpty()
+    termios = pytest.importorskip("termios", reason="Windows has no such terminal")
+    ours, theirs = os.openpty()
     termios.tcsetwinsize(theirs, (50, columns))
     output = b""
     with subprocess.Popen(

@@ -7,9 +7,10 @@ reaches the real folder too, except fsync, which only the model needs.
 import contextlib
 import errno
 import os
+import types
 from unittest import mock
 
-from episodestore.io import files
+from episodestore.io import files, windows
 
 SECTOR = 512
 
@@ -67,13 +68,14 @@ class Disk:
 
     @contextlib.contextmanager
     def mounted(self):
-        with mock.patch.object(files, "os", self), mock.patch.object(files, "_flush", self.fsync):
+        shared = types.SimpleNamespace(open_shared=self._open_shared)
+        with mock.patch.multiple(files, os=self, _flush=self.fsync, windows=shared):
             yield self
 
     @contextlib.contextmanager
     def unmounted(self):
         """Let the block work on folders elsewhere."""
-        with mock.patch.object(files, "os", os), mock.patch.object(files, "_flush", lambda descriptor: None):
+        with mock.patch.multiple(files, os=os, _flush=lambda descriptor: None, windows=windows):
             yield
 
     def image(self, power_cut=False, random=None):
@@ -113,6 +115,11 @@ class Disk:
         self._opened[descriptor] = self._find(path)
         return descriptor
 
+    def _open_shared(self, path, **options):
+        descriptor = windows.open_shared(path, **options)
+        self._opened[descriptor] = self._find(path)
+        return descriptor
+
     def pwrite(self, descriptor, data, offset):
         try:
             self._call("write")
@@ -121,7 +128,8 @@ class Disk:
                 raise
             data = data[: len(data) // 2]
         self._opened[descriptor].change((offset, bytes(data)))
-        return os.pwrite(descriptor, data, offset)
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.write(descriptor, data)
 
     def fsync(self, descriptor):
         node = self._opened[descriptor]
@@ -141,10 +149,14 @@ class Disk:
         self._find(path).change((size, None))
 
     def replace(self, source, target):
-        assert os.path.dirname(source) == os.path.dirname(target)
         self._call("rename")
         os.replace(source, target)
-        self._enter(target, self._find(source), **{os.path.basename(source): None})
+        if os.path.dirname(source) == os.path.dirname(target):
+            self._enter(target, self._find(source), **{os.path.basename(source): None})
+        else:
+            assert target.endswith(".discarded"), "only a rename within a folder is atomic"
+            self._enter(target, self._find(source))
+            self._enter(source, None)
 
     def link(self, source, target):
         self._call("link")

@@ -22,6 +22,7 @@ from episodestore.io import files
 SIGNATURE = {"obs": es.Field((2,), "int32"), "note": es.Field((), "str")}
 #: Set this to try every kind of fault at every call, and many more sequences and mutations. It takes minutes.
 THOROUGH = bool(os.environ.get("EPISODESTORE_THOROUGH"))
+WINDOWS = sys.platform == "win32"
 
 
 def episode(number, length=3, signature=SIGNATURE, **more):
@@ -69,7 +70,7 @@ def contents(store):
 
 
 def tree(path):
-    return {str(file.relative_to(path)): file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
+    return {file.relative_to(path).as_posix(): file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
 
 
 def payload_files(path):
@@ -77,8 +78,9 @@ def payload_files(path):
     folders = ("steps", "values", "lengths", "history/kept")
     shards = [file for folder in folders for file in Path(path, folder).rglob("c.*")]
     ledgers = {layout[0] for name, layout in commit_of(path)["arrays"].items() if _is_old_ledger(path, name)}
-    files_ = [file for file in shards if str(file.parent.relative_to(path)) not in ledgers]
-    return {(file.stat().st_ino, file.read_bytes()) for file in files_}
+    files_ = [file for file in shards if file.parent.relative_to(path).as_posix() not in ledgers]
+    # On Windows, a shard that may still grow moves as a copy.
+    return {(None if WINDOWS else file.stat().st_ino, file.read_bytes()) for file in files_}
 
 
 def _is_old_ledger(path, name):
@@ -119,7 +121,8 @@ def no_syncs():
 @contextlib.contextmanager
 def quick_folder():
     """A folder in memory where there is one: these tests make and remove files by the hundred thousand."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+    parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=WINDOWS) as folder:
         yield Path(folder).resolve()
 
 

@@ -5,9 +5,11 @@ import dataclasses
 import errno
 import json
 import os
+import posixpath
 import random
 import re
 import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,12 +20,9 @@ from episodestore.io.folder import Folder
 from episodestore.storage.commit_file import read_commit
 from tests.durability import release, stores
 from tests.durability.disk import Disk, Fault, restore
-from tests.durability.stores import SIGNATURE, THOROUGH, build, contents, episode
+from tests.durability.stores import SIGNATURE, THOROUGH, WINDOWS, build, contents, episode
 
-pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "pwrite"), reason="the model disk follows POSIX calls"),
-    pytest.mark.filterwarnings("ignore:Migrated"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:Migrated")
 
 
 def record(writer, number=7):
@@ -185,7 +184,7 @@ class Trial:
 
     def __init__(self, name, folder):
         self.operation, self.root = OPERATIONS[name], folder / "disk"
-        self.name = name
+        self.name, self.folder = name, folder
         self.checks_history = name in WITH_HISTORY or (THOROUGH and name != "create" and not self.operation.mends)
         self.kept = {}
         self.path = self.root / "store"
@@ -214,7 +213,10 @@ class Trial:
         return es.Writer(self.path) if self.operation.on_writer else self.path
 
     def reset(self, image):
-        shutil.rmtree(self.root)
+        shutil.rmtree(self.root, ignore_errors=WINDOWS)
+        if self.root.exists():  # Windows keeps what an earlier writer still has open.
+            self.root = Path(tempfile.mkdtemp(dir=self.folder), "disk")
+            self.path = self.root / "store"
         restore(image, self.root)
 
     def check_whole(self, must_be_done):
@@ -249,15 +251,17 @@ class Trial:
     def check_no_litter(self):
         arrays = read_commit(Folder(self.path)).parts()
         needed = {layout.shard_name(shard) for layout in arrays for shard in layout.shards}
-        found = {str(file.relative_to(self.path)) for file in self.path.glob("[!_]*/**/*") if file.is_file()}
+        found = {file.relative_to(self.path).as_posix() for file in self.path.glob("[!_]*/**/*") if file.is_file()}
         assert {name for name in found if not name.endswith("/zarr.json")} == needed
-        folders = {str(Path(name).parent) for name in found if name.count("/") > 1}
+        folders = {posixpath.dirname(name) for name in found if name.count("/") > 1}
         paths = {layout.path for layout in arrays}
-        assert folders - {"history/kept"} - {str(Path(path).parent) for path in paths} == paths
+        assert folders - {"history/kept"} - {posixpath.dirname(path) for path in paths} == paths
 
 
 @pytest.fixture(scope="module", params=OPERATIONS)
 def trial(request):
+    if WINDOWS and request.param == "append to a linked copy":
+        pytest.skip("Windows refuses it")
     with stores.no_syncs(), stores.quick_folder() as folder:
         yield Trial(request.param, folder)
 
@@ -312,7 +316,8 @@ def test_a_failure_of_any_call_is_a_clear_error_and_the_writer_goes_on(trial):
                 assert contents(trial.path) == expected
 
 
+@pytest.mark.skipif(WINDOWS, reason="the manual counts the calls on Linux")
 def test_the_manual_states_no_more_fault_points_than_are_tried(trial):
-    page = (Path(__file__).parents[2] / "docs/reference/durability.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/durability.md").read_text("utf-8")
     calls, crashes = map(int, re.search(rf"\| {trial.name} \| (\d+) \| (\d+) \|", page, re.IGNORECASE).groups())
     assert calls <= len(trial.calls) and crashes <= len(trial.crashes), (len(trial.calls), len(trial.crashes))

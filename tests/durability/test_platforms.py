@@ -9,7 +9,7 @@ import types
 import pytest
 
 import episodestore as es
-from episodestore.io import files, locks, maps
+from episodestore.io import files, locks, maps, windows
 from episodestore.storage import paths
 from tests.durability.stores import build, commit_of, contents, episode, flip_value
 
@@ -17,7 +17,7 @@ fcntl = pytest.importorskip("fcntl")
 
 
 def refusing(code):
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise OSError(code, os.strerror(code))
 
     return refuse
@@ -48,6 +48,7 @@ def as_windows(patch):
 
     msvcrt = types.SimpleNamespace(locking=locking, LK_NBLCK=fcntl.LOCK_EX | fcntl.LOCK_NB, LK_UNLCK=fcntl.LOCK_UN)
     patch.setattr(files, "sys", types.SimpleNamespace(platform="win32"))
+    patch.setattr(windows, "open_shared", lambda path, write=False: os.open(path, os.O_RDONLY))
     patch.setattr(locks, "sys", types.SimpleNamespace(platform="win32"))
     patch.setattr(locks, "msvcrt", msvcrt, raising=False)
     patch.setattr(locks, "_HELD", PermissionError)
@@ -70,7 +71,7 @@ LACKS = {
     "no removing files in use": lambda patch: patch.setattr(paths, "_sweep_folder", refusing(errno.EACCES)),
     "no folder sync": no_folder_sync,
     "no full sync": as_macos,
-    "windows locks": as_windows,
+    "windows locks, links and removals": as_windows,
 }
 
 

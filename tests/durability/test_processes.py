@@ -4,7 +4,6 @@ import contextlib
 import errno
 import gc
 import os
-import signal
 import subprocess
 import sys
 
@@ -16,9 +15,9 @@ from episodestore.io.folder import Folder
 from episodestore.upkeep.episodes import EpisodeScan
 from tests.durability import stores
 from tests.durability.disk import Disk, Fault, restore
-from tests.durability.stores import build, contents, episode, output, python
+from tests.durability.stores import WINDOWS, build, contents, episode, output, python
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these use fork and signals")
+forks = pytest.mark.skipif(WINDOWS, reason="it uses fork")
 
 KILLS = """
 import itertools, shutil, signal
@@ -37,6 +36,7 @@ for number in itertools.count():
 """
 
 
+@forks
 def test_sigkill_at_each_write_of_a_third_episode_leaves_two_or_three(path):
     whole, counts = contents(build(path.with_name("whole"), (3, 4, 9))), []
     for number in range(int(output(KILLS, build(path, (3, 4)))) + 1):
@@ -47,6 +47,7 @@ def test_sigkill_at_each_write_of_a_third_episode_leaves_two_or_three(path):
     assert len(counts) > 30 and counts == sorted(counts) and set(counts) == {2, 3}
 
 
+@forks
 def test_an_ingestion_that_died_can_be_run_again_and_its_recording_recovered(path):
     code = """
 writer = es.Writer(path, stores.SIGNATURE)
@@ -75,13 +76,9 @@ sys.stdin.read()
 
 def test_four_processes_create_and_append_while_a_fifth_reads_verifies_and_compacts(path):
     code = """
-for worker in range(4):
-    if not os.fork():
-        writer = es.Writer(path, stores.SIGNATURE, shard_steps=512)
-        for number in range(25 * worker, 25 * worker + 25):
-            writer.add_episode(**stores.episode(number, 1 + number % 5))
-        os._exit(0)
-sys.exit(any([os.wait()[1] for _ in range(4)]))
+writer, first = es.Writer(path, stores.SIGNATURE, shard_steps=512), int(sys.argv[2])
+for number in range(first, first + 25):
+    writer.add_episode(**stores.episode(number, 1 + number % 5))
 """
 
     def numbers(store):
@@ -90,16 +87,17 @@ sys.exit(any([os.wait()[1] for _ in range(4)]))
             assert found["obs"][:, 0].tolist() == [100 * number + 1 + step for step in range(1 + number % 5)]
             yield number
 
-    with python(code, path) as process:
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(python(code, path, first)) for first in range(0, 100, 25)]
         compacted = False
-        while process.poll() is None:
+        while running := [process for process in processes if process.poll() is None]:
             with contextlib.suppress(es.FormatError):  # Until the store is made.
                 if len(list(numbers(es.open(path)))) > 10 and not compacted:
                     compacted = es.Writer(path).compact(keep_days=0).versions_forgotten > 0
                 assert es.verify(path) == []
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.05)
-    assert process.returncode == 0
+                running[0].wait(0.05)
+    assert [process.returncode for process in processes] == [0] * 4
     assert sorted(numbers(es.open(path))) == [found.id for found in es.open(path)] == list(range(100))
 
 
@@ -131,6 +129,7 @@ def test_verify_does_not_take_a_compaction_for_damage(path, monkeypatch):
     assert es.verify(path) == []
 
 
+@forks
 def test_a_child_forked_while_a_recorder_loads_its_codec_can_use_that_codec(path):
     code = """
 import numpy as np, signal, time
@@ -151,6 +150,7 @@ with es.Writer(path, {"obs": es.Field(frame.shape, "uint8", codec="video")}) as 
     assert [len(one) for one in es.open(path)] == [2, 1]
 
 
+@forks
 def test_a_child_forked_under_the_lock_neither_keeps_it_nor_touches_the_parents_episode(path):
     code = """
 writer, children = es.Writer(path), []
@@ -192,6 +192,7 @@ def test_a_key_is_skipped_only_once_its_episode_is_durable(path):
     assert len(es.open(path.parent / "cut" / path.name)) == 3
 
 
+@pytest.mark.skipif(WINDOWS, reason="it uses POSIX users and modes")
 def test_a_read_only_folder_is_read_and_checked_and_a_writer_is_told_why_not(path):
     code = """
 from episodestore import verify, repair, Writer
@@ -270,8 +271,24 @@ for number in range(10_000):
 """
     with python(code, path) as process:
         reported = [process.stdout.readline() for _ in range(8)]
-        process.send_signal(signal.SIGKILL)
+        process.kill()
         reported += process.stdout.readlines()
     found = contents(path)
     assert len(found) - len(reported) in (0, 1) and es.verify(path) == []
     assert found == contents(build(path.with_name("again"), [3] * len(found)))
+
+
+def test_a_killed_recorders_steps_are_recovered_only_once_it_is_dead(path):
+    code = """
+recording = es.Writer(path, stores.SIGNATURE).episode()
+for step in range(5):
+    recording.add({"obs": [step, step], "note": "x"})
+print(flush=True)
+sys.stdin.read()
+"""
+    with python(code, path) as process:
+        process.stdout.readline()
+        assert es.repair(path).recordings == []
+        process.kill()
+    assert [found.steps for found in es.repair(path).recordings] == [5]
+    assert contents(path)[0]["fields"]["obs"] == [[step, step] for step in range(5)]

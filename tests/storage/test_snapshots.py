@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 import episodestore as es
-from tests.durability.stores import output
+from tests.durability.stores import WINDOWS, output
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows may keep a folder while a file in it is mapped")
 @pytest.mark.parametrize("fate", ["moved", "deleted", "replaced"])
 def test_a_store_that_is_gone_is_not_said_to_be_compacted(path, fate):
     es.Writer(path).add_episode({"x": [1]})

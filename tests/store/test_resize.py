@@ -9,7 +9,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 
 import episodestore as es
 from episodestore.codecs import ffmpeg
@@ -23,6 +22,7 @@ SHAPE = (48, 64, 3)
 
 def antialiased(frames, size):
     """This is the call that torchvision's `resize` makes."""
+    torch = pytest.importorskip("torch")
     tensor = torch.from_numpy(np.array(frames, np.float32)).permute(0, 3, 1, 2)
     return torch.nn.functional.interpolate(tensor, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1).numpy()
 
