@@ -13,7 +13,7 @@ QUICK_TESTS = tests/arrays tests/fields tests/frozen tests/storage tests/store t
 	--ignore tests/arrays/test_checks.py --ignore tests/sampling/samples/test_against_slow_loops.py
 THOROUGH_TESTS = tests/adapters/sb3 tests/adapters/test_ray.py tests/durability tests/rigs tests/sampling tests/test_docs.py
 
-.PHONY: demo check lint test thorough docs bench check-lerobot
+.PHONY: demo check lint test thorough docs bench check-lerobot check-callers
 
 demo: $(VENV)/core
 	$(BIN)/episodestore demo
@@ -40,11 +40,16 @@ docs: $(VENV)/dev
 bench: $(VENV)/bench
 	$(BIN)/python -m tools.bench $(ARGS)
 
-# LeRobot needs a Python of its own: 3.12 or later, with lerobot[dataset]==0.7.1, accelerate and FFmpeg. ARGS names more datasets.
+# LeRobot needs a Python of its own: 3.12 or later, with lerobot[dataset,diffusion,smolvla]==0.7.1, accelerate, FFmpeg,
+# and what episodestore[images] needs. ARGS names more datasets.
 check-lerobot: $(VENV)/dev
 	$(if $(EPISODESTORE_LEROBOT_PYTHON),,$(error set EPISODESTORE_LEROBOT_PYTHON to a Python that has LeRobot))
 	$(BIN)/python -m tools.check_lerobot $(EPISODESTORE_LEROBOT_PYTHON) $(ARGS)
-	$(BIN)/python -m pytest tests/formats/lerobot/test_peer.py
+	$(BIN)/python -m pytest tests/formats/lerobot/test_peer.py tests/adapters/lerobot
+
+# The drop-ins inside their real callers. ARGS gives each one's checkout and Python: see docs/reference/adapters.md.
+check-callers: $(VENV)/core
+	$(BIN)/python -m tools.callers $(ARGS)
 
 $(VENV)/core: pyproject.toml episodestore/arrays/gather_kernel.c
 	$(PYTHON) -m venv $(VENV)

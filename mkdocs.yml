@@ -41,6 +41,7 @@ nav:
       - guides/import.md
       - guides/curate.md
       - guides/train.md
+      - guides/lerobot.md
       - guides/rl.md
       - guides/scale.md
       - examples.md

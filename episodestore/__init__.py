@@ -29,8 +29,12 @@ from episodestore.writing.merge import merge
 from episodestore.writing.writer import Writer
 
 if TYPE_CHECKING:
+    from episodestore.edits.fixes import Fix
     from episodestore.formats.exporting.driver import export_dataset
     from episodestore.formats.importing.driver import import_dataset
+    from episodestore.inspect.doctor.report import examine
+    from episodestore.inspect.scores.scoring import scores
+    from episodestore.inspect.scores.trimming import idle_trims
     from episodestore.replay.buffer import ReplayBuffer
     from episodestore.replay.recovery import repair
     from episodestore.upkeep.publish import publish
@@ -38,6 +42,10 @@ if TYPE_CHECKING:
 
 #: These load on first use, so that a script or a loader's worker that needs none of them starts sooner.
 _LAZY = {
+    "Fix": "episodestore.edits.fixes",
+    "examine": "episodestore.inspect.doctor.report",
+    "idle_trims": "episodestore.inspect.scores.trimming",
+    "scores": "episodestore.inspect.scores.scoring",
     "export_dataset": "episodestore.formats.exporting.driver",
     "import_dataset": "episodestore.formats.importing.driver",
     "ReplayBuffer": "episodestore.replay.buffer",
@@ -52,6 +60,7 @@ __all__ = [
     "Episode",
     "EpisodeStoreError",
     "Field",
+    "Fix",
     "FormatError",
     "Goals",
     "Mixture",
@@ -68,14 +77,17 @@ __all__ = [
     "Transitions",
     "Windows",
     "Writer",
+    "examine",
     "export_dataset",
     "history",
+    "idle_trims",
     "import_dataset",
     "merge",
     "open",
     "publish",
     "repair",
     "resize",
+    "scores",
     "verify",
 ]
 

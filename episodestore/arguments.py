@@ -1,7 +1,9 @@
 """Checks of the plain arguments that many calls take."""
 
 import itertools
+import sys
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,18 @@ from episodestore.errors import UsageError
 
 #: The most numbers that a range or an iterator may give. An array or a list is in memory already, and has no limit.
 MOST_NUMBERS = 1 << 24
+
+
+def untensored(value: Any) -> Any:
+    """Return a PyTorch tensor as an array, which may share its memory, and anything else as it is.
+
+    NumPy by itself cannot read one that has a gradient, is on a GPU or is bfloat16.
+    """
+    torch = sys.modules.get("torch")  # Whoever has a tensor has imported it.
+    if torch is None or not isinstance(value, torch.Tensor):
+        return value
+    readable = value.float() if value.dtype == torch.bfloat16 else value
+    return readable.numpy(force=True)
 
 
 def integers(values: object, what: str) -> Array:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
+from episodestore.arguments import untensored
+
 if TYPE_CHECKING:
     import torch
 
@@ -22,15 +24,11 @@ def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
 
 def on_host(value: Value) -> Value:
     """Return the value with each tensor in it as an array, which may share the tensor's memory."""
-    if is_tensor(value):
-        if value.dtype == sys.modules["torch"].bfloat16:  # NumPy lacks it, and float32 holds all its values.
-            return value.float().numpy(force=True)
-        return value.numpy(force=True)
     if isinstance(value, Mapping):
         return {key: on_host(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [on_host(part) for part in value]
-    return value
+    return untensored(value)
 
 
 def copied(value: Value) -> Value:

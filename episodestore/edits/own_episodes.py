@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from episodestore.edits.compact import compact
-from episodestore.edits.evict import keep_only, live_records
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import changing
+from episodestore.storage.eviction import keep_only, live_records
 
 
 class OwnEpisodes:

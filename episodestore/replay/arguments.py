@@ -6,24 +6,19 @@ from typing import Any
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.arguments import integers
+from episodestore.arguments import integers, untensored
 from episodestore.errors import UsageError
 
 
 def flat_floats(values: object, what: str) -> Array:
     try:
-        return np.asarray(_readable(values)).astype(np.float64).reshape(-1)
+        return np.asarray(untensored(values)).astype(np.float64).reshape(-1)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{what} must make an array of numbers: {error}") from None
 
 
 def flat_integers(values: object, what: str) -> Array:
-    return integers(_readable(values), what).reshape(-1)
-
-
-def _readable(values: Any) -> Any:
-    """NumPy cannot read a tensor that has a gradient, is on a GPU or is bfloat16."""
-    return values.tolist() if hasattr(values, "detach") else values
+    return integers(untensored(values), what).reshape(-1)
 
 
 def env_key(env: Any) -> Hashable:

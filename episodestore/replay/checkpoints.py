@@ -9,13 +9,13 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays import metadata
-from episodestore.edits.evict import keep_only
 from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.storage import table
 from episodestore.storage.change import changing
 from episodestore.storage.commit_file import read_commit, write_commit, write_spare
 from episodestore.storage.creation import is_vacant
+from episodestore.storage.eviction import keep_only
 from episodestore.storage.locking import lock
 from episodestore.storage.names import CONTROL, VERSIONS
 from episodestore.storage.runs import Run

@@ -14,16 +14,21 @@ import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
+from episodestore.aliases import Array
 from episodestore.arrays.layout import Layout
-from episodestore.edits.evict import evict, move_others_back
+from episodestore.edits.evict import move_others_back
 from episodestore.errors import EpisodeStoreError, FormatError
 from episodestore.fields.signature import Signature
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.replay.journal import Ended, Journal, not_yet_stored
+from episodestore.storage.bundle import Bundle
 from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit
 from episodestore.storage.commit_file import read_commit
+from episodestore.storage.eviction import evict
+from episodestore.storage.journal import Journal, Unstored, not_yet_stored
 from episodestore.storage.names import CONTROL
 from episodestore.storage.runs import Run
 from episodestore.storage.snapshot import Snapshot
@@ -68,8 +73,10 @@ class RunCommits:
         self._next_id = self._last_seen.next_id
         self._reserved: set[int] = set()
         #: The episodes in the journal, and when they must be committed.
-        self._waiting: list[Ended] = []
+        self._waiting: list[Bundle] = []
         self._due = math.inf
+        #: Whether the last commit raised. It may have happened all the same.
+        self._in_doubt = False
         self._journal: Journal | None = None
         self._until_commit = contextlib.ExitStack()
         self._together = False
@@ -86,17 +93,22 @@ class RunCommits:
         except OSError:
             return False
 
-    def reserve_id(self) -> int:
-        """Return the id of an episode that starts now."""
+    def others_have_committed(self) -> bool:
+        """Say whether someone else has changed the store since `go_on_from`."""
         with self._lock:
-            id_ = self._next_id
-            self._reserved.add(id_)
-            self._next_id += 1
-            return id_
+            return not self._in_doubt and (self.store_changed or _state_of(read_commit(self.folder)) != self._last_seen)
 
-    def release_id(self, id_: int) -> None:
+    def reserve_ids(self, count: int) -> Array:
+        """Return the ids of episodes that start now."""
         with self._lock:
-            self._reserved.discard(id_)
+            first = self._next_id
+            self._next_id += count
+            self._reserved.update(range(first, first + count))
+            return np.arange(first, first + count)
+
+    def release_ids(self, ids: Array) -> None:
+        with self._lock:
+            self._reserved.difference_update(ids.tolist())
 
     def lowest_id(self) -> int:
         """Return the lowest id that may still be committed."""
@@ -112,6 +124,9 @@ class RunCommits:
 
     def go_on_from(self, snapshot: Snapshot) -> None:
         """Take note that the buffer has read this snapshot, and number the tasks as it does."""
+        with self._lock:
+            self._notice(_state_of(snapshot.commit))
+            self._last_seen = _state_of(snapshot.commit)
         self.store_changed = False
         self.tasks = {task: position for position, task in enumerate(snapshot.tasks)}
         new_tasks = self._new_tasks
@@ -119,14 +134,14 @@ class RunCommits:
         for task in new_tasks:
             self.task_position(task)
 
-    def add(self, episode: Ended, *, may_wait: bool) -> None:
-        """Make an episode safe from a kill. One that may wait is held in memory; after an error it is not."""
+    def add(self, bundle: Bundle, *, may_wait: bool) -> None:
+        """Make episodes safe from a kill. Those that may wait are held in memory; after an error they are not."""
         with self._lock:
             should_wait = self._budget.is_spent() and self._within > 0 and time.monotonic() < self._due
             if may_wait and (should_wait or self._together):
-                self._write_to_journal(episode)
+                self._write_to_journal(bundle)
             else:
-                self.flush(episode)
+                self.flush(bundle)
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -138,18 +153,21 @@ class RunCommits:
             self._together = False
             self.flush()
 
-    def flush(self, *more: Ended, always: bool = False) -> None:
+    def flush(self, *more: Bundle, always: bool = False) -> None:
         """Commit all that waits, and evict. With `always`, look at the store even if nothing does."""
         with self._lock:
-            episodes = [*self._waiting, *more]
-            if not episodes and not always:
+            bundles = [*self._waiting, *more]
+            if not bundles and not always:
                 return
             began = time.monotonic()
             self._check_store()
+            self._in_doubt = True
             with self._committer.changing() as change:
-                self._store(change, self._renumbered(change, episodes))
+                self._store(change, self._renumbered(change, bundles))
             self._last_seen = _state_of(change.arrays)
-            self._reserved -= {episode.id for episode in episodes}
+            self._in_doubt = False
+            for bundle in bundles:
+                self.release_ids(bundle.ids)
             self._waiting = []
             self._due = math.inf
             self._until_commit.close()
@@ -166,39 +184,45 @@ class RunCommits:
         if not self.has_its_store():
             raise FormatError(f"{self.folder.path} was moved, deleted or replaced under its buffer; open a new buffer")
 
-    def _store(self, change: Change, episodes: list[Ended]) -> None:
+    def _store(self, change: Change, unstored: list[Unstored]) -> None:
         change.agree(self._signature)
         for task in list(self._new_tasks):
             change.task(task)
-        for episode in episodes:
-            change.add(episode.draft, episode.id)
+        for bundle, wanted in unstored:
+            change.add_bundle(bundle, wanted)
         change.arrays.next_id = self._next_id
         if self.room < math.inf:
-            room_for_older = self.room - sum(episode.draft.length for episode in episodes)
+            room_for_older = self.room - sum(int(bundle.lengths[wanted].sum()) for bundle, wanted in unstored)
             evict(change, self.run, room_for_older, self.lowest_id())
 
-    def _renumbered(self, change: Change, episodes: list[Ended]) -> list[Ended]:
+    def _renumbered(self, change: Change, bundles: list[Bundle]) -> list[Unstored]:
         """Return the episodes that are not in the store yet, under ids that are free."""
         now = _state_of(change.base.commit)
-        if now != self._last_seen:
+        if now == self._last_seen:
+            unstored = [(bundle, np.ones(len(bundle.ids), bool)) for bundle in bundles]
+        else:
             self.store_changed = True
-            episodes = not_yet_stored(change, episodes)
+            unstored = not_yet_stored(change, bundles)
+        self._notice(now)
+        for bundle, wanted in unstored:
+            taken = np.flatnonzero(wanted & (bundle.ids < self.taken_below))
+            bundle.ids[taken] = self.reserve_ids(len(taken))
+        return unstored
+
+    def _notice(self, now: _StoreState) -> None:
+        """Give up the reserved ids, if someone else may have used them or evicted past them."""
         if now.first_id != self._last_seen.first_id or now.next_id != self._last_seen.next_id:
             self._next_id = max(self._next_id, now.next_id)
             self.taken_below = self._next_id
             self._reserved.clear()
-        for episode in episodes:
-            if episode.id < self.taken_below:
-                episode.id = self.reserve_id()
-        return episodes
 
-    def _write_to_journal(self, episode: Ended) -> None:
-        episode.draft.parts = list(episode.draft.parts)
+    def _write_to_journal(self, bundle: Bundle) -> None:
+        bundle.parts = list(bundle.parts)
         with files.explained(f"write to {self.folder.path}", "the episode is still open; end it again"):
             if self._journal is None or not self._waiting:
                 self._journal = self._begin_journal()
-            self._journal.append(episode, self.room)
-        self._waiting.append(episode)
+            self._journal.append(bundle, self.room)
+        self._waiting.append(bundle)
 
     def _begin_journal(self) -> Journal:
         self._check_store()

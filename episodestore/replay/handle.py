@@ -5,19 +5,23 @@ import math
 import os
 import threading
 import weakref
+import zlib
 from collections.abc import Mapping
+from typing import Any
 
 from episodestore.edits import evict
 from episodestore.errors import FormatError, SignatureError, UsageError
 from episodestore.fields.clock import without_clock
 from episodestore.fields.signature import Signature, resolve
 from episodestore.io.folder import Folder
-from episodestore.replay import journal, unclosed
+from episodestore.replay import unclosed
 from episodestore.replay.commits import RunCommits
+from episodestore.replay.following import Following
+from episodestore.replay.intake import BatchIntake, SingleIntake
 from episodestore.replay.live import LiveBuffer
 from episodestore.replay.priorities import Priorities
-from episodestore.sampling.transition_spec import TransitionSpec
-from episodestore.storage import held_back, runs, table
+from episodestore.replay.priority_log import PriorityLog
+from episodestore.storage import held_back, journal, runs, table
 from episodestore.storage.change import changing
 from episodestore.storage.commit_file import read_commit
 from episodestore.storage.names import COMMIT, portioned
@@ -73,16 +77,18 @@ class BufferHandle:
     def __init__(
         self,
         folder: Folder,
-        spec: TransitionSpec,
+        signature: Signature,
         *,
         run: Run | None,
         capacity: int | None,
         adopt: bool,
         claim: bool = False,
-        priorities: Priorities | None = None,
+        prioritized: Mapping[str, float] | None = None,
         commit_within: float = 0.5,
     ) -> None:
         self.path = folder.path
+        #: It stands for the folder in a batch, where 0 is none. It fits an int32.
+        self.number = zlib.crc32(os.fsencode(os.path.realpath(folder.path))) >> 1 or 1
         self.lock = threading.RLock()
         #: Whether no other buffer had claimed the run when this one opened.
         self.is_alone = True
@@ -97,13 +103,19 @@ class BufferHandle:
         if capacity:
             _check_capacity(folder, run, capacity, adopt)
         journal.recover(folder)
-        commits = RunCommits(folder, spec.signature, commit_within, run)
+        commits = RunCommits(folder, signature, commit_within, run)
         if adopt:
             with changing(folder, None) as change:
                 evict.adopt(change, run)
         if capacity and evict.others_hold_too_much(Snapshot.latest(folder), run):
             commits.make_room()
-        self.live = LiveBuffer(commits, spec, capacity or math.inf, priorities)
+        priorities = Priorities(prioritized, PriorityLog(folder)) if prioritized else None
+        self.live = LiveBuffer(commits, signature, capacity or math.inf, priorities)
+        self.single = SingleIntake(self.live)
+        self.batches = BatchIntake(self.live)
+        #: Each has its own anchors, and must hear of new priorities.
+        self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._following = Following() if run == runs.SHARED else None
         self._exit_hook = unclosed.ExitHook(self.live, self.lock, self._claim)
         weakref.finalize(self, self._exit_hook.buffer_was_dropped).atexit = False
 
@@ -120,9 +132,20 @@ class BufferHandle:
             raise UsageError(f"the buffer of {self.path} was interrupted; open another, which has all ended episodes")
         return self.live
 
+    def current(self) -> LiveBuffer:
+        """Return `usable`, with the episodes that other processes have added."""
+        live = self.usable()
+        if self._following:
+            self._following.catch_up(live)
+        return live
+
+    def up_to_date(self) -> LiveBuffer:
+        """Return `current` for counting, which a buffer allows even when it is closed."""
+        return self.current() if self._pid == os.getpid() else self.live
+
     def give_way(self) -> None:
         """Let another buffer go on from the run as if alone, unless this one has steps that are still open."""
-        if not self.live.open:
+        if not self.live.open.count:
             self._claim.close()
 
     def close(self) -> None:
@@ -130,6 +153,8 @@ class BufferHandle:
         with self.lock:
             if self._pid == os.getpid():
                 self.live.end_all()
+                if self.live.priorities:
+                    self.live.priorities.log.close()
                 self._exit_hook.cancel()
                 self._pid = _CLOSED
 

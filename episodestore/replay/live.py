@@ -2,323 +2,254 @@
 
 import json
 import math
-from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from episodestore.aliases import Array
-from episodestore.edits.evict import in_row_order, newest, others_hold_too_much
+from episodestore.edits.evict import others_hold_too_much
 from episodestore.errors import SignatureError, UsageError
 from episodestore.fields.compare import differences
+from episodestore.fields.signature import Signature
 from episodestore.replay.commits import RunCommits
-from episodestore.replay.index import EpisodeIndex, anchor_columns, valid_steps
-from episodestore.replay.journal import Ended
-from episodestore.replay.pending import FIRST_ROW, PendingEpisode, PendingRows
+from episodestore.replay.index import NONE, EpisodeIndex
+from episodestore.replay.open_episodes import Beginnings, OpenEpisodes
 from episodestore.replay.priorities import Priorities
-from episodestore.replay.steps import Checker
-from episodestore.sampling.transition_spec import TransitionSpec
+from episodestore.replay.steps import Checked, Columns
 from episodestore.storage import table
-from episodestore.storage.conform import Given
-from episodestore.storage.draft import Draft, flatten_final
-from episodestore.storage.labels import label
+from episodestore.storage.bundle import Bundle
+from episodestore.storage.eviction import in_row_order, newest
 from episodestore.storage.snapshot import Snapshot
 
 #: Ended episodes stay pending up to this size, since a new snapshot starts with cold page tables.
 _MOST_ENDED_BYTES = 16 << 20
 _MOST_ENDED_STEPS = 1 << 17
-#: The limits on the row numbers that an episode begins with.
-_LEAST_ROOM = 32
-_MOST_ROOM = 4096
 
-Values = Mapping[str, Given]
+
+class Endings(NamedTuple):
+    """How the episodes of some lanes end."""
+
+    lanes: Array
+    #: Positions in `table.ENDINGS`.
+    kinds: Array
+    #: As JSON.
+    attrs: list[str | None]
+    #: Those of the lanes that are given a final observation now, and those observations.
+    lanes_with_final: Array
+    finals: Columns
 
 
 class LiveBuffer:
-    """Keeps the pending rows, the index and the store in step. `draws` samples it, and a `BufferHandle` guards it."""
+    """Keeps the open episodes, the index and the store in step. It takes values that are checked already."""
 
     def __init__(
-        self, commits: RunCommits, spec: TransitionSpec, capacity: float, priorities: Priorities | None
+        self, commits: RunCommits, signature: Signature, capacity: float, priorities: Priorities | None
     ) -> None:
         snapshot = Snapshot.latest(commits.folder)
         self.commits = commits
-        self.spec = spec
+        self.signature = signature
         self.capacity = capacity
         self.priorities = priorities
-        self.pending = PendingRows(snapshot)
-        self.index = EpisodeIndex(anchor_columns(snapshot.records[:0]), np.zeros(0, np.int64), 0)
-        self.open: dict[Hashable, PendingEpisode] = {}
-        #: How many rows of an open episode must follow a step before it is drawn.
-        self.lag = spec.n_step
-        self._marks = commits.run.marks()
-        #: The episodes that the index is behind on, as an ordered set.
-        self._changed: dict[PendingEpisode, None] = {}
-        self._open_steps = 0
-        self._first_room = _LEAST_ROOM
-        self._most_ended_bytes = min(_MOST_ENDED_BYTES, min(_MOST_ENDED_STEPS, capacity / 8) * self.pending.step_bytes)
-        fields = spec.signature
-        self._steps = Checker(fields, [name for name, field in fields.items() if not field.per_episode], "the step")
-        self._finals = Checker(fields, [name for name, field in fields.items() if field.observation], "final")
-        self._values = Checker(fields, [name for name, field in fields.items() if field.per_episode], "values")
+        self.open = OpenEpisodes(commits, snapshot, priorities)
+        self._most_ended_steps = min(_MOST_ENDED_BYTES / self.open.pending.step_bytes, _MOST_ENDED_STEPS, capacity / 8)
+        #: By identity, the length at which an episode was to be stored when that raised.
+        self._tried: dict[int, int] = {}
         self._load(snapshot)
 
     @property
     def num_steps(self) -> int:
-        return self._own_steps + self._other_steps
+        return self._ended_steps + self.open.steps + self._other_steps
 
-    def add(
-        self,
-        env: Hashable,
-        step: Values,
-        next_obs: Values | None = None,
-        task: str | None = None,
-        values: Values | None = None,
+    def add(self, lane: int, step: Checked, after: Checked | None, new: Beginnings | None) -> None:
+        """Add a step. With `after`, the observation that follows, it can be drawn one call sooner."""
+        if new:
+            self.open.begin(new)
+        self.open.put(lane, step, after)
+        if self.capacity < math.inf:
+            self._keep_to_capacity(lane)
+
+    def add_batch(
+        self, lanes: Array, steps: Columns, after: Columns | None, new: Beginnings | None, endings: Endings | None
     ) -> None:
-        """Check and copy a step. With `next_obs`, the observation that follows, it can be drawn one call sooner."""
-        episode = self.open.get(env)
-        try:
-            checked, narrowing = self._steps.check(step, episode.narrowing if episode else None)
-            final = self._finals.check(next_obs)[0] if next_obs else None
-            if episode is None:
-                episode = self._begin(env, task, values)
-        except SignatureError as error:
-            raise SignatureError(f"env {env!r}, step {episode.length if episode else 0}: {error}") from None
-        episode.narrowing = narrowing
-        if episode.length + 2 > episode.room:
-            self._double_room(episode)
-        row = episode.start + episode.length
-        self.pending.put(row, checked)
-        if final:
-            self.pending.put(row + 1, final)
-        episode.length += 1
-        episode.final = bool(final)
-        self._changed[episode] = None
-        self._own_steps += 1
-        self._open_steps += 1
-        # Open episodes may fill half of the capacity, and the rest of one that was cut an eighth.
-        if self._open_steps * 2 > self.capacity + 2:
-            self._cut(max(self.open.values(), key=lambda other: other.length))
-        elif episode.continues is not None and episode.length * 8 > self.capacity + 8:
-            self._cut(episode)
-        while self._own_steps > self.capacity:
-            if self.index.oldest <= self._own_stored_episodes:
-                self._own_steps -= self.index.evict_oldest()
-            else:  # The oldest episode is pending, and only the snapshot's can be evicted.
-                self.reload()
-
-    def set_final(self, episode: PendingEpisode, final: object) -> None:
-        """Give the observation after the last step, in any form that `end` takes. Another step may replace it."""
-        by_field = flatten_final(final, self.spec.signature, "the end")
-        if by_field:
-            self.pending.put(episode.start + episode.length, self._finals.check(by_field)[0])
-            episode.final = True
-            self._changed[episode] = None
-
-    def end(
-        self,
-        env: Hashable,
-        ending: int,
-        *,
-        final: object = None,
-        task: str | None = None,
-        attrs: str | None = None,
-        values: Values | None = None,
-    ) -> int | None:
-        """Store the env's episode and return its id, or None if it has no steps. After an error it is still open."""
-        episode = self.open.get(env)
-        if episode is None or not episode.length:
-            return None
-        try:
-            task = episode.task if task is None else label(task, "the task")
-            rows = episode.values if values is None else self._values.as_rows(values)
-            self.set_final(episode, final)
-        except SignatureError as error:
-            raise SignatureError(f"env {env!r}: {error}") from None
-        episode.task = task
-        episode.values = rows
-        id_ = self._store(episode, length=episode.length, final=episode.final, ending=ending, attrs=attrs)
-        self._first_room = min(max(_LEAST_ROOM, episode.length + 2), _MOST_ROOM)
+        """Add a step to each lane, and end some of their episodes. If those cannot be stored, nothing is added."""
+        if new:
+            self.open.begin(new)
+        finals_before = self.open.index.columns["final"].take(self.open.lanes.entries.take(lanes))
+        self.open.put_many(lanes, steps, after)
+        if endings:
+            try:
+                self._end(endings)
+            except Exception:
+                self.open.take_back(lanes, finals_before)
+                raise
+        if self.capacity < math.inf:
+            self._keep_to_capacity(lanes)
         self._reload_if_due()
-        return id_
+
+    def check_room(self, count: int, what: str) -> None:
+        """Raise unless this many more episodes can be open. One cannot be cut to less than a step."""
+        if self.open.count + count > self.capacity:
+            raise UsageError(
+                f"capacity={self.capacity:,} has no room for {what} beside {self.open.count:,} open episodes; "
+                "end some, or give a capacity of at least twice the number of envs times the longest episode"
+            )
+
+    def end(self, endings: Endings) -> Array:
+        """Store the episodes of lanes that have one, and return their ids. After an error they are still open."""
+        ids = self._end(endings)
+        self._reload_if_due()
+        return ids
 
     def end_all(self) -> None:
         """Store the open episodes as they are, with no ending, and commit."""
         with self.commits.together():
-            for env in list(self.open):
-                if not self.is_torn:
-                    self.end(env, table.UNFINISHED)
+            entries = self.open.lanes.open_entries()
+            entries = entries[self.open.index.columns["length"][entries] > 0]
+            if len(entries) and not self.is_torn:
+                self._store(entries, np.full(len(entries), table.UNFINISHED), [None] * len(entries))
 
-    def discard(self, env: Hashable) -> None:
-        episode = self.open.get(env)
-        if episode is None:
-            return
-        self.index.remove(episode.entry)
-        self._changed.pop(episode, None)
-        self.commits.release_id(episode.id)
-        self._own_steps -= episode.length
-        self._close(episode, episode.length * self.pending.step_bytes)
+    def discard(self, lane: int) -> None:
+        entries = self.open.lanes.entries[[lane]]
+        steps_before = self.open.steps
+        self.open.drop(entries[entries > 0])
+        self._pending_steps += steps_before - self.open.steps
         self._reload_if_due()
 
     def clear(self) -> None:
         """Delete the run's episodes."""
-        for env in list(self.open):
-            self.discard(env)
+        self.open.drop(self.open.lanes.open_entries())
         self.commits.flush()
         self.commits.room = 0
         self.commits.flush(always=True)
         self.reload()
 
-    def update_index(self) -> int:
-        """Enter the steps that were added into the index, and return the number of valid ones."""
-        columns = self.index.columns
-        horizon = self.spec.horizon or 1
-        for episode in self._changed:
-            entry = episode.entry
-            length = episode.length
-            columns["length"][entry] = length
-            columns["final"][entry] = episode.final
-            if episode.ending is None:
-                count = max(0, min(length + episode.final - self.lag, length + 1 - horizon))
-            else:
-                columns["open"][entry] = False
-                columns["terminated"][entry] = episode.ending == table.TERMINATED
-                columns["truncated"][entry] = episode.ending == table.TRUNCATED
-                count = int(valid_steps(self.spec, columns, entry))
-            if count:
-                columns["task"][entry] = self.commits.task_position(episode.task)
-            self.index.set_count(entry, count)
-        self._changed.clear()
-        return self.index.renumber()
-
     def reload(self, *, always: bool = False) -> None:
         """Commit what has ended, and go on from the store as it is now, with only the open episodes pending."""
         commits = self.commits
-        commits.room = self.capacity - self._open_steps
+        commits.room = self.capacity - self.open.steps
         commits.flush(always=always)
         snapshot = Snapshot.latest(commits.folder)
-        found = differences(snapshot.signature, self.spec.signature)
+        found = differences(snapshot.signature, self.signature)
         if found:
             raise SignatureError(f"the fields of {commits.folder.path} have changed: {found[0]}; open a new buffer")
-        self.update_index()
         if self.capacity < math.inf and others_hold_too_much(snapshot, commits.run):
             commits.make_room()
             snapshot = Snapshot.latest(commits.folder)
         self._load(snapshot)
 
-    def _begin(self, env: Hashable, task: str | None, values: Values | None) -> PendingEpisode:
-        task = label("" if task is None else task, "task")
-        rows = self._values.as_rows({} if values is None else values)
-        if len(self.open) >= self.capacity:  # An open episode cannot be cut to less than a step.
-            raise UsageError(
-                f"capacity={self.capacity:,} has no room for env {env!r} beside {len(self.open):,} open episodes; "
-                "end some, or give a capacity of at least twice the number of envs times the longest episode"
-            )
-        episode = PendingEpisode(id=self.commits.reserve_id(), env=env, task=task, values=rows, room=self._first_room)
-        self._enter(episode, self.pending.place(episode.room))
-        self.open[env] = episode
-        return episode
+    def _end(self, endings: Endings) -> Array:
+        entries = self.open.lanes.entries
+        if endings.finals:
+            self.open.put_finals(entries[endings.lanes_with_final], endings.finals)
+        return self._store(entries[endings.lanes], endings.kinds, endings.attrs)
 
-    def _enter(self, episode: PendingEpisode, start: int) -> None:
-        """Give an episode these row numbers, and a new entry in the index."""
-        episode.entry = self.index.append(episode.id, start, start - FIRST_ROW)
-        episode.start = start
-        self.pending.values[start] = episode.values
-        self._changed[episode] = None
+    def _keep_to_capacity(self, grown: Array | int) -> None:
+        """Open episodes may fill half of the capacity, and the rest of one that was cut an eighth."""
+        excess = self.open.steps - self.capacity // 2 - 1
+        if excess > 0:
+            entries = self.open.lanes.open_entries()
+            gains = self.open.index.columns["length"][entries] - 1
+            longest = (-gains).argsort(kind="stable")
+            self._cut(entries[longest[: gains[longest].cumsum().searchsorted(excess) + 1]])
+        elif self._has_cut:
+            columns = self.open.index.columns
+            entries = np.atleast_1d(self.open.lanes.entries[grown])
+            is_long = columns["length"][entries] * 8 > self.capacity + 8
+            self._cut(entries[is_long & (columns["continues"][entries] != NONE)])
+        while self._ended_steps + self.open.steps > self.capacity:
+            freed = self.open.index.evict(self._ended_steps + self.open.steps - self.capacity)
+            self._ended_steps -= freed
+            if not freed:  # The oldest episode is pending, and only the snapshot's can be evicted.
+                self.reload()
 
-    def _double_room(self, episode: PendingEpisode) -> None:
-        old_entry = episode.entry
-        episode.room *= 2
-        self._enter(episode, self.pending.place(episode.room, old_start=episode.start, kept=episode.length + 1))
-        self.index.move(old_entry, episode.entry)
-
-    def _cut(self, episode: PendingEpisode) -> None:
-        """Store all but the last step as a truncated part, whose final observation is that step's."""
-        length = episode.length - 1
-        if not length:
+    def _cut(self, entries: Array) -> None:
+        """Store all but their last steps as truncated parts, whose final observations are those steps'."""
+        index = self.open.index
+        entries = entries[index.columns["length"][entries] > 1]
+        if not len(entries):
             return
-        has_final = episode.final
-        stored_id = self._store(episode, length=length, final=True, ending=table.TRUNCATED, attrs=None)
-        rest = PendingEpisode(
-            id=self.commits.reserve_id(),
-            env=episode.env,
-            task=episode.task,
-            values=episode.values,
-            room=_LEAST_ROOM,
-            length=1,
-            final=has_final,
-            continues=stored_id,
-            narrowing=episode.narrowing,
-        )
-        self.open[episode.env] = rest
-        self._open_steps += 1
-        self._enter(rest, self.pending.place(rest.room, old_start=episode.start + length, kept=2 if has_final else 1))
+        before = index.of_open(entries)
+        kinds = np.full(len(entries), table.TRUNCATED)
+        stored_ids = self._store(entries, kinds, [None] * len(entries), is_cut=True)
+        self.open.continue_from(before, index.columns["start"][entries], stored_ids)
+        self._has_cut = True
         self._reload_if_due()
 
-    def _store(self, episode: PendingEpisode, *, length: int, final: bool, ending: int, attrs: str | None) -> int:
-        if episode.continues is not None:
-            attrs = json.dumps({"continues": episode.continues} | json.loads(attrs or "{}"), ensure_ascii=False)
-        draft = Draft(
-            signature=self.spec.signature,
-            parts=self.pending.parts(episode, length, final),
-            length=length,
-            final=final,
-            ending=ending,
-            task=episode.task,
-            attrs=attrs,
-            origin=episode.origins.setdefault(length, next(self._marks)),
+    def _store(self, entries: Array, kinds: Array, attrs: list[str | None], *, is_cut: bool = False) -> Array:
+        """Hand open episodes to the store, in one commit, and return their ids."""
+        columns = self.open.index.columns
+        pending = self.open.pending
+        lengths = columns["length"][entries] - is_cut
+        finals = columns["final"][entries] | is_cut
+        tasks = columns["text"][entries].tolist()
+        bundle = Bundle(
+            signature=self.signature,
+            parts=pending.parts(columns["start"][entries], columns["slot"][entries], lengths, finals),
+            ids=columns["id"][entries],
+            lengths=lengths,
+            finals=finals,
+            endings=kinds,
+            origins=self._origins(entries, lengths),
+            tasks=tasks,
+            attrs=list(map(_with_link, attrs, columns["continues"][entries].tolist())) if self._has_cut else attrs,
         )
-        ended = Ended(id=episode.id, draft=draft)
-        size = length * self.pending.step_bytes + sum(rows.nbytes for rows in episode.values.values())
-        self.commits.task_position(episode.task)
-        self.commits.room = self.capacity - self._open_steps + length
-        self.commits.add(ended, may_wait=self._ended_bytes + size <= self._most_ended_bytes)
-        self._close(episode, size)
-        episode.length = length
-        episode.final = final
-        episode.ending = ending
-        self.pending.values[episode.start] = episode.values
-        self._changed[episode] = None
-        return ended.id
+        steps = int(lengths.sum())
+        # A slot counts as the steps that would take as much memory.
+        size = steps + len(entries) * pending.values.cell_bytes / pending.step_bytes
+        columns["task"][entries] = list(map(self.commits.task_position, tasks))
+        self.commits.room = self.capacity - self.open.steps + steps
+        try:
+            self.commits.add(bundle, may_wait=self._pending_steps + size <= self._most_pending_steps())
+        except BaseException:
+            self._tried |= dict(zip(bundle.origins.tolist(), lengths.tolist()))
+            raise
+        self.open.close(entries)
+        columns["length"][entries] = lengths
+        columns["final"][entries] = finals
+        columns["terminated"][entries] = kinds == table.TERMINATED
+        columns["truncated"][entries] = kinds == table.TRUNCATED
+        self._ended_steps += steps
+        self._pending_steps += size
+        return bundle.ids
 
-    def _close(self, episode: PendingEpisode, size: int) -> None:
-        del self.open[episode.env]
-        self._open_steps -= episode.length
-        self._ended_bytes += size
+    def _origins(self, entries: Array, lengths: Array) -> Array:
+        """Return the episodes' marks. A second try is recognised by them, unless steps were added since."""
+        identities = self.open.index.columns["identity"]
+        if self._tried:
+            for entry, length in zip(entries.tolist(), lengths.tolist()):
+                if self._tried.pop(identities.item(entry), length) != length:
+                    [identities[entry]] = self.open.new_marks(1)
+        return identities[entries]
+
+    def _most_pending_steps(self) -> float:
+        """A reload takes time for each open step, so with many of those it must be rarer."""
+        return max(self._most_ended_steps, self.open.steps / 4)
 
     def _reload_if_due(self) -> None:
-        if self._ended_bytes > self._most_ended_bytes or self.commits.store_changed:
+        if self._pending_steps > self._most_pending_steps() or self.commits.store_changed:
             self.reload()
 
     def _load(self, snapshot: Snapshot) -> None:
+        """Index the run's newest episodes that fit the capacity, the others that it draws, and the open ones."""
         commits = self.commits
-        old_index = self.index
-        episodes = sorted(self.open.values(), key=lambda episode: episode.entry)
         commits.go_on_from(snapshot)
-        for episode in episodes:
-            if episode.id < commits.taken_below:
-                episode.id = commits.reserve_id()
         self.is_torn = True  # Only Ctrl-C or a lack of memory can leave it so.
-        self._index_stored(snapshot.records)
-        self.spec.forget_returns()
-        for episode, start in zip(episodes, self.pending.restart(snapshot, episodes)):
-            count = old_index.columns["count"].item(episode.entry)
-            self._enter(episode, start)
-            self.index.set_count(episode.entry, count)
-        if self.priorities:
-            self.index.take_priorities(self.priorities, old_index)
-        self._ended_bytes = 0
+        records = snapshot.records
+        is_own = commits.run.owns(records)
+        own = newest(records, is_own, self.capacity - self.open.steps)
+        others = in_row_order(records, commits.run.draws(records) & ~is_own)
+        lowest_id = int(records[own, table.ID].min(initial=commits.lowest_id()))
+        self.open.move_to(snapshot, EpisodeIndex(records[np.concatenate([own, others])], len(own), lowest_id))
+        #: The capacity applies to the steps of the run's ended episodes, and to the open ones.
+        self._ended_steps = int(records[own, table.LENGTH].sum())
+        self._other_steps = int(records[others, table.LENGTH].sum())
+        #: The steps that take pending rows, and are not open.
+        self._pending_steps = 0.0
+        self._has_cut = bool((self.open.index.columns["continues"][self.open.lanes.open_entries()] != NONE).any())
         self.is_torn = False
 
-    def _index_stored(self, records: Array) -> None:
-        """Start an index with the run's newest episodes that fit the capacity, and then the others that it draws."""
-        run = self.commits.run
-        is_own = run.owns(records)
-        own = newest(records, is_own, self.capacity - self._open_steps)
-        others = in_row_order(records, run.draws(records) & ~is_own)
-        columns = anchor_columns(records[np.concatenate([own, others])])
-        counts = valid_steps(self.spec, columns, slice(None))
-        lowest_id = int(records[own, table.ID].min(initial=self.commits.lowest_id()))
-        self.index = EpisodeIndex(columns, counts, lowest_id)
-        self._own_stored_episodes = len(own)
-        #: The capacity applies to the run's own steps, open ones included.
-        self._own_steps = int(records[own, table.LENGTH].sum()) + self._open_steps
-        self._other_steps = int(records[others, table.LENGTH].sum())
+
+def _with_link(attrs: str | None, continues: int) -> str | None:
+    if continues == NONE:
+        return attrs
+    return json.dumps({"continues": continues} | json.loads(attrs or "{}"), ensure_ascii=False)

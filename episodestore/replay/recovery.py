@@ -8,9 +8,9 @@ import numpy as np
 from episodestore.aliases import PathLike
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.opening import open
-from episodestore.replay import journal
+from episodestore.storage import journal, table
 from episodestore.storage.names import JOURNALS
+from episodestore.storage.snapshot import Snapshot
 from episodestore.upkeep.repair import Repair, repair_store
 
 
@@ -29,7 +29,8 @@ def repair(path: PathLike, *, recover: bool = True, dry_run: bool = False, disca
     result = repair_store(folder, recover, dry_run, discard)
     if dry_run or not recover or not os.path.isdir(folder.locate(JOURNALS)):
         return result
-    before = open(path).episodes["id"]
+    before = Snapshot.latest(folder).records[:, table.ID]
     with files.explained(f"recover the journals in {folder.path}", "they are kept; run repair again"):
         journal.recover(folder)
-    return dataclasses.replace(result, journaled=np.setdiff1d(open(path).episodes["id"], before).tolist())
+    after = Snapshot.latest(folder).records[:, table.ID]
+    return dataclasses.replace(result, journaled=np.setdiff1d(after, before).tolist())

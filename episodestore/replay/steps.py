@@ -9,14 +9,16 @@ import numpy as np
 from episodestore.aliases import Array, Dtype
 from episodestore.codecs import codec_for
 from episodestore.errors import SignatureError
-from episodestore.fields.field import Field, is_sequential, is_text, memory_dtype
+from episodestore.fields.field import Field, is_sequential, is_text
 from episodestore.fields.signature import Signature, flatten
 from episodestore.storage.conform import Given, check_names, conform, pad
-from episodestore.storage.names import array_of, lengths_of, payload_arrays
+from episodestore.storage.names import array_of, lengths_of
 from episodestore.storage.narrowing import UNCHECKED_BELOW, Narrowing
 
 #: Values by array: an encoded image, or anything that can be assigned to a row of that array without harm.
 Checked = dict[str, Any]
+#: The same for many steps: by array, a list of such values, or one array of them.
+Columns = dict[str, Array | list[Any]]
 
 
 class _Shortcut(NamedTuple):
@@ -97,16 +99,6 @@ class Checker:
         narrowing = narrowing or Narrowing(self._signature)
         narrowing.check(given, narrowed, self._what)
         return checked, narrowing
-
-    def as_rows(self, given: Mapping[str, Given]) -> dict[str, Array]:
-        """Return a decoded copy of the values, as one row of each array."""
-        checked, _ = self.check(given)
-        rows = {}
-        for array, value in checked.items():
-            field = payload_arrays(self._signature)[array]
-            rows[array] = np.empty((1, *field.shape), memory_dtype(field))
-            rows[array][0] = decoded(field, value) if isinstance(value, bytes) else value
-        return rows
 
     def _by_array(self, name: str, array: str, value: Array | bytes) -> Checked:
         field = self._signature[name]

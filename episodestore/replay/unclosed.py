@@ -36,7 +36,7 @@ class ExitHook:
         self._claim.close()
 
     def buffer_was_dropped(self) -> None:
-        if self._live.open and self._at_exit.still_active():
+        if self._live.open.count and self._at_exit.still_active():
             _waiting.append(self)
         else:
             self.cancel()
@@ -44,7 +44,7 @@ class ExitHook:
     def store(self) -> None:
         live = self._live
         with self._lock:
-            if live.open and live.commits.has_its_store():
+            if live.open.count and live.commits.has_its_store():
                 records = Snapshot.latest(live.commits.folder).records
                 if records[live.commits.run.owns(records), table.LENGTH].sum() > live.capacity:
                     live.capacity = math.inf  # A buffer with more room has gone on from this run.

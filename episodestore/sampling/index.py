@@ -49,10 +49,22 @@ class Located(dict[str, Array]):
 
     def __init__(self, columns: dict[str, Array], runs: Array, steps: Array) -> None:
         self._columns = columns
-        self._runs = runs
+        self.runs = runs
         self["step"] = steps
 
     def __missing__(self, name: str) -> Array:
-        values = self._columns[name].take(self._runs, mode="clip")
+        values = self._columns[name].take(self.runs, mode="clip")
         self[name] = values
         return values
+
+    def onward(self, count: int) -> "Located":
+        """Return `count` steps from each anchor on. After an episode come those of the run in its column `follower`."""
+        steps = self["step"][:, None] + np.arange(count)
+        runs = self.runs[:, None].repeat(count, axis=1)
+        lengths = self._columns["length"]
+        beyond = steps >= self["length"][:, None]
+        while beyond.any():
+            steps[beyond] -= lengths[runs[beyond]]
+            runs[beyond] = self._columns["follower"][runs[beyond]]
+            beyond = steps >= lengths[runs]
+        return Located(self._columns, runs, steps)

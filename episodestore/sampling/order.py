@@ -32,7 +32,7 @@ class Order:
     seed: int
     drop_last: bool
     num_batches: int | None
-    #: Set for the kind "random" only.
+    #: Set for the kind "random" only, and not for a replay buffer.
     draw: Draw | None
     rank: int = 0
     world_size: int = 1
@@ -61,6 +61,10 @@ class Order:
         if self.kind == "shuffle":
             positions = _permutation(self.size, self.seed, epoch).at(positions)
         return positions, real
+
+    def generator(self, epoch: int, number: int) -> np.random.Generator:
+        """Return what draws a batch from a replay buffer, which has no fixed indices."""
+        return np.random.default_rng([self.seed, epoch, number, self.rank])
 
     def luck(self, epoch: int, first: int, samples: int) -> Array:
         """Return random bits for this many samples, from the start of batch `first` on."""

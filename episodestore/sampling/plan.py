@@ -9,6 +9,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.fields.field import is_mapped
 from episodestore.fields.signature import Signature
+from episodestore.hashing import below, bits_at
 from episodestore.io import threads
 from episodestore.sampling.labelled_rows import LabelledRows
 from episodestore.storage.own_rows import OwnRows, Placed
@@ -37,6 +38,18 @@ class RowSource(Protocol):
 
     def row_mask(self, name: str, rows: Array) -> Array:
         """Return which rows of a ragged field's values are real, as a new array."""
+
+
+class Chance(NamedTuple):
+    """What is random about a batch: 64 bits for each sample, and the way to the `size` valid steps."""
+
+    luck: Array
+    size: int
+    locate: Callable[[Array], Anchors]
+
+    def uniform(self, number: int) -> Array:
+        """Return each sample's draw of this number, from [0, 1)."""
+        return below(bits_at(np.uint64(number), self.luck), 1)
 
 
 class Blend(NamedTuple):
@@ -163,13 +176,15 @@ class SampleSpec(Protocol):
 
     #: The names of the fields and labels that batches hold.
     fields: list[str]
+    #: Whether a sample is more than its anchor says, as one with goals is.
+    takes_luck: bool
 
     @property
     def settings(self) -> Mapping[str, object]:
         """The arguments that make this spec again. Saved sampler states hash their `repr`, so it must not change."""
 
-    def plan(self, at: Anchors, source: RowSource) -> Plan:
-        """Return the plan of the samples at these anchors."""
+    def plan(self, at: Anchors, source: RowSource, chance: Chance | None = None) -> Plan:
+        """Return the plan of the samples at these anchors. One that `takes_luck` needs `chance` to be whole."""
 
 
 def with_axes(mask: Array, axes: int) -> Array:

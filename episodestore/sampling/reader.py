@@ -16,12 +16,15 @@ class SampleReader(Protocol):
     bits for each sample, which only a reader that `takes_luck` needs. Without it, an index always gives the same.
     """
 
-    size: int
     #: Whether it must be given one batch at a time, because it runs a caller's function.
     is_batchwise: bool
     #: Whether it has shares of its own, which only random draws can give.
     is_weighted: bool
     takes_luck: bool
+
+    @property
+    def size(self) -> int:
+        """The number of samples."""
 
     @property
     def tasks(self) -> list[str]:

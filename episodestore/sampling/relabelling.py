@@ -1,7 +1,7 @@
 """Putting the goals that `Goals` describes into a batch of transitions."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,24 +10,11 @@ from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.fields.field import describe, may_be_missing
 from episodestore.fields.signature import Signature, lookup
-from episodestore.hashing import below, bits_at
 from episodestore.sampling.goals import Goals
-from episodestore.sampling.plan import Anchors, Batch, Plan, Read, RowSource, with_axes
+from episodestore.sampling.plan import Anchors, Batch, Chance, Plan, Read, RowSource, with_axes
 
 #: Each goal draws its share, its later step and its step from anywhere.
 _DRAWS = 3
-
-
-class Chance(NamedTuple):
-    """What is random about a batch: 64 bits for each sample, and the way to the `size` valid steps."""
-
-    luck: Array
-    size: int
-    locate: Callable[[Array], Anchors]
-
-    def uniform(self, number: int) -> Array:
-        """Return each sample's draw of this number, from [0, 1)."""
-        return below(bits_at(np.uint64(number), self.luck), 1)
 
 
 class Relabelling:

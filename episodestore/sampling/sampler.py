@@ -6,12 +6,15 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from episodestore.aliases import Json
 from episodestore.arguments import seed_of, whole_number
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.sampling import read_ahead
 from episodestore.sampling.cursor import IN_A_WORKER, Cursor
 from episodestore.sampling.limits import check_batch
+from episodestore.sampling.live import Drawn, LiveReader, only_for_stores
 from episodestore.sampling.order import ORDERS, Order
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.provenance import Provenance, how_to_open, provenance_of
@@ -19,6 +22,9 @@ from episodestore.sampling.reader import SampleReader
 from episodestore.sampling.samples.base import Samples, StoreSamples, reader_of
 from episodestore.sampling.transforms import apply
 from episodestore.sampling.weights import Weights, weights_label
+
+#: A replay buffer has no fixed number of samples to take an epoch's length from.
+_LIVE_BATCHES = 1000
 
 
 class Sampler:
@@ -30,6 +36,9 @@ class Sampler:
     It reads ahead and decodes on threads, so it is often enough without worker processes. For that, one batch may
     take at most a quarter of the memory. Batches of small rows share memory in blocks of up to 8 MB: copy an array
     that you keep for long.
+
+    From a replay buffer it draws each batch at random when it is asked for, so the buffer may be empty until then. An
+    epoch has 1,000 batches by default.
 
     Args:
         samples: `Windows`, `Transitions`, `Sequences` or a `Mixture`.
@@ -66,14 +75,18 @@ class Sampler:
         if not isinstance(samples, Samples):
             raise UsageError(f"a Sampler takes Windows, Transitions, Sequences or a Mixture, got {samples!r:.60}")
         reader = reader_of(samples)
+        is_live = isinstance(reader, LiveReader)
         if order is None:
-            order = "random" if reader.is_weighted else "shuffle"
+            order = "random" if reader.is_weighted or is_live else "shuffle"
         if order not in ORDERS:
             raise UsageError(f"order must be one of {ORDERS}, got {order!r}")
         is_random = order == "random"
         if not is_random and (weights is not None or num_batches is not None):
             raise UsageError(f"order={order!r} visits every sample once; weights and num_batches need order='random'")
-        if not len(samples):
+        if is_live:
+            _check_live(order, weights)
+            num_batches = _LIVE_BATCHES if num_batches is None else num_batches
+        elif not len(samples):
             raise NoSamplesError(f"there is nothing to sample: {samples.explain()}")
         batch_size = whole_number(batch_size, "batch_size", 1)
         _check_memory(reader, batch_size, is_random)
@@ -82,11 +95,12 @@ class Sampler:
             batch_size=batch_size,
             kind=order,
             seed=seed_of(seed),
-            draw=reader.drawing(weights) if is_random else None,
+            draw=reader.drawing(weights) if is_random and not is_live else None,
             drop_last=drop_last,
             num_batches=None if num_batches is None else whole_number(num_batches, "num_batches", 1),
         )
         self.samples = samples
+        self._live_weights = weights if is_live else None
         self._weights_label = weights_label(weights)
         self._cursor = Cursor(unsharded)
         self._cursor.shard(rank, world_size)
@@ -100,7 +114,10 @@ class Sampler:
         cursor = self._cursor
         reader = reader_of(self.samples)
         transform = self.samples.transform
-        batches = read_ahead.batches(reader, cursor.order, epoch, start)
+        if isinstance(reader, LiveReader):
+            batches: Iterator[Batch] = (finished(reader, draw_of(self, epoch, at)) for at in itertools.count(start))
+        else:
+            batches = read_ahead.batches(reader, cursor.order, epoch, start)
         for number in range(start, len(self)):
             if os.getpid() != process:
                 raise UsageError(IN_A_WORKER)
@@ -135,7 +152,7 @@ class Sampler:
         epoch, batch = self._cursor.position
         stores = copy.deepcopy(self._provenance)
         versions = [store["version"] for store in stores]
-        version = versions[0] if isinstance(self.samples, StoreSamples) else versions
+        version = versions[0] if versions and isinstance(self.samples, StoreSamples) else versions
         return {"epoch": epoch, "batch": batch, "version": version, "stores": stores} | self._settings()
 
     def load_state_dict(self, state: Mapping[str, Json]) -> None:
@@ -192,6 +209,30 @@ class Sampler:
 def cursor_of(sampler: Sampler) -> Cursor:
     """Return a sampler's order and position, for a loader that reads the batches elsewhere."""
     return sampler._cursor  # noqa: SLF001 (it unwraps this module's facade)
+
+
+def draw_of(sampler: Sampler, epoch: int, number: int, *, to_send: bool = False) -> Drawn:
+    """Choose the samples of a batch from what a replay buffer holds now. For any other samples, return None."""
+    reader = reader_of(sampler.samples)
+    if not isinstance(reader, LiveReader):
+        return None
+    order = cursor_of(sampler).order
+    weights = sampler._live_weights  # noqa: SLF001 (it unwraps this module's facade)
+    return reader.draw(order.batch_size, order.generator(epoch, number), weights, to_send=to_send)
+
+
+def finished(reader: LiveReader, drawn: Drawn) -> Batch:
+    """Return the batch of `draw_of`, before the transform."""
+    batch = reader.finish(drawn)
+    batch["sample/real"] = np.ones(len(batch["sample/index"]), bool)
+    return batch
+
+
+def _check_live(order: str, weights: Weights) -> None:
+    if order != "random":
+        raise only_for_stores(f"order={order!r}")
+    if weights is not None and not isinstance(weights, str | Mapping):
+        raise UsageError("for a replay buffer, weights are 'task', 'episode' or a dict by task")
 
 
 def _check_memory(reader: SampleReader, batch_size: int, is_random: bool) -> None:

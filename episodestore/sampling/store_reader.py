@@ -9,18 +9,16 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays import buffers
-from episodestore.fields.field import is_mapped, row_bytes
 from episodestore.sampling.aligning import lead_to_own_rows
-from episodestore.sampling.entries import Entries, planned_entries
+from episodestore.sampling.entries import Entries
 from episodestore.sampling.episode_values import EpisodeValues
+from episodestore.sampling.footprint import Footprint, footprint_of
 from episodestore.sampling.index import Index, Located
 from episodestore.sampling.labelled_rows import LabelledRows
 from episodestore.sampling.masked import masked_lines
-from episodestore.sampling.plan import Anchors, Batch, Finish, Plan, SampleSpec
+from episodestore.sampling.plan import Anchors, Batch, Chance, Finish, Plan, SampleSpec
 from episodestore.sampling.provenance import IDENTIFYING_COLUMNS
-from episodestore.sampling.relabelling import Chance
 from episodestore.sampling.step_weights import weights_at
-from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.valid_steps import LeftOut
 from episodestore.sampling.weights import ByField, Draw, Weights, drawing, drawing_by_sample
 from episodestore.storage.own_rows import NO_ROW
@@ -30,15 +28,6 @@ from episodestore.storage.snapshot import Snapshot
 from episodestore.storage.step_labels import may_be_labelled
 from episodestore.store.store import Store, episodes_or_segments
 from episodestore.wording import counted
-
-# Rough memory beyond the values: a sample's anchor and `sample/` keys, and a row's number and masks.
-_BYTES_OF_ANCHOR = 128
-_BYTES_OF_ROW = 32
-# Rough work, in bytes copied: for a sample, a mapped row, an encoded row, and each byte that is decoded.
-_COST_OF_ANCHOR = 64
-_COST_OF_ROW = 8
-_COST_OF_ENCODED_ROW = 1024
-_COST_OF_DECODED_BYTE = 8
 
 
 class StoreReader:
@@ -67,8 +56,7 @@ class StoreReader:
         self.index = index
         self.size = index.size
         self.left_out = left_out
-        self._relabelling = spec.relabelling if isinstance(spec, TransitionSpec) else None
-        self.takes_luck = self._relabelling is not None
+        self.takes_luck = spec.takes_luck
         self._kind = kind
         self._store = store
         self._selection = episodes_or_segments(store)
@@ -77,7 +65,8 @@ class StoreReader:
         if any(may_be_labelled(self._snapshot, name) for name in spec.fields):
             self._rows = LabelledRows(self._selection, set(spec.fields))
         self._episode_values = EpisodeValues(self._selection, episode_values)
-        self._columns = _columns_by_run(self._selection, index) | {"selected": index.episodes}
+        is_across = bool(settings.get("across_episodes"))
+        self._columns = _columns_by_run(self._selection, index, is_across=is_across) | {"selected": index.episodes}
         buffers.keep_heap()
 
     def read(self, indices: Array, luck: Array | None = None) -> Batch:
@@ -127,28 +116,19 @@ class StoreReader:
 
     @functools.cached_property
     def entries(self) -> Entries:
-        entries = planned_entries(self._plan_of_one, self._rows.signature) | self._episode_values.entries
-        if self._relabelling and isinstance(self.spec, TransitionSpec):
-            entries |= {key: self.spec.entries[key] for key, _ in self._relabelling.new_keys()}
-        return entries
+        return self._footprint.entries | self._episode_values.entries
 
     @functools.cached_property
     def bytes_per_sample(self) -> int:
-        size = _BYTES_OF_ANCHOR + self._episode_values.bytes_per_sample
-        for read in self._plan_of_one.reads.values():
-            size += read.rows.size * (_BYTES_OF_ROW + row_bytes(self._rows.signature[read.field]))
-        return size
+        return self._footprint.bytes_per_sample + self._episode_values.bytes_per_sample
 
     @functools.cached_property
     def cost(self) -> int:
-        cost = _COST_OF_ANCHOR + self._episode_values.bytes_per_sample
-        for read in self._plan_of_one.reads.values():
-            field = self._rows.signature[read.field]
-            if is_mapped(field):
-                cost += read.rows.size * (_COST_OF_ROW + row_bytes(field))
-            else:
-                cost += read.rows.size * (_COST_OF_ENCODED_ROW + _COST_OF_DECODED_BYTE * row_bytes(field))
-        return cost
+        return self._footprint.cost + self._episode_values.bytes_per_sample
+
+    @functools.cached_property
+    def _footprint(self) -> Footprint:
+        return footprint_of(self.spec, self._plan_of_one, self._rows.signature)
 
     def episode_counts(self) -> Array:
         """Return how many samples each of the store's episodes has."""
@@ -196,12 +176,10 @@ class StoreReader:
 
     def _planned(self, indices: Array, luck: Array | None = None) -> tuple[Anchors, Plan]:
         anchors = self.locate(indices)
-        plan = self.spec.plan(anchors, self._rows)
+        chance = Chance(indices if luck is None else luck, self.size, self.locate) if self.takes_luck else None
+        plan = self.spec.plan(anchors, self._rows, chance)
         if self._episode_values:
             plan.known.update(self._episode_values.at(anchors["selected"]))
-        if self._relabelling:
-            chance = Chance(indices if luck is None else luck, self.size, self.locate)
-            self._relabelling.add_to(plan, anchors, self._rows, chance)
         if self._snapshot.portioned:
             lead_to_own_rows(plan, anchors, self._snapshot)
         return anchors, plan
@@ -225,11 +203,10 @@ def anchor_columns(selection: Selection) -> dict[str, Array]:
     return columns
 
 
-def _columns_by_run(selection: Selection, index: Index) -> dict[str, Array]:
+def _columns_by_run(selection: Selection, index: Index, *, is_across: bool) -> dict[str, Array]:
     """Return the columns that anchors have, with a value for each run of the index."""
     columns = anchor_columns(selection)
     episodes = index.episodes
-    has_one_run_each = len(episodes) == len(selection) and (episodes[1:] > episodes[:-1]).all()
-    if has_one_run_each:
-        return columns
+    if np.array_equal(episodes, np.arange(len(episodes))):  # Only later episodes have no run, if any.
+        return columns | {"follower": np.arange(1, len(selection) + 1)} if is_across else columns
     return {name: column[episodes] for name, column in columns.items()}

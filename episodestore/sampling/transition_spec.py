@@ -13,12 +13,13 @@ from episodestore.errors import NotFoundError, UsageError
 from episodestore.fields.field import describe, may_be_missing
 from episodestore.fields.roles import action_names, reward_name
 from episodestore.fields.signature import Signature
+from episodestore.sampling.anchor_rule import AnchorRule
 from episodestore.sampling.choices import PADS, check_choice, chosen_fields
 from episodestore.sampling.entries import Entry, entry_of
 from episodestore.sampling.goals import Goals
 from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.offsets import rows_at
-from episodestore.sampling.plan import Anchors, Plan, Read, RowSource
+from episodestore.sampling.plan import Anchors, Chance, Plan, Read, RowSource
 from episodestore.sampling.relabelling import Relabelling
 from episodestore.sampling.returns import Returns
 from episodestore.storage.step_labels import without_labels
@@ -51,7 +52,7 @@ class TransitionSpec:
         actions: The signature's fields that are actions.
         reward: The field that is summed into "reward", or None.
         horizon: The length of an action chunk, or None for single actions.
-        relabelling: What adds the goals to a plan, or None. A reader must call it, since it needs chance.
+        relabelling: What adds the goals to a plan, or None.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class TransitionSpec:
         self.n_step = whole_number(n_step, "n_step", 1)
         self.reward = _reward_field(without_labels(signature), reward)
         self.relabelling = Relabelling(signature, goals, gamma=gamma, frame_stack=self.frame_stack) if goals else None
+        self.takes_luck = self.relabelling is not None
         if self.relabelling and self.relabelling.gives_all_rewards and self.reward not in signature:
             self.reward = None
         self.actions = _action_fields(without_labels(signature), action)
@@ -110,18 +112,24 @@ class TransitionSpec:
             self.settings["goals"] = self.relabelling.goals
         self._returns_to_end: Returns | None = None
         if returns:
+            self._check_returns()
             self.settings["returns"] = True
             self.forget_returns()
 
     def forget_returns(self) -> None:
         """Call it when the rows of the source are numbered anew."""
-        if "returns" not in self.settings:
-            return
-        if self.relabelling:
-            raise UsageError("returns=True sums the stored rewards, which do not hold for other goals; choose one")
-        if self.reward is None or self._may_lack_reward:
-            raise UsageError("returns=True needs a reward at every step; name its field with reward=")
-        self._returns_to_end = Returns(self.reward, self.gamma)
+        if "returns" in self.settings and self.reward is not None:
+            self._returns_to_end = Returns(self.reward, self.gamma)
+
+    def anchor_rule(self, wait: int | None = None) -> AnchorRule:
+        """In an open episode, a step waits for its `n_step` next observations, or for only `wait` of them."""
+        ahead = (self.horizon or 1) - 1
+
+        def stops(length: Array, final: Array, terminated: Array) -> Array:
+            stops = self.stops(length, final, terminated)
+            return np.minimum(stops, length - ahead) if self.pad == "drop" else stops
+
+        return AnchorRule(stops=stops, observations_ahead=wait or self.n_step, steps_ahead=ahead)
 
     def stops(self, length: Array, final: Array, terminated: Array) -> Array:
         """Return how many of each episode's steps have a next observation or end in termination."""
@@ -129,7 +137,7 @@ class TransitionSpec:
         stops: Array = length - loses_last_step
         return stops
 
-    def plan(self, at: Anchors, source: RowSource) -> Plan:
+    def plan(self, at: Anchors, source: RowSource, chance: Chance | None = None) -> Plan:
         step = at["step"]
         length = at["length"]
         rows = at["start"] + step
@@ -165,7 +173,10 @@ class TransitionSpec:
         if self._returns_to_end is not None:
             known["sample/return"] = self._returns_to_end.at(at, source)
             known["mask/sample/return"] = ~at["open"]
-        return Plan(self._reads(at, rows, next_rows), known)
+        plan = Plan(self._reads(at, rows, next_rows), known)
+        if self.relabelling and chance:
+            self.relabelling.add_to(plan, at, source, chance)
+        return plan
 
     @functools.cached_property
     def entries(self) -> dict[str, Entry]:
@@ -244,6 +255,12 @@ class TransitionSpec:
             raise UsageError(
                 f"Transitions needs an observation field, and fields= has none; add any of {listing(observed)}"
             )
+
+    def _check_returns(self) -> None:
+        if self.relabelling:
+            raise UsageError("returns=True sums the stored rewards, which do not hold for other goals; choose one")
+        if self.reward is None or self._may_lack_reward:
+            raise UsageError("returns=True needs a reward at every step; name its field with reward=")
 
     def _check_goals(self, relabelling: Relabelling) -> None:
         relabelling.check_rewards(are_stored=self.reward is not None)

@@ -11,11 +11,12 @@ from episodestore.errors import UsageError
 from episodestore.fields.field import describe
 from episodestore.fields.signature import Signature, flatten, lookup
 from episodestore.sampling.aligning import read_by_count
+from episodestore.sampling.anchor_rule import AnchorRule
 from episodestore.sampling.by_time import ByTime
 from episodestore.sampling.choices import PADS, choices_by_key
 from episodestore.sampling.episode_values import TASK_TEXT, is_episode_value
 from episodestore.sampling.offsets import OffsetRows, rows_at
-from episodestore.sampling.plan import Anchors, Plan, Read, RowSource
+from episodestore.sampling.plan import Anchors, Chance, Plan, Read, RowSource
 from episodestore.sampling.units import Readings, Seconds, whole_offsets
 from episodestore.storage.selection import Selection
 from episodestore.storage.step_labels import signature_with_labels
@@ -45,6 +46,8 @@ class WindowSpec:
         windows: The keys that read fields and labels.
         episode_values: The other keys, and the name that each reads. A plan leaves them to the reader.
     """
+
+    takes_luck = False
 
     def __init__(
         self,
@@ -87,7 +90,23 @@ class WindowSpec:
             "anchors": anchors,
         }
 
-    def plan(self, at: Anchors, source: RowSource) -> Plan:
+    def anchor_rule(self) -> AnchorRule:
+        """It holds if all offsets count steps."""
+        windows = self.windows.values()
+        unpadded = [window for key, window in self.windows.items() if self.pads[key] == "drop"]
+
+        def stops(length: Array, final: Array, terminated: Array) -> Array:
+            ends = [length + (final & one.is_observation) - one.offsets.max() for one in unpadded]
+            return np.asarray(np.minimum.reduce([length - self.skip_last, *ends]))
+
+        return AnchorRule(
+            stops=stops,
+            observations_ahead=max([0, *(int(one.offsets.max()) for one in windows if one.is_observation)]),
+            steps_ahead=max([self.skip_last, *(int(one.offsets.max()) for one in windows if not one.is_observation)]),
+            first=max([self.skip_first, *(-int(one.offsets.min()) for one in unpadded)]),
+        )
+
+    def plan(self, at: Anchors, source: RowSource, chance: Chance | None = None) -> Plan:
         reads = {}
         shared: dict[tuple[int, bytes, bool], OffsetRows] = {}
         for key, window in self.windows.items():

@@ -1,13 +1,12 @@
 """Statistics for each dimension, gathered a block at a time, and what counts as a field's dimensions."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from episodestore.aliases import Array
+from episodestore.aliases import Array, Dtype
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.fields.field import Field
 from episodestore.fields.roles import channels_last, has_channels_first, is_picture
@@ -41,24 +40,22 @@ class Stats:
         names: Those of the last axis, or None.
     """
 
-    def __init__(self, blocks: Blocks, what: str, names: tuple[str, ...] | None = None) -> None:
-        filled = (block for block in blocks() if len(block))
-        first = next(filled, None)
-        if first is None:
+    def __init__(
+        self, blocks: Blocks, what: str, names: tuple[str, ...] | None = None, *, summed: "Running | None" = None
+    ) -> None:
+        """If the values are `summed` already, the blocks are read only for quantiles."""
+        summed = summed or _summed(blocks, what)
+        if summed is None or not summed.count:
             raise NoSamplesError(f"{what} has no real values, so it has no statistics")
-        if first.dtype.kind not in "biuf":
-            kind = "complex numbers" if first.dtype.kind == "c" else "text"
-            raise UsageError(f"{what} holds {kind}; only real numbers and bools have statistics")
         self.names = names
+        self.count = summed.count
         self._blocks = blocks
-        self._shape = first.shape[1:]
+        self._shape = summed.shape
         # Inside, the dimensions are flat, and each is a column.
         self._columns = math.prod(self._shape)
 
-        can_tally = Tally.suits(self._columns, first.dtype)
-        running = Tally(self._columns, first.dtype) if can_tally else Sums(self._columns)
+        running = summed.totals
         with np.errstate(all="ignore"):
-            self.count = self._add_up(itertools.chain([first], filled), running)
             totals = running.totals()
             constant = totals.low == totals.high
             # Rounding must not give a constant any spread.
@@ -108,17 +105,6 @@ class Stats:
         shaped: Array = values.reshape(leading + self._shape)[()]
         return shaped
 
-    def _add_up(self, blocks: Iterable[Array], running: Sums | Tally) -> int:
-        """Add the blocks to the totals, a piece at a time, and return their number of rows."""
-        piece_rows = max(1, _PIECE_VALUES // max(1, self._columns))
-        count = 0
-        for block in blocks:
-            count += len(block)
-            rows = block.reshape(len(block), self._columns)
-            for start in range(0, len(rows), piece_rows):
-                running.add(rows[start : start + piece_rows].T)
-        return count
-
     def _rankings(self) -> Iterator[quantiles.Ranking]:
         if self._exact_rankings is not None:
             yield from self._exact_rankings
@@ -134,6 +120,50 @@ class Stats:
         for block in self._blocks():
             piece = block.reshape(len(block), self._columns).T[columns]
             yield as_floats(piece, np.result_type(piece.dtype, np.float32))
+
+
+class Running:
+    """The totals of blocks that are shaped [n, *shape], and their `count` of rows. A `dtype` may make it faster."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Dtype | None = None) -> None:
+        self.shape = shape
+        self.count = 0
+        self._columns = math.prod(shape)
+        self.totals: Sums | Tally = Sums(self._columns)
+        if dtype is not None and Tally.suits(self._columns, dtype):
+            self.totals = Tally(self._columns, dtype)
+
+    def add(self, block: Array) -> None:
+        """Add a block, a piece at a time."""
+        piece_rows = max(1, _PIECE_VALUES // max(1, self._columns))
+        rows = block.reshape(len(block), self._columns)
+        with np.errstate(all="ignore"):
+            for start in range(0, len(rows), piece_rows):
+                self.totals.add(rows[start : start + piece_rows].T)
+        self.count += len(block)
+
+    def join(self, other: "Running") -> None:
+        """Add what another has. This one must have been given no dtype."""
+        assert isinstance(self.totals, Sums)
+        with np.errstate(all="ignore"):
+            self.totals.join(other.totals.totals())
+        self.count += other.count
+
+
+def check_numbers(dtype: Dtype, what: str) -> None:
+    if dtype.kind not in "biuf":
+        kind = "complex numbers" if dtype.kind == "c" else "text"
+        raise UsageError(f"{what} holds {kind}; only real numbers and bools have statistics")
+
+
+def _summed(blocks: Blocks, what: str) -> Running | None:
+    running = None
+    for block in filter(len, blocks()):
+        if running is None:
+            check_numbers(block.dtype, what)
+            running = Running(block.shape[1:], block.dtype)
+        running.add(block)
+    return running
 
 
 def dimensions(field: Field) -> tuple[int, ...]:

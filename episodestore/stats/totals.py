@@ -38,9 +38,8 @@ class Sums:
 
     def add(self, piece: Array) -> None:
         values = as_floats(piece, np.float64)
-        np.fmin(self._low, np.fmin.reduce(values, axis=1), out=self._low)
-        np.fmax(self._high, np.fmax.reduce(values, axis=1), out=self._high)
-
+        low = np.fmin.reduce(values, axis=1)
+        high = np.fmax.reduce(values, axis=1)
         absent = np.isnan(values)
         count = values.shape[1] - (absent.sum(axis=1) if absent.any() else 0)
         values[absent] = 0
@@ -48,7 +47,13 @@ class Sums:
         values -= mean[:, None]
         values[absent] = 0
         squares = np.einsum("ij,ij->i", values, values)
+        self.join(Totals(finite=np.asarray(count), mean=mean, squares=squares, low=low, high=high))
 
+    def join(self, other: Totals) -> None:
+        """Add the values that these totals are of."""
+        count, mean, squares, low, high = other
+        np.fmin(self._low, low, out=self._low)
+        np.fmax(self._high, high, out=self._high)
         gap = mean - self._mean
         share = count / np.maximum(self._finite + count, 1)
         self._squares += squares + gap * (self._finite * share) * gap

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from episodestore.aliases import Attrs
+from episodestore.aliases import Array, Attrs
 from episodestore.arrays.rows import StoredRows, checksum
 from episodestore.errors import SignatureError
 from episodestore.fields.compare import differences
@@ -15,6 +15,7 @@ from episodestore.fields.signature import Signature
 from episodestore.io import threads
 from episodestore.io.folder import Folder
 from episodestore.storage import table
+from episodestore.storage.bundle import Bundle, Checksums
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.draft import Draft, Earlier, Part, digest_of
 from episodestore.storage.extent import EPISODES, STEPS, Axis, axis_of, extent
@@ -164,6 +165,48 @@ class Change:
         if draft.key is not None:
             self.claim(draft.key, digest)
         return id_
+
+    def add_bundle(self, bundle: Bundle, wanted: Array) -> None:
+        """Append a bundle's rows, and the records of the episodes that the mask `wanted` picks."""
+        self.agree(bundle.signature)
+        first_rows = {axis: self.arrays.stop(array) for array, axis in self._axes.items()}
+        picked = np.flatnonzero(wanted)
+        checksums = self._write_bundle(bundle, first_rows)[picked]
+        records = np.zeros((len(picked), table.CHECK), np.int64)
+        records[:, table.ID] = bundle.ids[picked]
+        records[:, table.START] = first_rows[STEPS] + bundle.starts[picked]
+        records[:, table.LENGTH] = bundle.lengths[picked]
+        records[:, table.FINAL] = bundle.finals[picked]
+        records[:, table.ENDING] = bundle.endings[picked]
+        records[:, table.TASK] = [self.task(bundle.tasks[at]) for at in picked.tolist()]
+        records[:, table.KEY] = -1
+        records[:, table.ATTRS] = [self.text(ATTRS, bundle.attrs[at]) for at in picked.tolist()]
+        records[:, table.SLOT] = first_rows[EPISODES] + picked if EPISODES in first_rows else 0
+        records[:, table.DIGEST] = [digest_of(self._payload, own) for own in checksums.tolist()]
+        records[:, table.ORIGIN] = bundle.origins[picked]
+        portions_and_check = np.zeros((len(picked), table.PORTION_WIDTH * len(self.arrays.portioned) + 1), np.int64)
+        self._waiting_records += np.hstack([records, checksums, portions_and_check]).tolist()
+        self._added_ids += bundle.ids[picked].tolist()
+
+    def _write_bundle(self, bundle: Bundle, first_rows: dict[Axis, int]) -> Array:
+        """Write the rows, and return the checksums of each episode. The store may have fields that these lack."""
+        fields = payload_arrays(bundle.signature)
+        sums = {array: Checksums(*bundle.extents(field)) for array, field in fields.items()}
+        for array in fields:
+            appender = self.arrays.appender(array)
+            appender.skip(first_rows[self._axes[array]] - appender.stop)
+        for array, rows in bundle.parts:
+            self.arrays.appender(array).append(rows)
+            sums[array].add(rows)
+        checksums = np.zeros((len(bundle.ids), len(self._payload)), np.int64)
+        for column, (array, field) in enumerate(self._payload.items()):
+            if array in sums:
+                assert sums[array].rows == bundle.row_count(field)
+                checksums[:, column] = sums[array].values
+            elif self._axes[array] == STEPS:
+                appender = self.arrays.appender(array)
+                appender.skip(first_rows[STEPS] + bundle.row_count(field) - appender.stop)
+        return checksums
 
     def write_rows(self, arrays: dict[str, Field], parts: Iterable[Part], record: Record) -> dict[str, int]:
         """Write an episode's parts of these arrays where its record says, after filler. Return their checksums."""

@@ -1,4 +1,7 @@
-"""Episodes that have ended in this process but wait for a shared commit. The public `open` has them committed first."""
+"""Episodes that have ended but wait for a shared commit, in this process or in the journal of one that was killed.
+
+The public `open` has them committed first.
+"""
 
 import collections
 import contextlib
@@ -6,6 +9,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from episodestore.io.folder import Folder
+from episodestore.storage import journal
 
 Flush = Callable[[], None]
 
@@ -37,8 +41,8 @@ def paused(folder: Folder) -> Iterator[None]:
 
 
 def commit(folder: Folder) -> None:
-    """Commit what this process holds back from the store. The caller must not hold the store's lock."""
-    if not _flushes:
+    """Commit what is held back from the store. The caller must not hold the store's lock."""
+    if folder.remote:
         return
     path = os.path.realpath(folder.path)
     if _paused[path]:
@@ -46,3 +50,4 @@ def commit(folder: Folder) -> None:
     for flush, its_path in list(_flushes.items()):
         if its_path == path:
             flush()
+    journal.recover_abandoned(folder)

@@ -15,6 +15,10 @@ COPY = f"{CONTROL}/commit.copy"
 LOCK = f"{CONTROL}/lock"
 SPOOLS = f"{CONTROL}/spool"
 JOURNALS = f"{CONTROL}/journal"
+#: What a replay buffer leaves for the next. None of it is part of a version.
+BUFFER_SETTINGS = f"{CONTROL}/buffer.json"
+GENERATOR = f"{CONTROL}/generator"
+PRIORITIES = f"{CONTROL}/priorities"
 DAMAGED = f"{CONTROL}/damaged"
 RECOVERED = f"{CONTROL}/recovered"
 

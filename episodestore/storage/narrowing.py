@@ -49,6 +49,36 @@ def check_steps(name: str, field: Field, given: Array, stored: Array, place: str
         raise _error(name, field, given, index, f"{place}, step {index[0]}")
 
 
+class NarrowingOfMany:
+    """The same check for episodes whose steps come side by side. Each has a *lane*: a small number of its own."""
+
+    def __init__(self) -> None:
+        #: By field and lane, the last step's values as they were given. A field is here once any were large.
+        self._previous: dict[str, Array] = {}
+
+    def check(self, name: str, field: Field, given: Array, lanes: Array, goes_on: Array, envs: Array) -> None:
+        """Raise if the next steps of these lanes, named by `envs`, merge with the last. Only some lanes go on."""
+        if name not in self._previous:
+            return
+        pair = np.stack([self._room_for(name, field, lanes)[lanes], given])
+        pair[0, ~goes_on] = np.nan
+        index = _first_merged(field, pair, pair.astype(field.dtype))
+        if index is not None:
+            raise _error(name, field, pair, index, f"env {envs[index[1]]}")
+
+    def remember(self, name: str, field: Field, given: Array, lanes: Array) -> None:
+        if name in self._previous or _is_at_risk(field, given):
+            self._room_for(name, field, lanes)[lanes] = given
+
+    def _room_for(self, name: str, field: Field, lanes: Array) -> Array:
+        previous = self._previous.get(name, np.empty((0, *field.shape)))
+        lacking = lanes.max() + 1 - len(previous)
+        if lacking > 0:
+            previous = np.concatenate([previous, np.full((lacking, *field.shape), np.nan)])
+        self._previous[name] = previous
+        return previous
+
+
 class Narrowing:
     """The same check for one episode whose steps come one at a time."""
 

@@ -22,10 +22,10 @@ from episodestore.fields.signature import Signature, signature_from_json, signat
 from episodestore.io import files
 from episodestore.storage.conform import step_names
 from episodestore.storage.draft import Draft, Part, Rereadable
+from episodestore.storage.frames import Frame, LogFile, json_piece, pieces_of, read_frames, rows_of
 from episodestore.storage.names import field_name, payload_arrays, present_of
 from episodestore.storage.readings import Timeline
 from episodestore.storage.table import Portion
-from episodestore.writing.frames import Frame, LogFile, json_piece, pieces_of, read_frames, rows_of
 from episodestore.writing.reading_log import LoggedReadings, ReadingLog
 from episodestore.writing.row_log import RowLog, pack
 

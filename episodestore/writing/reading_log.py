@@ -14,8 +14,8 @@ from episodestore.codecs import codec_for
 from episodestore.errors import CorruptStoreError
 from episodestore.fields.field import Field, is_mapped, is_sequential, row_bytes
 from episodestore.storage.draft import Part
+from episodestore.storage.frames import FRAME_HEAD, Frame, OpenLogFile, bytes_before_pieces, read_frames
 from episodestore.storage.names import array_of, lengths_of, payload_arrays
-from episodestore.writing.frames import FRAME_HEAD, Frame, OpenLogFile, bytes_before_pieces, read_frames
 from episodestore.writing.row_log import BLOCK_BYTES, TIME_BYTES, RowLog
 
 

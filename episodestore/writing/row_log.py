@@ -10,7 +10,7 @@ from episodestore.arrays.rows import StoredRows, as_bytes
 from episodestore.fields.field import Field, is_mapped, row_bytes
 from episodestore.fields.signature import Signature
 from episodestore.storage.draft import Part, RowEncoder
-from episodestore.writing.frames import Frame, LogFile, Piece, json_piece, rows_of
+from episodestore.storage.frames import Frame, LogFile, Piece, json_piece, rows_of
 
 BLOCK_BYTES = 8 << 20
 TIME_BYTES = 8

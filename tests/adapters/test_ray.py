@@ -311,3 +311,20 @@ def test_ray_data_gives_labels_and_segments(path):
         assert row["sample/final/obs"] == 100 * id_ + stop
     rows = adapter.read_samples(es.Windows(view, {"subtask": 0}), override_num_blocks=1).take_all()
     assert [row["subtask"] for row in rows] == [text for one in view for text in one["subtask"]]
+
+
+def test_a_learner_draws_what_a_killed_ray_actor_had_ended(path):
+    signature = {"obs": es.Field((), "int64"), "action": es.Field((), "int64"), "reward": es.Field((), "float32")}
+
+    @ray.remote
+    class Actor:
+        def play(self, path):
+            self.buffer = es.ReplayBuffer(path)
+            for step in range(5):
+                self.buffer.add_batch(dict.fromkeys(signature, (step, step)), terminated=step == 2)
+
+    with es.ReplayBuffer(path, signature, capacity=100) as learner:
+        actor = Actor.remote()
+        ray.get(actor.play.remote(str(path)))
+        ray.kill(actor)
+        assert set(learner.sample(200)["obs"].tolist()) == {0, 1, 2} and learner.num_steps == 6

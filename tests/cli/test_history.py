@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.edits.evict import keep_only
 from episodestore.errors import UsageError
 from episodestore.io.folder import Folder
 from episodestore.storage.change import changing
+from episodestore.storage.eviction import keep_only
 from episodestore.storage.history import History
 from episodestore.viewer.reads import Reads
 from tests.cli import running

@@ -22,6 +22,44 @@ def play(buffer, name, length, *, env=0, end="truncated", first=0, **more):
     return end and buffer.end(final=observation(name, length), env=env, **{end: True}, **more)
 
 
+class Envs:
+    """Envs whose episodes have random lengths, and are named 0, 1, 2 and so on as they begin."""
+
+    def __init__(self, count, shortest=1, longest=12, seed=0):
+        self.rng = np.random.default_rng(seed)
+        self.limits = (shortest, longest + 1)
+        self.names = np.arange(count)
+        self.steps = np.zeros(count, int)
+        #: By name.
+        self.lengths = self.rng.integers(*self.limits, count).tolist()
+        self.env_of = list(range(count))
+
+    def step(self, active=True):
+        """Return the arguments of `add_batch`. Odd episodes terminate, and even ones are truncated."""
+        names = self.names.copy()
+        steps = self.steps.copy()
+        self.steps += active
+        done = self.steps == np.array(self.lengths)[names]
+        for env in np.flatnonzero(done):
+            self.names[env] = len(self.lengths)
+            self.steps[env] = 0
+            self.lengths.append(int(self.rng.integers(*self.limits)))
+            self.env_of.append(env)
+        return {
+            "steps": {"obs": np.stack([names, steps], 1), "action": 1000 * names + steps, "reward": steps + 1.0},
+            "terminated": done & (names % 2 == 1),
+            "truncated": done & (names % 2 == 0),
+            "final": np.stack([names, steps + 1], 1).astype(np.float32),
+        }
+
+    def added(self, name):
+        """Return how many steps of an episode have been played."""
+        return int(self.steps[self.env_of[name]]) if name in self.names else self.lengths[name]
+
+    def ending(self, name):
+        return None if name in self.names else ("truncated", "terminated")[name % 2]
+
+
 def drawn(batch):
     """Return the (name, step) of each sample."""
     obs = batch["obs"]

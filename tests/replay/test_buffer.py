@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import episodestore as es
-from episodestore.replay import pending
+from episodestore.replay import cells
 from tests.replay.model import SIGNATURE, assert_fair, drawn, expected, observation, play, step_of
 
 
@@ -141,7 +141,7 @@ def test_disk_use_stays_near_the_capacity(path):
 @pytest.mark.usefixtures("grouped")
 def test_every_kind_of_field_is_drawn_as_the_store_gives_it(path, monkeypatch, spilled):
     if spilled:
-        monkeypatch.setattr(pending, "_MEMORY_BYTES", 200)
+        monkeypatch.setattr(cells, "_MEMORY_BYTES", 200)
     signature = {
         "obs/image": es.Field((6, 6, 3), "uint8", codec="png"),
         "obs/points": es.Field((4, 2), "float16", ragged=True),
@@ -235,7 +235,7 @@ def test_an_edited_store_that_is_adopted_is_evicted_oldest_first(path):
     with pytest.raises(ValueError, match="has 36 steps, so capacity=30 would delete some"):
         es.ReplayBuffer(path, capacity=30, adopt=True)
     es.ReplayBuffer(path, capacity=1).close()  # The refusal has marked nothing.
-    es.ReplayBuffer(path, adopt=True).close()
+    es.ReplayBuffer(path, capacity=None, adopt=True).close()
     buffer = es.ReplayBuffer(path, capacity=40)
     assert {step for name, step in drawn(buffer.sample(999)) if name == 1} == set(range(4, 10))
     assert play(buffer, 5, 12) == 5

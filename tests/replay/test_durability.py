@@ -12,7 +12,10 @@ import pytest
 import episodestore as es
 from episodestore.io import files
 from episodestore.io.folder import Folder
-from episodestore.replay.journal import recover
+from episodestore.storage.journal import recover
+from episodestore.storage.selection import Selection
+from episodestore.storage.snapshot import Snapshot
+from episodestore.store.store import Store
 from tests.replay.model import SIGNATURE, drawn, play
 
 ACTOR = """
@@ -20,7 +23,7 @@ import sys
 import episodestore as es
 from episodestore.writing import committer
 from episodestore.io.folder import Folder
-from episodestore.replay.journal import recover
+from episodestore.storage.journal import recover
 from tests.replay.model import SIGNATURE, play
 committer.ALLOWANCE = float(sys.argv[2])
 buffer = es.ReplayBuffer(sys.argv[1], SIGNATURE, capacity=int(sys.argv[3]), commit_within=float(sys.argv[4]))
@@ -44,14 +47,19 @@ def names(store):
     return found
 
 
+def committed(path):
+    """Open a store as it is, where `es.open` would first commit an abandoned journal."""
+    return Store(Selection(Snapshot.latest(Folder(path))))
+
+
 @pytest.mark.parametrize(("allowance", "count"), [(2, 15), (-1000, 300)])
 def test_every_ended_episode_is_there_after_a_kill(path, allowance, count):
     with actor(path, allowance=allowance, within=0.05) as child:
         ended = [child.stdout.readline() for _ in range(count)]
         child.kill()
         ended += child.stdout.readlines()
+    found = names(store := es.open(path))  # With no repair, and no buffer.
     with es.ReplayBuffer(path) as buffer:
-        found = names(store := es.open(path))
         assert found == list(range(len(found))) == store.episodes["id"].tolist()
         assert len(found) - len(ended) in (0, 1) and buffer.num_valid == store.num_steps
         play(buffer, len(found), 3 + len(found) % 5)
@@ -61,7 +69,7 @@ def test_every_ended_episode_is_there_after_a_kill(path, allowance, count):
 def test_a_program_that_never_closes_its_buffer_has_committed_all_that_ended(path):
     with actor(path, episodes=40, within=0.1) as child:
         child.communicate()
-    assert names(es.open(path)) == list(range(40))
+    assert names(committed(path)) == list(range(40))
 
 
 UNCLOSED = """
@@ -81,7 +89,7 @@ committer.ALLOWANCE = -1000
 kept = begin("kept")
 begin("dropped")
 outgrown = begin("outgrown", capacity=20)
-begin("outgrown", 50).close()
+begin("outgrown", 50, capacity=None).close()
 if "fork" in multiprocessing.get_all_start_methods():
     child = multiprocessing.get_context("fork").Process(target=begin, args=["child"])
     child.start()
@@ -201,7 +209,9 @@ def test_a_journal_from_before_a_change_of_fields_is_kept_and_named(path, tmp_pa
         play(buffer, 1, 4)
         copy = shutil.copytree(path, tmp_path / "copy")
     with es.Writer(copy) as writer:
+        journals = shutil.move(copy / "_store/journal", tmp_path)  # As if the buffer were killed after the change.
         writer.add_field("twice", es.Field((), "int64"), lambda episode: episode["action"] * 2)
+        shutil.move(journals, copy / "_store")
         with pytest.raises(es.SignatureError, match=r"'twice' is missing.*undo that change"):
             es.ReplayBuffer(copy)
         writer.drop_field("twice")
@@ -215,7 +225,7 @@ def test_a_recovered_journal_keeps_to_the_capacity(path, tmp_path):
         for name in range(21):
             play(buffer, name, 3 + name % 5)
         copy = shutil.copytree(path, tmp_path / "copy")
-    assert names(es.open(copy)) != names(es.open(path))
+    assert names(committed(copy)) != names(es.open(path))
     es.ReplayBuffer(copy, capacity=80).close()
     assert names(es.open(copy)) == names(es.open(path)) == list(range(5, 21))
 
@@ -231,7 +241,7 @@ def test_this_process_always_reads_what_has_ended(path):
 @pytest.mark.usefixtures("grouped")
 def test_no_wait_means_a_commit_at_every_end(path, tmp_path):
     play(es.ReplayBuffer(path, SIGNATURE, commit_within=0), 0, 3)
-    assert names(es.open(shutil.copytree(path, tmp_path / "copy"))) == [0]
+    assert names(committed(shutil.copytree(path, tmp_path / "copy"))) == [0]
 
 
 @pytest.mark.parametrize("failing", ["steps", "_store"], ids=["before the commit", "after it"])
@@ -305,7 +315,7 @@ def test_a_waiting_episode_is_committed_with_no_further_call(path, tmp_path):
     for thread in set(threading.enumerate()) - before:
         if isinstance(thread, threading.Timer):
             thread.join()
-    assert names(es.open(shutil.copytree(path, tmp_path / "copy"))) == [0]
+    assert names(committed(shutil.copytree(path, tmp_path / "copy"))) == [0]
 
 
 def test_a_folder_whose_episodes_ended_out_of_order_can_be_edited_merged_and_reopened(path, tmp_path):

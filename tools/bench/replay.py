@@ -1,16 +1,22 @@
-"""The replay buffer against Stable-Baselines3's and cpprb's: speed at 1M steps, and memory with images."""
+"""The replay buffer against Stable-Baselines3's, cpprb's and TorchRL's: speed when full, and memory with images."""
 
 import concurrent.futures
 import itertools
 import multiprocessing
+import os
+import statistics
+import time
 
 import cpprb
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
+from tensordict import TensorDict
+from torchrl import data as rl
 
 import episodestore as es
 from episodestore.adapters import sb3
@@ -74,7 +80,7 @@ def add_and_sample(folder, length):
     times = harness.race(contenders, rounds=11, seconds=0.6)  # Long enough to pay for commits and evictions.
     for ours, name in (("drop-in", "sb3.ReplayBuffer"), ("own", "es.ReplayBuffer")):
         work = f"add + sample(256), 1M steps, episodes of {length:,}, {name}"
-        harness.speedup(work, times, "Stable-Baselines3", at_least=1 if length == 1000 else None, ours=ours)
+        harness.speedup(work, times, "Stable-Baselines3", at_least=1.5 if ours == "drop-in" else None, ours=ours)
     drop_in.close()
     own.close()
 
@@ -116,6 +122,110 @@ def hindsight(folder):
     ours.close()
 
 
+def many_envs(folder, envs=4096, capacity=2_000_000, steps=500):
+    """Each takes a turn of `steps` steps once it is full. Ours ends its turn with a commit, and the file with a sync.
+
+    The file gets each step's bytes with a write and an fsync, and starts over at the capacity.
+    """
+    rng = np.random.default_rng(0)
+    shapes = {"obs": (48,), "action": (12,), "reward": ()}
+    rows = {name: rng.random((envs, *shape), np.float32) for name, shape in shapes.items()}
+    left = rng.integers(1, 200, envs)
+    ends = []
+    for _ in range(steps):  # Episodes of 150 to 250 steps.
+        left -= 1
+        ends.append(left == 0)
+        left[ends[-1]] = rng.integers(150, 251, ends[-1].sum())
+    ours = es.ReplayBuffer(
+        folder / "envs", {name: es.Field(s, "float32") for name, s in shapes.items()}, capacity=capacity
+    )
+    stock = buffers.ReplayBuffer(capacity, spaces.Box(0, 1, (48,)), spaces.Box(0, 1, (12,)), "cpu", envs)
+    infos = [{}] * envs
+    peer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(capacity))
+    tensors = {name: torch.from_numpy(values) for name, values in rows.items()}
+    payload = b"".join(values.tobytes() for values in rows.values())
+    file = os.open(folder / "plain", os.O_WRONLY | os.O_CREAT)
+
+    def plain(_):
+        os.write(file, payload)
+        os.fsync(file)
+
+    def extend(done):
+        after = {"obs": tensors["obs"], "done": torch.from_numpy(done)[:, None]}
+        peer.extend(TensorDict(tensors | {"next": after}, [envs]))
+
+    adders = {
+        "episodestore": (lambda done: ours.add_batch(rows, truncated=done, final=rows["obs"]), ours.flush),
+        "write and fsync": (plain, lambda: (os.ftruncate(file, 0), os.lseek(file, 0, 0))),
+        "Stable-Baselines3": (
+            lambda done: stock.add(rows["obs"], rows["obs"], rows["action"], rows["reward"], done, infos),
+            int,
+        ),
+        "TorchRL": (extend, int),
+    }
+    sustained = {name: [] for name in adders}
+    calls = {name: [] for name in adders}
+    for turn in range(7):
+        for name, (add, finish) in adders.items():
+            marks = [time.perf_counter()]
+            for done in ends:
+                add(done)
+                marks.append(time.perf_counter())
+            finish()
+            if turn > 1:  # The first two fill the buffers.
+                sustained[name].append((time.perf_counter() - marks[0]) / steps)
+                calls[name] += np.diff(marks).tolist()
+    times = {name: statistics.median(found) for name, found in sustained.items()}
+    harness.speedup(f"add_batch of {envs:,} envs, sustained", times, "write and fsync", at_least=0.5)
+    medians = {name: statistics.median(found) for name, found in calls.items()}
+    for name in ("Stable-Baselines3", "TorchRL"):
+        harness.speedup("the median call", medians, name)
+    harness.report("the call at the 99th percentile", 1e3 * np.quantile(calls["episodestore"], 0.99), unit=" ms")
+    ours.close()
+    os.close(file)
+
+
+def sequences(folder, capacity=100_000, length=500):
+    """One env adds a step, and 16 sequences of 64 are drawn, as tensors. Each buffer keeps and gives a frame once."""
+    frames = np.random.default_rng(0).integers(256, size=(length, 64, 64, 3), dtype=np.uint8)
+    action = np.zeros(6, np.float32)
+    ours = es.ReplayBuffer(folder / "frames", SIGNATURE | {"obs": es.Field((64, 64, 3), "uint8")}, capacity=capacity)
+    windows = es.Windows(ours, dict.fromkeys(SIGNATURE, range(64)), pad="drop")
+    batches = es.Sampler(windows, 16).stream()
+    sampler = rl.SliceSampler(num_slices=16, traj_key="episode")
+    peer = rl.TensorDictReplayBuffer(storage=rl.LazyTensorStorage(capacity), sampler=sampler, batch_size=16 * 64)
+
+    def add_ours(number):
+        ours.add({"obs": frames[number % length], "action": action, "reward": 0.0})
+        if number % length == length - 1:
+            ours.end(terminated=True)
+
+    def add_peer(numbers):
+        rows = {
+            "obs": frames[numbers % length],
+            "action": np.tile(action, (len(numbers), 1)),
+            "episode": numbers // length,
+        }
+        peer.extend(TensorDict(rows | {"reward": np.zeros(len(numbers), np.float32)}, [len(numbers)]))
+
+    for first in range(0, capacity + 10 * length, length):
+        add_peer(np.arange(first, first + length))
+        for number in range(length):
+            add_ours(number)
+
+    def step_ours(numbers=itertools.count()):  # noqa: B008
+        add_ours(next(numbers))
+        return {key: torch.from_numpy(values) for key, values in next(batches).items()}
+
+    def step_peer(numbers=itertools.count(capacity + 10 * length)):  # noqa: B008
+        add_peer(np.array([next(numbers)]))
+        return peer.sample()
+
+    times = harness.race({"episodestore": step_ours, "SliceSampler": step_peer}, seconds=0.6)
+    harness.speedup("add + 16 sequences of 64 frames of 64x64, 100,000 steps", times, "SliceSampler", at_least=3)
+    ours.close()
+
+
 def image_memory(path):
     """Return the most private memory that 200,000 frames add to this process. No path means the stock buffer."""
     space = spaces.Box(0, 255, (1, 84, 84), np.uint8)
@@ -147,6 +257,8 @@ def main():
         add_and_sample(folder, 20)
         prioritized(folder)
         hindsight(folder)
+        many_envs(folder)
+        sequences(folder)
         memory(folder)
 
 

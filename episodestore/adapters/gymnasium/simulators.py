@@ -100,7 +100,8 @@ def asked_to_reset(env: Env, count: int, arguments: Mapping[str, Value]) -> Arra
 def final_observations(env: Env, info: Value) -> Value:
     """Return the observations from before this step's resets, as a batch or one for each env, or else None."""
     if isinstance(info, list):  # From Gymnasium's DictInfoToList.
-        return np.fromiter((own.get("final_obs") for own in info), object)
+        finals = np.fromiter((own.get("final_obs") for own in info), object)
+        return finals if any(final is not None for final in finals) else None
     # Isaac Lab keeps the last ones in its info, also when a reset from its window gives none.
     resets = getattr(env.unwrapped, "reset_buf", None)
     if resets is not None and not np.any(on_host(resets)):

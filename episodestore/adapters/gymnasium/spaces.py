@@ -7,14 +7,16 @@ import gymnasium as gym
 import numpy as np
 
 from episodestore.adapters.gymnasium.simulators import Env, batch_size_of, layers_of
-from episodestore.adapters.tensors import Value, copied
+from episodestore.adapters.tensors import Value, is_tensor, on_host
+from episodestore.aliases import Array
 from episodestore.errors import SignatureError
 from episodestore.fields.field import Field
 from episodestore.fields.signature import Signature, lookup, with_codec
+from episodestore.sampling.plan import with_axes
 from episodestore.wording import listing
 
-#: One env's observation or action, by field.
-Row = dict[str, Value]
+#: Observations or actions by field, with a row for each env that is recorded.
+Rows = dict[str, Array]
 Space = gym.Space[Value]
 SpaceKind = Literal["observation", "action"]
 
@@ -67,7 +69,7 @@ class EnvSpace:
         if not is_single and _has_batch_axis(leaves, self._count):
             self.fields = {leaf: Field(field.shape[1:], field.dtype) for leaf, field in self.fields.items()}
 
-    def parts(self, value: Value) -> Row:
+    def parts(self, value: Value) -> dict[str, Value]:
         """Return each field's part of one value or of a batch. Nothing is copied."""
         return dict(_leaf_values(self._name, self._space, value))
 
@@ -77,21 +79,59 @@ class EnvSpace:
             return False
         return any(np.ndim(part) > len(self.fields[name].shape) for name, part in self.parts(value).items())
 
-    def row(self, value: Value) -> Row:
-        """Copy one env's value: envs reuse their arrays, and some change the action in place."""
-        return {name: copied(part) for name, part in self.parts(value).items()}
+    def rows(self, parts: dict[str, Value], count: int, kept: Array | None) -> Rows:
+        """Copy the rows of the `kept` envs, or of all `count`: envs reuse their arrays."""
+        rows = {}
+        for name, part in parts.items():
+            shape = (len(part),) if isinstance(part, list | tuple) and count > 1 else tuple(np.shape(part))
+            if count == 1 and shape == self.fields[name].shape:  # ManiSkill takes a lone env's action so.
+                rows[name] = as_array(name, part)[None]
+            elif shape[:1] == (count,):
+                rows[name] = kept_rows(name, part, kept)
+            else:
+                raise SignatureError(f"{name!r} must have a row for each of the {count:,} envs, got the shape {shape}")
+        return rows
 
-    def rows(self, batch: Row, count: int) -> list[Row]:
-        """Return each env's part of a batch that `row` has copied."""
-        columns = dict(batch)
-        for name, column in columns.items():
-            if count == 1 and np.shape(column) == self.fields[name].shape:  # ManiSkill takes a lone env's action so.
-                columns[name] = [column]
-            elif np.shape(column)[:1] != (count,):
-                raise SignatureError(
-                    f"{name!r} must have a row for each of the {count:,} envs, got the shape {np.shape(column)}"
-                )
-        return [{name: column[env] for name, column in columns.items()} for env in range(count)]
+
+def rows_of_one(parts: dict[str, Value]) -> Rows:
+    """Copy one env's value, as a batch of one."""
+    return {name: as_array(name, part)[None] for name, part in parts.items()}
+
+
+def as_array(name: str, value: Value) -> Array:
+    """Return a copy of a value, with text as objects."""
+    try:
+        array = np.array(on_host(value))
+    except ValueError as error:
+        raise SignatureError(f"{name!r} makes no array: {error}") from None
+    return np.array(value, object) if array.dtype.kind == "U" else array
+
+
+def kept_rows(name: str, batch: Value, kept: Array | None) -> Array:
+    """Return a copy of some rows. Of a tensor, only those leave its device."""
+    if kept is None:
+        return as_array(name, batch)
+    return as_array(name, batch[kept] if is_tensor(batch) else np.asarray(on_host(batch))[kept])
+
+
+def merged(rows: Rows, others: Rows, takes_other: Array) -> Rows:
+    """Return `rows`, with the others' where a mask says."""
+    if takes_other.all():
+        return others
+    if not takes_other.any():
+        return rows
+    for name, column in rows.items():
+        if column.shape != others[name].shape:
+            raise SignatureError(f"{name!r} has changed its shape from {column.shape} to {others[name].shape}")
+    return {name: np.where(with_axes(takes_other, column.ndim), others[name], column) for name, column in rows.items()}
+
+
+def equal_rows(one: Array, other: Array) -> Array:
+    """Say for each env whether its values are the same."""
+    if one.shape != other.shape:
+        return np.zeros(len(one), bool)
+    equal: Array = (one == other).reshape(len(one), -1).all(axis=1)
+    return equal
 
 
 def _space_of(env: Env, kind: SpaceKind) -> tuple[Space, bool]:

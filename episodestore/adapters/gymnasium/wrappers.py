@@ -4,18 +4,24 @@ import atexit
 import contextlib
 import os
 import weakref
+from collections.abc import Iterable, Mapping
 from typing import overload
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from episodestore.adapters.gymnasium.episodes import EnvEpisodes, Target
+from episodestore.adapters.gymnasium.destination import Destination, Target
+from episodestore.adapters.gymnasium.infos import info_fields
 from episodestore.adapters.gymnasium.recorder import EnvRecorder, ResetResult, StepResult
-from episodestore.adapters.gymnasium.simulators import Env, rate_of_env
+from episodestore.adapters.gymnasium.simulators import Env, batch_size_of, rate_of_env
 from episodestore.adapters.gymnasium.spaces import signature
 from episodestore.adapters.tensors import Value
+from episodestore.aliases import Array
+from episodestore.arguments import integers
 from episodestore.errors import EpisodeStoreError, UsageError
+from episodestore.fields.field import Field
 from episodestore.replay.buffer import ReplayBuffer
 from episodestore.writing.writer import Writer
 
@@ -80,17 +86,37 @@ class RecordedVectorEnv(gym.vector.VectorWrapper):
 
 @overload
 def record(
-    env: gym.Env[Value, Value], to: Target, *, task: str | None = None, mix_fps: bool = False
+    env: gym.Env[Value, Value],
+    to: Target,
+    *,
+    task: str | None = None,
+    mix_fps: bool = False,
+    envs: Iterable[int] | None = None,
+    info: Iterable[str] | Mapping[str, Field] = (),
 ) -> RecordedEnv: ...
 
 
 @overload
 def record(
-    env: VectorEnv[Value, Value, Value], to: Target, *, task: str | None = None, mix_fps: bool = False
+    env: VectorEnv[Value, Value, Value],
+    to: Target,
+    *,
+    task: str | None = None,
+    mix_fps: bool = False,
+    envs: Iterable[int] | None = None,
+    info: Iterable[str] | Mapping[str, Field] = (),
 ) -> RecordedVectorEnv: ...
 
 
-def record(env: Env, to: Target, *, task: str | None = None, mix_fps: bool = False) -> RecordedEnv | RecordedVectorEnv:
+def record(
+    env: Env,
+    to: Target,
+    *,
+    task: str | None = None,
+    mix_fps: bool = False,
+    envs: Iterable[int] | None = None,
+    info: Iterable[str] | Mapping[str, Field] = (),
+) -> RecordedEnv | RecordedVectorEnv:
     """Wrap an env, a vector env or a batched simulator, so that every episode is stored.
 
     The fields are those of `signature(env)`. Values are copied at each step, and may be tensors on any device. Each
@@ -123,10 +149,14 @@ def record(env: Env, to: Target, *, task: str | None = None, mix_fps: bool = Fal
     Args:
         env: What to record.
         to: A store's path, a `Writer` or a `ReplayBuffer`. A writer or buffer stays open, and a store that exists
-            keeps its codecs. A path or a writer commits at the end of every episode; for envs that end hundreds a
-            second, pass a buffer, which groups them.
+            keeps its codecs. A path or a writer commits at the end of every episode; for many envs, pass a buffer,
+            which takes them all in one call and groups the commits.
         task: The episodes' task. Set the wrapper's `task` to label those that start afterwards.
         mix_fps: Accept a store with another rate, and give each episode its own. A writer that you pass needs it too.
+        envs: The numbers of the only envs to record, such as `range(64)`: thousands can outrun a disk.
+        info: Keys of the info that `step` returns, to store with each step as `info/<key>`; `"a/b"` reaches into a
+            dict. A new store takes their shapes from the first step. For one that only some steps have, give a dict
+            like `{"score": es.Field((), "float32", optional=True)}`.
 
     Returns:
         The wrapper, to use in place of the env.
@@ -139,17 +169,27 @@ def record(env: Env, to: Target, *, task: str | None = None, mix_fps: bool = Fal
         raise UsageError(f"record takes a Gymnasium env or vector env, got {type(env).__name__}; wrap the env inside")
     if not isinstance(to, str | os.PathLike | Writer | ReplayBuffer):
         raise UsageError(f"record writes to a path, a Writer or a ReplayBuffer, got {to!r:.60}")
-    episodes = EnvEpisodes(to, signature(env), rate=rate_of_env(env), mix_fps=mix_fps)
-    recorder = EnvRecorder(env, episodes)
+    kept = None if envs is None else _kept_envs(envs, batch_size_of(env))
+    destination = Destination(to, signature(env), info_fields(info), rate=rate_of_env(env), mix_fps=mix_fps)
+    recorder = EnvRecorder(env, destination, kept)
     _unclosed[recorder] = os.getpid()
     if isinstance(env, gym.Env):
         return RecordedEnv(env, recorder, task)
     return RecordedVectorEnv(env, recorder, task)
 
 
+def _kept_envs(envs: Iterable[int], count: int | None) -> Array:
+    if count is None:
+        raise UsageError("envs= is for an env that steps several at once; leave it out")
+    kept = integers(envs, "envs")
+    if kept.ndim != 1 or not len(kept) or kept.min() < 0 or kept.max() >= count:
+        raise UsageError(f"envs lists some of the numbers from 0 to {count - 1:,}, such as range(8); got {envs!r:.60}")
+    return np.unique(kept)
+
+
 def _close(recorder: EnvRecorder) -> None:
     _unclosed.pop(recorder, None)
-    recorder.episodes.close()
+    recorder.close()
 
 
 @atexit.register
@@ -158,4 +198,4 @@ def _close_the_unclosed() -> None:
     for recorder, process in list(_unclosed.items()):
         if process == os.getpid():
             with contextlib.suppress(EpisodeStoreError):  # Its writer was closed, and has left them to `repair`.
-                recorder.episodes.close()
+                recorder.close()

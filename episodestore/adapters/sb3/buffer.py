@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from episodestore.adapters.sb3 import callers
+from episodestore.adapters.sb3.adding import Adding
 from episodestore.adapters.sb3.checkpoints import Checkpoint
 from episodestore.adapters.sb3.model_run import ModelRun
 from episodestore.adapters.tensors import Value
@@ -17,12 +18,11 @@ from episodestore.errors import SignatureError, UsageError
 from episodestore.extras import require
 from episodestore.fields.signature import resolve
 from episodestore.io.folder import Folder
-from episodestore.replay import draws
 from episodestore.sampling.goals import Goals
+from episodestore.sampling.index import Located
 from episodestore.sampling.limits import check_batch
-from episodestore.sampling.plan import Anchors, Batch, RowSource
+from episodestore.sampling.plan import Batch, RowSource
 from episodestore.sampling.transition_spec import TransitionSpec
-from episodestore.storage import table
 
 if TYPE_CHECKING:
     import torch
@@ -137,10 +137,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         else:
             self._observations = [_Observation(None, "obs", self.obs_shape)]
         self._shapes = {name: (n_envs, *field.shape) for name, field in fields.items()}
-        #: For each env, the observation that its last step led to.
-        self._expected: list[list[bytes] | None] = [None] * n_envs
+        self._adding = Adding(n_envs)
         spec = TransitionSpec(fields, n_step=n_steps, gamma=self.gamma, goals=self._goals)
-        self._sample_bytes = draws.sample_bytes(spec)
         capacity = whole_number(max(buffer_size, n_envs), "buffer_size", 1)
         self._run = ModelRun(Folder(path).path, spec, capacity, adopt=adopt)
         if resume:
@@ -217,21 +215,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 f"this buffer takes steps of {self.n_envs} env(s), shaped {shapes}: {error}; for another number of "
                 'envs, leave out load_replay_buffer, and pass "resume": True in replay_buffer_kwargs'
             ) from None
+        ends = np.asarray(done).reshape(self.n_envs).nonzero()[0].tolist()
+        timed_out = {env: self.handle_timeout_termination and infos[env].get("TimeLimit.truncated") for env in ends}
         with handle.lock:
-            live = handle.usable()
-            for env, ended in enumerate(np.asarray(done).reshape(self.n_envs).tolist()):
-                step = {name: values[env] for name, values in before.items()}
-                final = {name: values[env] for name, values in after.items()}
-                # Each observation is kept once, which is right only if this one is what the last step led to.
-                if [value.tobytes() for value in step.values()] != self._expected[env]:
-                    live.end(env, table.UNFINISHED)
-                step["action"] = actions[env]
-                step["reward"] = rewards[env]
-                live.add(env, step, final)
-                self._expected[env] = [value.tobytes() for value in final.values()]
-                if ended:
-                    timed_out = self.handle_timeout_termination and infos[env].get("TimeLimit.truncated")
-                    live.end(env, table.TRUNCATED if timed_out else table.TERMINATED)
+            self._adding.add(handle, before, after, {"action": actions, "reward": rewards}, timed_out)
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
@@ -264,18 +251,17 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """Draw from NumPy's global generator, as the stock buffer does."""
         handle = self._run.opened()
         count = whole_number(batch_size, "batch_size", 1)
-        check_batch(count, self._sample_bytes, "batch_size")
+        reader = self._run.reader
+        check_batch(count, reader.bytes_per_sample, "batch_size")
         with handle.lock:
             live = handle.usable()
 
-            def choose() -> Anchors:
-                valid = draws.count_valid(live, count)
-                return live.index.anchors_at(np.random.randint(0, valid, count))
+            def choose() -> Located:
+                return reader.anchors.at(np.random.randint(0, reader.count_valid(live, count), count))
 
-            rewards = None if env is None else _NormalizedRewards(live.pending, env)
+            rewards = None if env is None else _NormalizedRewards(live.open.pending, env)
             luck = np.random.randint(0, 1 << 64, count, np.uint64) if self._goals else None
-            batch, _ = draws.read(live, choose, rewards, luck)
-        return batch
+            return reader.read_chosen(live, choose, luck, rows=rewards).batch
 
     def _observed(self, batch: Batch, prefix: str, env: "VecNormalize | None") -> Value:
         count = len(batch["reward"])

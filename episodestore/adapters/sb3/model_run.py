@@ -11,6 +11,8 @@ from episodestore.io import files
 from episodestore.io.folder import Folder
 from episodestore.replay.checkpoints import copy_to_vacant, occupied_paths, same_episodes
 from episodestore.replay.handle import BufferHandle, make_store, stored_fields
+from episodestore.replay.reader import BufferReader
+from episodestore.sampling.live import Request
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.storage import held_back, table
 from episodestore.storage.runs import SHARED, Run, latest_run
@@ -30,6 +32,8 @@ class ModelRun:
         #: The run that it goes on from, or None if it begins its own.
         self._resumed: Run | None = None
         self._handle: BufferHandle | None = None
+        #: Of the transitions, once it is `opened`.
+        self.reader: BufferReader
 
     def opened(self) -> BufferHandle:
         """It is opened on use, so a model that is loaded only to predict writes nothing to the folder."""
@@ -41,9 +45,10 @@ class ModelRun:
             spec = TransitionSpec(stored or self._spec.signature, **self._spec.settings)
             adopt = self.adopt and self._resumed is not None
             self._handle = BufferHandle(
-                folder, spec, run=self._resumed, claim=True, capacity=self.capacity, adopt=adopt
+                folder, spec.signature, run=self._resumed, claim=True, capacity=self.capacity, adopt=adopt
             )
-            self._handle.live.lag = 1  # As in the stock buffer, the newest steps are drawn too, with a shorter sum.
+            # As in the stock buffer, the newest steps are drawn too, with a shorter sum.
+            self.reader = BufferReader(self._handle, Request(spec, spec.anchor_rule(wait=1), [], spec.settings))
         return self._handle
 
     def close(self) -> None:

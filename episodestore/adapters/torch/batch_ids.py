@@ -6,7 +6,8 @@ from typing import NamedTuple
 from torch.utils import data
 
 from episodestore.errors import UsageError
-from episodestore.sampling.sampler import Sampler, cursor_of
+from episodestore.sampling.live import Drawn
+from episodestore.sampling.sampler import Sampler, cursor_of, draw_of
 
 
 class BatchId(NamedTuple):
@@ -18,6 +19,8 @@ class BatchId(NamedTuple):
     world_size: int
     #: Under Accelerate, the sampler to tell when the batch is handed over: see `delivery.register`.
     sampler_key: int | None = None
+    #: From a replay buffer, its samples: only the buffer's own process can choose them.
+    drawn: Drawn = None
 
 
 class OwnBatches(data.Sampler[BatchId]):
@@ -34,7 +37,8 @@ class OwnBatches(data.Sampler[BatchId]):
         order = cursor.order
         epoch, start = cursor.begin()
         for number in range(start, order.batches):
-            yield BatchId(epoch=epoch, number=number, rank=order.rank, world_size=order.world_size)
+            drawn = draw_of(self._sampler, epoch, number, to_send=True)
+            yield BatchId(epoch=epoch, number=number, rank=order.rank, world_size=order.world_size, drawn=drawn)
 
     def set_epoch(self, epoch: int) -> None:
         """Lightning calls this before each epoch."""

@@ -16,9 +16,10 @@ from episodestore.adapters.torch import delivery
 from episodestore.adapters.torch.batch_ids import BatchId, OwnBatches, adopt_rank
 from episodestore.adapters.torch.transfer import SharedBatch, UserBatch, Wrap, tensors
 from episodestore.io import threads
+from episodestore.sampling.live import LiveReader
 from episodestore.sampling.order import Order
 from episodestore.sampling.read_ahead import is_costly, luck_for, prefetch
-from episodestore.sampling.sampler import Sampler, cursor_of
+from episodestore.sampling.sampler import Sampler, cursor_of, finished
 from episodestore.sampling.samples.base import Sample, reader_of
 from episodestore.sampling.transforms import apply
 
@@ -57,7 +58,7 @@ class BatchDataset(data.Dataset[UserBatch]):
     def __getitems__(self, wanted: list[BatchId] | list[int]) -> ReadBatch | list[Sample]:
         if isinstance(wanted[0], BatchId):
             (batch_id,) = wanted
-            return ReadBatch(batch_id=batch_id, batch=self._read(batch_id))
+            return ReadBatch(batch_id=batch_id._replace(drawn=None), batch=self._read(batch_id))
         return [self.sampler.samples[index] for index in wanted]
 
     def serve_accelerate(self) -> None:
@@ -86,6 +87,8 @@ class BatchDataset(data.Dataset[UserBatch]):
             threads.limit(threads.count // (workers * ranks_on_this_host))
         samples = self.sampler.samples
         reader = reader_of(samples)
+        if isinstance(reader, LiveReader):
+            return apply(samples.transform, finished(reader, batch_id.drawn), reader.entries)
         order = cursor_of(self.sampler).order
         if order.rank != batch_id.rank or order.world_size != batch_id.world_size:
             order = dataclasses.replace(order, rank=batch_id.rank, world_size=batch_id.world_size)

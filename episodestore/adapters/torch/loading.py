@@ -13,8 +13,8 @@ from episodestore.adapters.torch.batch_ids import BatchId, OwnBatches, adopt_ran
 from episodestore.adapters.torch.dataset import AllRankBatches, BatchDataset, collate
 from episodestore.adapters.torch.transfer import UserBatch, tensors
 from episodestore.aliases import Json
-from episodestore.errors import UsageError
-from episodestore.sampling.sampler import Sampler, cursor_of
+from episodestore.errors import StaleSnapshotError, UsageError
+from episodestore.sampling.sampler import Sampler, cursor_of, draw_of
 
 #: The value of any of DataLoader's keyword arguments.
 Option = Any
@@ -35,6 +35,9 @@ def loader(sampler: Sampler, /, **options: Option) -> data.DataLoader[UserBatch]
     forkserver it must pickle, and the threads are divided among them. Large arrays are copied once, into shared memory
     that is used again when you have let go of the batch and all views of it. `/dev/shm` must hold about
     `prefetch_factor + 2` batches a worker.
+
+    **Replay buffers.** Your process chooses each batch as it hands it to a worker, so a batch knows of the steps and
+    priorities up to `prefetch_factor` batches a worker before it arrives.
 
     **DDP.** Give the Sampler `rank` and `world_size`, and every rank the same `seed`. It needs no `DistributedSampler`.
     Leave the samples that are False in `sample/real` out of metrics.
@@ -128,7 +131,18 @@ class _Loader(data.DataLoader[UserBatch]):
         cursor = cursor_of(self.dataset.sampler)
         arriving = super().__iter__()  # This begins the loop, as it sends the first ids to the workers.
         epoch, start = cursor.position
-        for number, batch in enumerate(arriving, start):
+        for number in itertools.count(start):
+            try:
+                batch = next(arriving)
+            except StopIteration:
+                break
+            except StaleSnapshotError:
+                drawn = draw_of(self.dataset.sampler, epoch, number)
+                if drawn is None:
+                    raise
+                # A replay buffer has evicted one of the samples before the worker got to it.
+                batch_id = BatchId(epoch, number, cursor.order.rank, cursor.order.world_size, drawn=drawn)
+                batch = self.collate_fn(cast(Any, self.dataset.__getitems__([batch_id])))
             cursor.delivered(epoch, number)
             yield batch
         cursor.finish()

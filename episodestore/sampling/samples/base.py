@@ -9,8 +9,11 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.arguments import integers
 from episodestore.errors import NoSamplesError, OutOfRangeError, UsageError
+from episodestore.sampling.anchor_rule import AnchorRule
+from episodestore.sampling.episode_values import TASK_TEXT
 from episodestore.sampling.index import Index
 from episodestore.sampling.limits import check_batch
+from episodestore.sampling.live import Buffer, LiveReader, Request, only_for_stores, reader_for, store_of
 from episodestore.sampling.plan import SampleSpec
 from episodestore.sampling.reader import SampleReader
 from episodestore.sampling.samples.unbatching import unbatched
@@ -19,7 +22,8 @@ from episodestore.sampling.store_reader import StoreReader
 from episodestore.sampling.transforms import Transform, apply, check_transform
 from episodestore.sampling.valid_steps import ValidSteps
 from episodestore.stats.moments import Stats
-from episodestore.store.store import Store
+from episodestore.storage.step_labels import may_be_labelled
+from episodestore.store.store import Store, selection_of
 
 #: A sample or a batch as the caller gets it. Its values are arrays, or whatever the transform makes of them.
 Sample = dict[str, Any]
@@ -138,15 +142,20 @@ class Samples:
 
 
 class StoreSamples(Samples):
-    """Samples that are anchored at steps of one store. A subclass makes a spec and an index, and calls `_open`.
+    """Samples that are anchored at steps of one store, or of a replay buffer.
+
+    Those of a buffer follow it: they are what it holds at each call, open episodes included, and a Sampler draws them
+    by its priorities. In an open episode, a sample is valid once all of its steps are there. They have no labels,
+    attrs, `Seconds` or `anchors`, and none of the buffer's `demos` or its `transform`.
 
     Attributes:
-        store: The store or view that they are read from.
+        store: The store or view that they are read from. For a buffer, it is the folder as it was at the start.
     """
 
-    _reader: StoreReader
-
-    def __init__(self, store: Store, transform: Transform | None) -> None:
+    def __init__(self, store: Store | Buffer, transform: Transform | None) -> None:
+        """A subclass then makes a spec, and calls `_open` with an index, or `_open_live` for a buffer."""
+        if isinstance(store, Buffer):
+            store = store_of(store)
         if not isinstance(store, Store):
             raise UsageError(f"samples are drawn from a store, got {type(store).__name__}; call es.open(path)")
         check_transform(transform)
@@ -160,9 +169,11 @@ class StoreSamples(Samples):
 
     def __reduce__(self) -> tuple[Callable[..., "StoreSamples"], tuple[object, ...], dict[str, object]]:
         """Pickle the arguments, not the index. A caller's subclass keeps what it has added."""
+        if isinstance(self._reader, LiveReader):
+            return _blank, (type(self),), {name: value for name, value in vars(self).items() if name != "_spec"}
         ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("episodestore."))
-        added = {name: value for name, value in vars(self).items() if name not in ("store", "_reader")}
-        return _rebuild, (type(self), ours, self.store, self._reader.settings), added
+        added = {name: value for name, value in vars(self).items() if name not in ("store", "_reader", "_spec")}
+        return _rebuild, (type(self), ours, self.store, store_reader_of(self).settings), added
 
     def _open(
         self,
@@ -172,6 +183,7 @@ class StoreSamples(Samples):
         episode_values: Mapping[str, str],
         settings: Mapping[str, object],
     ) -> None:
+        self._spec = spec
         self._reader = StoreReader(
             self.store,
             spec,
@@ -182,6 +194,16 @@ class StoreSamples(Samples):
             settings=settings,
         )
 
+    def _open_live(self, buffer: Buffer, spec: SampleSpec, rule: AnchorRule, episode_values: Mapping[str, str]) -> None:
+        snapshot = selection_of(self.store).snapshot
+        labels = [name for name in spec.fields if name in snapshot.commit.labels and may_be_labelled(snapshot, name)]
+        for name in [*episode_values.values(), *labels]:
+            if name != TASK_TEXT:
+                raise only_for_stores(f"reading {name!r}")
+        description = {"kind": type(self).__name__, **spec.settings}
+        self._spec = spec
+        self._reader = reader_for(buffer, Request(spec, rule, list(episode_values), description))
+
 
 @overload
 def reader_of(samples: StoreSamples) -> StoreReader: ...
@@ -190,6 +212,23 @@ def reader_of(samples: Samples) -> SampleReader: ...
 def reader_of(samples: Samples) -> SampleReader:
     """Return the reader behind a sample set. It does not run the set's `transform`."""
     return samples._reader  # noqa: SLF001 (it unwraps this module's facade)
+
+
+def store_reader_of(samples: StoreSamples) -> StoreReader:
+    """Return that reader, for a caller that cannot take a replay buffer's."""
+    reader = reader_of(samples)
+    if not isinstance(reader, StoreReader):
+        raise only_for_stores("this")
+    return reader
+
+
+def spec_of(samples: StoreSamples) -> SampleSpec:
+    """Return what kind of sample a set gives. A pickled copy of a buffer's has none."""
+    return samples._spec  # noqa: SLF001 (it unwraps this module's facade)
+
+
+def _blank(kind: type[StoreSamples]) -> StoreSamples:
+    return kind.__new__(kind)
 
 
 def _rebuild(

@@ -6,8 +6,10 @@ from numpy.typing import ArrayLike
 
 from episodestore.errors import UsageError
 from episodestore.sampling.choices import check_choice
-from episodestore.sampling.samples.base import Samples, StoreSamples
+from episodestore.sampling.live import LiveReader
+from episodestore.sampling.samples.base import Samples, StoreSamples, reader_of
 from episodestore.sampling.samples.mixing.alignment import ALIGNS
+from episodestore.sampling.samples.mixing.live_reader import LiveMixtureReader
 from episodestore.sampling.samples.mixing.reader import MixtureReader
 from episodestore.sampling.transforms import Transform, check_transform
 
@@ -40,6 +42,9 @@ class Mixture(Samples):
     A Sampler's own `weights` apply over all sources together. If the mixture has `weights` too, they apply within
     each source and leave its share as it is. With one number an episode, list the episodes of each source in turn.
 
+    Sources may be samples of replay buffers, even of empty ones. A prioritized one is drawn by its priorities, and its
+    `update_priorities` takes the mixture's batch, in which the other sources have a `sample/weight` of 1.
+
     Args:
         sources: `Windows`, `Transitions` or `Sequences`, in one flat list.
         weights: Each source's share; by default its share of the samples. With weights a Sampler draws at random,
@@ -68,7 +73,9 @@ class Mixture(Samples):
         self.sources = _checked_sources(sources)
         check_transform(transform)
         self.transform = transform
-        self._reader = MixtureReader(self.sources, weights, align=align, mix_fps=mix_fps)
+        is_live = any(isinstance(reader_of(source), LiveReader) for source in self.sources)
+        reader_type = LiveMixtureReader if is_live else MixtureReader
+        self._reader = reader_type(self.sources, weights, align=align, mix_fps=mix_fps)
 
     def __repr__(self) -> str:
         return f"<Mixture: {len(self):,} samples from {len(self.sources)} sources>"

@@ -8,6 +8,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.sampling.episode_values import parted
 from episodestore.sampling.goals import Goals
+from episodestore.sampling.live import Buffer
 from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.transforms import Transform
 from episodestore.sampling.transition_spec import TransitionSpec
@@ -38,7 +39,7 @@ class Transitions(StoreSamples):
     - otherwise the last step is left out, with a warning if it has a reward, and sums stop at the last observation.
 
     Args:
-        store: A store or a view.
+        store: A store, a view or a `ReplayBuffer`.
         n_step: The most steps that a transition spans; by default `action_horizon`, or 1. It has no limit.
         gamma: The discount of one step, from 0 to 1.
         frame_stack: Gives observations as `[B, F, ...]`, oldest first, repeating the episode's first frame.
@@ -58,7 +59,7 @@ class Transitions(StoreSamples):
 
     def __init__(
         self,
-        store: Store,
+        store: Store | Buffer,
         *,
         n_step: int | None = None,
         gamma: float = 0.99,
@@ -73,7 +74,7 @@ class Transitions(StoreSamples):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, transform)
-        selection = episodes_or_segments(store)
+        selection = episodes_or_segments(self.store)
         signature = signature_with_labels(selection.snapshot)
         fields, values = parted(signature, fields)
         spec = TransitionSpec(
@@ -89,6 +90,9 @@ class Transitions(StoreSamples):
             goals=goals,
             returns=returns,
         )
+        if isinstance(store, Buffer):
+            self._open_live(store, spec, spec.anchor_rule(), {name: name for name in values})
+            return
         episodes = Store(selection.whole).episodes
         length = episodes["length"]
         stops = spec.stops(length, episodes["has_final"], episodes["terminated"])

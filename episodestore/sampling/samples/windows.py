@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from episodestore.aliases import Array
+from episodestore.sampling.live import Buffer, only_for_stores
 from episodestore.sampling.samples.base import StoreSamples
 from episodestore.sampling.store_reader import anchor_columns
 from episodestore.sampling.transforms import Transform
@@ -25,7 +26,7 @@ class Windows(StoreSamples):
     `range(-pad_before, horizon - pad_before)` with `skip_last = horizon - 1 - pad_before - pad_after`.
 
     Args:
-        store: A store or a view.
+        store: A store, a view or a `ReplayBuffer`.
         offsets: Maps each field to steps relative to the anchor. A sequence gives `[B, len, ...]`, and an int
             `[B, ...]`. `{"goal": (field, offsets)}` reads a field under another name. Labels read as a text field.
             Plain offsets count steps, for a stream too; `Readings` counts its readings, and `Seconds` time.
@@ -41,7 +42,7 @@ class Windows(StoreSamples):
 
     def __init__(
         self,
-        store: Store,
+        store: Store | Buffer,
         offsets: Mapping[str, object],
         *,
         pad: str | Mapping[str, str] = "edge",
@@ -51,8 +52,13 @@ class Windows(StoreSamples):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, transform)
-        selection = episodes_or_segments(store)
+        selection = episodes_or_segments(self.store)
         spec = WindowSpec(selection, offsets, pad=pad, skip_first=skip_first, skip_last=skip_last, anchors=anchors)
+        if isinstance(store, Buffer):
+            if anchors is not None or any(window.unit for window in spec.windows.values()):
+                raise only_for_stores("Seconds" if anchors is None else "anchors=")
+            self._open_live(store, spec, spec.anchor_rule(), spec.episode_values)
+            return
         valid = _valid_steps(selection, spec)
         index = valid.index() if anchors is None else valid.index_of_marked(anchors)
         self._open(spec, index, valid, spec.episode_values, spec.settings)

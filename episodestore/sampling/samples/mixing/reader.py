@@ -12,9 +12,8 @@ from episodestore.aliases import Array
 from episodestore.sampling.plan import Batch, Finish
 from episodestore.sampling.samples.base import StoreSamples, reader_of
 from episodestore.sampling.samples.mixing import shares
-from episodestore.sampling.samples.mixing.alignment import Alignment, Offer, check_rates, line_up
 from episodestore.sampling.samples.mixing.layout import UnitedLayout
-from episodestore.sampling.samples.mixing.source import Source
+from episodestore.sampling.samples.mixing.source import Source, line_up_all
 from episodestore.sampling.weights import Draw, Weights
 from episodestore.storage.selection import Selection
 from episodestore.wording import listing
@@ -38,15 +37,17 @@ class MixtureReader:
         self._firsts = sizes.cumsum() - sizes
         self._shares = shares.of_sources(weights, sizes)
         self._tasks = shares.UnitedTasks(sets)
-        self._sources = [self._source(number) for number in np.flatnonzero(sizes).tolist()]
-        self._alignments = _line_up_all(self._sources, align=align, mix_fps=mix_fps)
+        self._sources = [Source(sets[number], number) for number in np.flatnonzero(sizes).tolist()]
+        self._alignments = line_up_all(self._sources, align=align, mix_fps=mix_fps)
         self._layout = UnitedLayout(self._sources, self._alignments)
         self.entries = self._layout.entries
 
     def read(self, indices: Array, luck: Array | None = None) -> Batch:
         batch = self._layout.empty(len(indices))
         for source, places, own_indices in self._split(indices):
-            self._layout.put(batch, places, source, source.part(own_indices, None if luck is None else luck[places]))
+            read = reader_of(source.samples).read(own_indices, None if luck is None else luck[places])
+            part = source.part(read, self._firsts[source.number], self._tasks.positions[source.number])
+            self._layout.put(batch, places, source, part)
         return batch
 
     def start(self, indices: Array, luck: Array | None = None) -> Finish:
@@ -101,30 +102,10 @@ class MixtureReader:
                 lines.append(f"{key!r} is lined up by name: {listing(alignment.names, 40)}")
         return "\n".join(lines)
 
-    def _source(self, number: int) -> Source:
-        first = int(self._firsts[number])
-        return Source(self._sets[number], number=number, first=first, task_positions=self._tasks.positions[number])
-
     def _split(self, indices: Array) -> Iterator[tuple[Source, Array, Array]]:
         """Yield each source that has some of these samples, their places in the batch, and its own indices of them."""
         owners = self._firsts.searchsorted(indices, "right") - 1
         for source in self._sources:
             places = (owners == source.number).nonzero()[0]
             if len(places):
-                yield source, places, indices[places] - source.first
-
-
-def _line_up_all(sources: Sequence[Source], *, align: str | None, mix_fps: bool) -> dict[str, Alignment]:
-    """Return how each key lines up, and tell each source what it must move for that."""
-    offers: dict[str, list[Offer]] = {}
-    for source in sources:
-        for key, offer in source.offers.items():
-            offers.setdefault(key, []).append(offer)
-    if not mix_fps:
-        check_rates(offers)
-    alignments = {key: line_up(key, offered, align) for key, offered in offers.items()}
-    for source in sources:
-        for key, alignment in alignments.items():
-            if source.number in alignment.moves:
-                source.moves[key] = alignment.moves[source.number]
-    return alignments
+                yield source, places, indices[places] - self._firsts[source.number]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from episodestore.aliases import Array
 from episodestore.errors import NoSamplesError, NotFoundError, UsageError
 from episodestore.hashing import GOLDEN, below, mix
-from episodestore.sampling.samples.base import StoreSamples, reader_of
+from episodestore.sampling.samples.base import StoreSamples, reader_of, store_reader_of
 from episodestore.sampling.weights import ByField, Draw, Weights, check_known_tasks, drawing, drawing_by_sample, shares
 from episodestore.wording import listing
 
@@ -47,9 +47,9 @@ def drawing_across(sets: Sequence[StoreSamples], weights: Weights, tasks: United
         for number, samples in enumerate(sets):
             if len(samples):
                 with _naming_source(number):
-                    parts.append(reader_of(samples).sample_weights(weights))
+                    parts.append(store_reader_of(samples).sample_weights(weights))
         return drawing_by_sample(np.concatenate(parts), weights)
-    counts = np.concatenate([reader_of(samples).episode_counts() for samples in sets])
+    counts = np.concatenate([store_reader_of(samples).episode_counts() for samples in sets])
     return drawing(weights, tasks, counts)
 
 
@@ -92,23 +92,31 @@ def _naming_source(number: int) -> Iterator[None]:
 
 
 def _tasks_with_samples(samples: StoreSamples) -> set[str]:
-    has_samples = reader_of(samples).episode_counts() > 0
+    has_samples = store_reader_of(samples).episode_counts() > 0
     positions = np.unique(samples.store.episodes["task"][has_samples])
     tasks = samples.tasks
     return {tasks[position] for position in positions.tolist()}
 
 
-def _draw_shares(edges: Array, firsts: Array, draws: list[Draw], bits: Array) -> Array:
-    """Give each source its share of every batch, rounded up or down at random, in random places."""
+def owners(edges: Array, bits: Array) -> Array:
+    """Give each source its share of every batch, rounded up or down at random, in random places.
+
+    `edges` are the running sums of the shares. The result has a source's position for each of `bits`.
+    """
     batch_size = bits.shape[1]
     spare_bits = mix(bits + GOLDEN)
     # One random shift for all edges keeps the total, and makes each count right on average.
     shift = below(mix(spare_bits[:, :1] + GOLDEN), 1.0)
     ends = np.floor(edges[:-1] * batch_size / edges[-1] + shift)
     shuffled_places = spare_bits.argsort(axis=1)
-    owners = (shuffled_places[..., None] >= ends[:, None]).sum(axis=2)
+    positions: Array = (shuffled_places[..., None] >= ends[:, None]).sum(axis=2)
+    return positions
+
+
+def _draw_shares(edges: Array, firsts: Array, draws: list[Draw], bits: Array) -> Array:
+    sources = owners(edges, bits)
     indices = np.empty(bits.shape, np.int64)
     for number, draw in enumerate(draws):
-        is_its = owners == number
+        is_its = sources == number
         indices[is_its] = firsts[number] + draw(bits[is_its][None])[0]
     return indices

@@ -112,3 +112,14 @@ class OpenLogFile(LogFile):
         self._descriptor = None
         if descriptor is not None:
             files.close(descriptor)
+
+    def start_over(self, path: str) -> None:
+        """Go on in another file, which must not be there yet."""
+        self.close()
+        self.path = path
+        self.written = Written(frames=0, bytes=0)
+
+    def rename(self, path: str) -> None:
+        self.close()
+        files.replace(self.path, path)
+        self.path = path

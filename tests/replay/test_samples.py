@@ -1,0 +1,258 @@
+"""Windows, sequences, transitions and mixtures over a buffer that goes on changing."""
+
+import collections
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import episodestore as es
+from tests.replay.model import SIGNATURE, Envs, assert_fair, drawn, play
+
+KINDS = {
+    "sequences": lambda source: es.Sequences(source, 4, stride=3),
+    "actions": lambda source: es.Sequences(source, 4, stride=1, fields=["action", "sample/task_text"]),
+    "windows": lambda source: es.Windows(source, {"obs": [-1, 0, 2], "action": range(4)}, skip_first=1),
+    "unpadded": lambda source: es.Windows(source, {"obs": [-2, 3], "action": 0}, pad="drop", skip_last=1),
+    "transitions": lambda source: es.Transitions(source, n_step=2, action_horizon=3, returns=True),
+}
+
+
+def everything(samples):
+    """Return each sample by its episode and step, without what depends on the others or on the episode's end."""
+    batch = samples[:] if len(samples) else {"sample/step": []}
+    left_out = {"sample/index", "sample/length", "sample/return", "mask/sample/return"}
+    columns = {key: list(np.asarray(values).tolist()) for key, values in batch.items() if key not in left_out}
+    rows = [dict(zip(columns, row)) for row in zip(*columns.values())]
+    return {(row["sample/episode_id"], row["sample/step"]): row for row in rows}
+
+
+@pytest.mark.usefixtures("grouped")
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_a_sample_is_from_the_start_what_the_store_gives_once_its_episode_has_ended(path, kind):
+    envs = Envs(3, longest=45)
+    seen = {}
+    with es.ReplayBuffer(path, SIGNATURE) as buffer:
+        samples = kind(buffer)
+        assert len(samples) == 0
+        for turn in range(90):
+            buffer.add_batch(**envs.step(), task="go")
+            if turn % 4 == 0:
+                seen = everything(samples) | seen
+        for env in range(3):
+            play(buffer, envs.names[env], envs.steps[env] + 1, first=envs.steps[env], env=env)
+        at_last = everything(samples)
+    wanted = everything(kind(es.open(path)))
+    assert at_last == wanted and len(seen) > len(wanted) / 2
+    assert seen == {place: wanted[place] for place in seen}
+
+
+def test_an_open_episode_gives_a_sample_as_soon_as_it_is_whole(path):
+    buffer = es.ReplayBuffer(path, SIGNATURE)
+    sets = [kind(buffer) for kind in KINDS.values()]
+    counts = []
+    for step in range(7):
+        play(buffer, 0, step + 1, first=step, end=None)
+        counts.append([len(samples) for samples in sets])
+    assert np.transpose(counts).tolist() == [
+        [0, 0, 0, 0, 1, 1, 1],
+        [0, 0, 0, 1, 2, 3, 4],
+        [0, 0, 0, 0, 1, 2, 3],
+        [0, 0, 0, 0, 0, 1, 2],
+        [0, 0, 1, 2, 3, 4, 5],
+    ]
+
+
+def check_across(batch, follower):
+    obs = batch["obs"].astype(int)
+    names, steps = obs[..., 0], obs[..., 1]
+    assert (batch["sample/is_first"] == (steps == 0)).all() and batch["sample/mask"].all()
+    assert (batch["next/obs"] - batch["obs"] == [0, 1]).all() and (batch["action"] == 1000 * names + steps).all()
+    ends = (batch["sample/terminated"] | batch["sample/truncated"])[:, :-1]
+    assert (ends == batch["sample/is_first"][:, 1:]).all() and (np.diff(steps)[~ends] == 1).all()
+    assert [follower(name) for name in names[:, :-1][ends]] == names[:, 1:][ends].tolist()
+
+
+@pytest.mark.usefixtures("grouped")
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_blocks_across_episodes_follow_their_env(path, prioritized):
+    envs = Envs(3, longest=6)
+    buffer = es.ReplayBuffer(path, SIGNATURE, capacity=200, prioritized=prioritized)
+    samples = es.Sequences(buffer, 10, stride=1, across_episodes=True)
+    batches = es.Sampler(samples, 30).stream()
+    for turn in range(100):
+        buffer.add_batch(**envs.step())
+        if 11 < turn < 60:
+            assert 3 * (turn - 9) <= len(samples) <= 3 * (turn - 8)
+        if turn > 11:
+            check_across(next(batches), lambda name: envs.env_of.index(envs.env_of[name], name + 1))
+
+
+def test_blocks_across_a_stores_episodes_go_by_id_and_are_all_whole(path):
+    with es.ReplayBuffer(path, SIGNATURE | {"goal": es.Field((), "int8", per_episode=True)}) as buffer:
+        for name, length in enumerate([3, 1, 1, 6, 2]):
+            buffer.add({"obs": [name, 0], "action": 1000 * name, "reward": 0}, values={"goal": name})
+            play(buffer, name, length, first=1)
+    samples = es.Sequences(es.open(path), 5, stride=1, across_episodes=True)
+    batch = pickle.loads(pickle.dumps(samples))[:]
+    check_across(batch, lambda name: name + 1)
+    assert len(samples) == 9 and "4 left out: the block would run past the last episode" in samples.explain()
+    assert (batch["goal"] == batch["obs"][..., 0]).all()
+    with pytest.raises(ValueError, match="across_episodes is True or False"):
+        es.Sequences(es.open(path), across_episodes="no")
+
+
+@pytest.mark.usefixtures("grouped")
+def test_blocks_are_drawn_by_the_priority_of_their_first_step(path):
+    buffer = es.ReplayBuffer(path, SIGNATURE, prioritized={"alpha": 1, "beta": 1, "epsilon": 0})
+    samples = es.Sequences(buffer, 4)
+    play(buffer, 0, 6)
+    play(buffer, 1, 9, end=None)
+    buffer.update_priorities(samples[:], [1, 2, 3, 4])
+    play(buffer, 1, 41, first=9, end=None)
+    batch = next(iter(es.Sampler(samples, 20_000)))
+    places = list(zip(batch["sample/episode_id"].tolist(), batch["sample/step"].tolist()))
+    priorities = {(0, 0): 1, (0, 4): 2, (1, 0): 3} | {(1, step): 4 for step in range(4, 40, 4)}
+    counts = collections.Counter(places)
+    assert counts.keys() == priorities.keys()
+    assert_fair([counts[place] for place in priorities], list(priorities.values()))
+    assert np.allclose(batch["sample/weight"], [1 / priorities[place] for place in places])
+
+
+def test_a_mixture_takes_an_empty_buffer_and_hands_back_its_priorities(path, tmp_path):
+    with es.ReplayBuffer(tmp_path / "demos", SIGNATURE) as demos:
+        play(demos, 7, 10, task="shown")
+    buffer = es.ReplayBuffer(path, SIGNATURE, prioritized={"alpha": 1})
+    other = es.ReplayBuffer(tmp_path / "other", SIGNATURE, prioritized={"alpha": 1})
+    sources = [es.Transitions(source) for source in (es.open(demos.path), buffer, other)]
+    mixture = es.Mixture(sources, [2, 1, 1])
+    sampler = es.Sampler(mixture, 400)
+    with pytest.raises(es.NoSamplesError, match="source 1 has a weight but no samples"):
+        next(iter(sampler))
+    play(buffer, 1, 10, task="tried")
+    play(other, 2, 10, task="shown")
+    batch = next(iter(sampler))
+    assert np.bincount(batch["sample/source"]).tolist() == [200, 100, 100] and len(mixture) == 30
+    assert mixture.tasks == ["shown", "tried"] and (batch["sample/task"] == (batch["obs"][:, 0] == 1)).all()
+    assert (batch["sample/weight"] == 1).all() and (mixture[batch["sample/index"]]["obs"] == batch["obs"]).all()
+
+    buffer.update_priorities(batch, np.where(batch["sample/source"] == 1, batch["sample/step"] == 3, 100))
+    batch = next(iter(sampler))
+    assert {step for name, step in drawn(batch) if name == 1} == {3}
+    assert len({step for name, step in drawn(batch) if name == 2}) == 10
+    assert (batch["sample/weight"][batch["sample/source"] != 1] == 1).all()
+    with pytest.raises(ValueError, match="needs its sample/buffer"):
+        buffer.update_priorities({key: batch[key] for key in batch if key != "sample/buffer"}, np.ones(400))
+
+
+def test_a_mixture_with_no_weights_follows_the_sizes(path, tmp_path):
+    with es.ReplayBuffer(tmp_path / "demos", SIGNATURE) as demos:
+        play(demos, 7, 10)
+    buffer = es.ReplayBuffer(path, SIGNATURE)
+    batches = es.Sampler(es.Mixture([es.Sequences(source, 2) for source in (buffer, es.open(demos.path))]), 40).stream()
+    assert next(batches)["sample/source"].sum() == 40
+    play(buffer, 0, 30)
+    assert next(batches)["sample/source"].sum() == 10
+
+
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.thorough)])
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_workers_see_new_steps_and_priorities(path, context):
+    multiprocessing = pytest.importorskip("torch.multiprocessing")
+    from episodestore.adapters.torch import loader
+
+    if context not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"no {context}")
+    signature = SIGNATURE | {"obs": es.Field((2,), "float32", codec="zstd")}
+    buffer = es.ReplayBuffer(path, signature, capacity=64, prioritized={"alpha": 1})
+    play(buffer, 0, 8)
+    sampler = es.Sampler(es.Mixture([es.Sequences(buffer, 2, stride=1)]), 64)
+    batches = iter(loader(sampler, num_workers=1, prefetch_factor=2, multiprocessing_context=context))
+
+    def soon():
+        *_, batch = (next(batches) for _ in range(3))
+        obs = batch["obs"].numpy()
+        assert (batch["next/obs"].numpy() - obs)[batch["sample/mask"].numpy()].tolist().count([0, 1]) >= 64
+        return batch, {tuple(pair) for pair in obs[:, 0].astype(int).tolist()}
+
+    assert {name for name, _ in soon()[1]} == {0}
+    play(buffer, 1, 30)
+    play(buffer, 2, 30)
+    play(buffer, 3, 12, end=None)
+    assert {name for name, _ in soon()[1]} == {2, 3}
+    everything = sampler.samples[:]
+    buffer.update_priorities(everything, (everything["sample/episode_id"] == 3) & (everything["sample/step"] == 5))
+    assert soon()[1] == {(3, 5)}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_batch_that_is_evicted_on_its_way_to_a_worker_is_drawn_again(path):
+    torch = pytest.importorskip("torch")
+    from episodestore.adapters.torch import loader
+
+    buffer = es.ReplayBuffer(path, SIGNATURE | {"obs": es.Field((2,), "float32", codec="zstd")}, capacity=64)
+    for name in range(2):
+        play(buffer, name, 30)
+    evicted = torch.multiprocessing.get_context("fork").Event()
+    sampler = es.Sampler(es.Transitions(buffer), 32)
+    made = loader(sampler, num_workers=1, multiprocessing_context="fork", worker_init_fn=lambda _: evicted.wait())
+    draw = sampler.samples._reader.draw
+
+    def draw_and_evict(*arguments, **options):
+        result = draw(*arguments, **options)
+        for name in () if evicted.is_set() else range(2, 6):
+            play(buffer, name, 30)
+        evicted.set()
+        return result
+
+    sampler.samples._reader.draw = draw_and_evict
+    assert set(next(iter(made))["obs"][:, 0].tolist()) == {4, 5}
+
+
+def test_a_seed_fixes_the_batches_and_a_state_resumes_them(path):
+    buffer = es.ReplayBuffer(path, SIGNATURE)
+    play(buffer, 0, 50, task="a")
+    play(buffer, 1, 5, task="b")
+    one, other = (es.Sampler(es.Transitions(buffer), 600, seed=4, weights="task") for _ in range(2))
+    batches = iter(one)
+    assert_fair(np.bincount(next(batches)["sample/task"]), [1, 1])
+    other.load_state_dict(one.state_dict())
+    assert drawn(next(iter(other))) == drawn(next(batches)) != drawn(next(batches)) and len(one) == 1000
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda buffer: es.Sampler(es.Sequences(buffer), order="shuffle"),
+        lambda buffer: es.Windows(buffer, {"obs": 0}, anchors="flag"),
+        lambda buffer: es.Windows(buffer, {"obs": 0, "attrs/success": 0}),
+        lambda buffer: es.Windows(buffer, {"obs": es.Seconds([0, 1])}),
+    ],
+)
+def test_what_only_a_store_has_is_refused_with_the_way_to_one(path, make):
+    es.Writer(path, SIGNATURE, attrs={"fps": 10}).close()
+    with pytest.raises(ValueError, match=r"needs a store.*es.open\(buffer.path\)"):
+        make(es.ReplayBuffer(path))
+
+
+@pytest.mark.usefixtures("grouped")
+def test_statistics_are_those_of_the_steps_that_are_held(path, monkeypatch):
+    monkeypatch.setattr("episodestore.replay.running_stats._GROUP_BYTES", 600)
+    envs = Envs(3, longest=40)
+    buffer = es.ReplayBuffer(path, SIGNATURE, capacity=220)
+    held = es.Windows(buffer, {"obs": 0})
+    with pytest.raises(es.NoSamplesError):
+        buffer.stats("obs")
+    for turn in range(150):
+        buffer.add_batch(**envs.step())
+        if turn == 50:
+            buffer.discard(env=1)
+        values = held[:]["obs"].astype(float)
+        stats = buffer.stats("obs")
+        assert stats.count == buffer.num_steps == len(values)
+        found = [stats.mean, stats.std, stats.min, stats.max]
+        np.testing.assert_allclose(found, [values.mean(0), values.std(0), values.min(0), values.max(0)], atol=1e-9)
+    assert (stats.quantile(0.5) == np.median(values, axis=0)).all()
+    assert np.abs(es.Normalizer({"obs": stats})(held[:])["obs"].mean(0)).max() < 1e-5
