@@ -1,9 +1,11 @@
 """Check exports with their real consumer: `lerobot-train` must train a small ACT on each, as its report says to.
 
+On the store itself, `episodestore lerobot-train` must then have the same losses and gradients.
+
     python -m tools.check_lerobot LEROBOT_PYTHON [DATASET...]
 
-LEROBOT_PYTHON has lerobot[dataset] and accelerate. The stores are the demo's, an ALOHA layout with depth, one with
-no camera, one whose fields are in no group, one with labels, and an import of each DATASET.
+LEROBOT_PYTHON has lerobot[dataset], accelerate and episodestore's dependencies. The stores are the demo's, an ALOHA
+layout with depth, one with no camera, one whose fields are in no group, one with labels, and an import of each DATASET.
 """
 
 import argparse
@@ -90,18 +92,31 @@ def export(path: Path, dest: Path) -> list[str]:
     return shlex.split(" ".join(advice))
 
 
-def trains(python: str, root: Path, flags: list[str]) -> bool:
-    """Run lerobot-train offline, print how it went, and say whether its losses and gradients were finite."""
-    places = [f"--dataset.repo_id=local/{root.name}", f"--dataset.root={root}", f"--output_dir={root}.run"]
-    command = [python, "-m", "lerobot.scripts.lerobot_train", *places, *_SMALL_RUN.split(), *flags]
-    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": f"{root}.hf"}
+def train(python: str, command: list[str], output: Path) -> list[str]:
+    """Run a trainer offline, and return its losses and gradients. Unless they are finite, print its log instead."""
+    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": f"{output}.hf"}
+    command = [python, "-m", *command, f"--output_dir={output}", *_SMALL_RUN.split()]
     run = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True, check=False)
     log = run.stdout + run.stderr
     figures = re.findall(r" (?:loss|grdn):(\S+)", log)
     if run.returncode or not figures or not all(0 < float(figure) < math.inf for figure in figures):
-        print(f"{root.name}: failed\n{log[-3000:]}")
+        print(log[-3000:])
+        return []
+    return figures
+
+
+def trains(python: str, path: Path) -> bool:
+    """Train on a store's export and on the store, print how it went, and say whether both went alike."""
+    root = path.with_name("exports") / path.stem
+    flags = export(path, root)
+    dataset = [f"--dataset.repo_id=local/{root.name}", f"--dataset.root={root}"]
+    exported = train(python, ["lerobot.scripts.lerobot_train", *dataset, *flags], root.with_suffix(".run"))
+    rate = [] if "fps" in es.open(path).attrs else [f"--fps={_USUAL_FPS}"]
+    direct = train(python, ["episodestore", "lerobot-train", str(path), *rate, *flags], path.with_suffix(".run"))
+    if not exported or direct != exported:
+        print(f"{root.name}: failed; losses and gradients were {exported} on the export, and {direct} on the store")
         return False
-    print(f"{root.name}: trained with {shlex.join(flags) or 'no further flag'}; first loss {figures[0]}", flush=True)
+    print(f"{root.name}: trained with {shlex.join(flags) or 'no further flag'}; first loss {exported[0]}", flush=True)
     return True
 
 
@@ -110,12 +125,8 @@ def main() -> int:
     parser.add_argument("python")
     parser.add_argument("datasets", nargs="*", type=Path)
     arguments = parser.parse_args()
-    results = []
     with tempfile.TemporaryDirectory() as temporary:
-        for path in make_stores(Path(temporary), arguments.datasets):
-            root = path.with_name("exports") / path.stem
-            flags = export(path, root)
-            results.append(trains(arguments.python, root, flags))
+        results = [trains(arguments.python, path) for path in make_stores(Path(temporary), arguments.datasets)]
     return 0 if all(results) else 1
 
 

@@ -38,19 +38,25 @@ def losses(folder, module, arguments):
     return [float(loss) for loss in re.findall(r" loss:(\S+)", run_lerobot(script, folder))]
 
 
+@pytest.fixture(scope="module", params=["v20_gr00t_picknplace", "v21_unitree_g1_partial"])
+def folder(request, shared, tmp_path_factory):
+    """Two episodes of a published set, as a store and in LeRobot's format."""
+    folder = tmp_path_factory.mktemp("training")
+    run_lerobot(Path(__file__).with_name("tiny_vlm.py").read_text(), folder)
+    es.import_dataset(shared / "data/lerobot" / request.param, folder / "store.zarr", settings={"episodes": "1-2"})
+    es.export_dataset(es.open(folder / "store.zarr"), folder / "set", format="lerobot")
+    return folder
+
+
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("name", ["v20_gr00t_picknplace", "v21_unitree_g1_partial"])
-def test_the_first_losses_are_those_on_lerobots_own_format(shared, path, tmp_path, name, policy):
-    run_lerobot(Path(__file__).with_name("tiny_vlm.py").read_text() if policy == "smolvla" else "", tmp_path)
-    es.import_dataset(shared / "data/lerobot" / name, path, settings={"episodes": "1-2"})
-    es.export_dataset(es.open(path), tmp_path / "set", format="lerobot")
+def test_the_first_losses_are_those_on_lerobots_own_format(folder, policy):
     options = SMALL_RUN + POLICIES[policy]
-    own_format = "--dataset.repo_id=local/set --dataset.root=set --output_dir=theirs"
-    theirs = losses(tmp_path, "lerobot.scripts.lerobot_train", own_format + options)
-    ours = losses(tmp_path, "episodestore", "lerobot-train store.zarr --output_dir=ours" + options)
+    own_format = f"--dataset.repo_id=local/set --dataset.root=set --output_dir=theirs/{policy}"
+    theirs = losses(folder, "lerobot.scripts.lerobot_train", own_format + options)
+    ours = losses(folder, "episodestore", f"lerobot-train store.zarr --output_dir=ours/{policy}" + options)
     print(theirs, ours)
     assert len(set(theirs)) == 3
-    assert ours == pytest.approx(theirs, abs=0.002)
+    assert ours == theirs
 
 
 def test_a_run_on_a_tagged_view_resumes_only_on_the_same_episodes(path, tmp_path):
