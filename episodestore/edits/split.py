@@ -17,7 +17,7 @@ from episodestore.storage.names import ATTRS, payload_arrays
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, within
 from episodestore.storage.selection import Selection
-from episodestore.wording import listing
+from episodestore.wording import episodes_named, listing
 
 
 def parts_of(id_: int, length: int, at: int | Iterable[int]) -> list[range]:
@@ -34,16 +34,27 @@ def parts_of(id_: int, length: int, at: int | Iterable[int]) -> list[range]:
 
 
 def split_episode(change: Change, id_: int, at: int | Iterable[int]) -> list[int]:
-    base = change.base
-    wanted = integers(id_, "ids")
-    if wanted.ndim:
+    if integers(id_, "ids").ndim:
         raise UsageError(f"one episode is split at a time, got the id {id_!r:.60}")
-    position = int(Selection(base).positions_of(wanted))
-    whole = base.record(position)
-    parts = parts_of(whole.id, whole.length, at)
-    base.check(whole, base.checksums(position))  # New checksums over damaged rows would hide the damage.
-    change.begin_edit(f"split episode {whole.id}")
+    return split_episodes(change, [id_], at)
+
+
+def split_episodes(change: Change, ids: Iterable[int], at: int | Iterable[int]) -> list[int]:
+    """Cut each of these episodes at the same steps, as one edit. Return the ids of all parts."""
+    base = change.base
+    distinct = np.unique(integers(ids, "ids"))
+    positions = Selection(base).positions_of(distinct).tolist()
+    cuts = integers(at, "the steps to split at")
+    parts = [parts_of(whole.id, whole.length, cuts) for whole in map(base.record, positions)]
+    change.begin_edit(f"split {episodes_named(distinct.tolist())}")
     change.shorten_table()
+    return [id_ for position, its_parts in zip(positions, parts) for id_ in _split(change, position, its_parts)]
+
+
+def _split(change: Change, position: int, parts: list[range]) -> list[int]:
+    base = change.base
+    whole = base.record(position)
+    base.check(whole, base.checksums(position))  # New checksums over damaged rows would hide the damage.
     arrays = payload_arrays(base.signature)
     origin = table.part_origin(int(table.first_ids(base.records[position])))
     ids = [whole.id]

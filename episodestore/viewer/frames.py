@@ -60,7 +60,7 @@ class Frames:
         if not pictures.has_scale(field):
             return pictures.BYTE_LIMITS
         if (episode.id, name) not in self._limits:
-            steps = evenly(_steps_with_frame(episode, name), _SAMPLED_FRAMES).tolist()
+            steps = evenly(steps_with_frame(episode, name), _SAMPLED_FRAMES).tolist()
             frames = np.array([value_at(episode, name, step) for step in steps], field.dtype)
             self._limits[episode.id, name] = pictures.limits_of(frames, field)
         return self._limits[episode.id, name]
@@ -92,10 +92,16 @@ class Frames:
 
     def of(self, frame: Array, episode: Episode, name: str, *, small: bool) -> Picture:
         """Return a decoded frame in the colours of its episode."""
-        rgb = pictures.to_rgb(frame, self._signature[name], self.limits(episode, name))
+        rgb = self.rgb(frame, episode, name)
         if small:
             stride = max(1, min(rgb.shape[:2]) // _SMALL_EDGE)
             rgb = np.ascontiguousarray(rgb[::stride, ::stride])
+        return self.encoded(rgb, name)
+
+    def rgb(self, frame: Array, episode: Episode, name: str) -> Array:
+        return pictures.to_rgb(frame, self._signature[name], self.limits(episode, name))
+
+    def encoded(self, rgb: Array, name: str) -> Picture:
         if rgb.shape[0] * rgb.shape[1] > _LOSSLESS_PIXELS and self.kinds[name] != "labels":
             with contextlib.suppress(MissingExtraError):
                 return _encoded(Jpeg(Field(rgb.shape, "uint8", quality=_JPEG_QUALITY, codec="jpeg")), rgb)
@@ -106,13 +112,13 @@ class Frames:
         if self.cover is None:
             raise NotFoundError("this store has no camera")
         for name in self._covers:
-            steps = _steps_with_frame(episode, name)
+            steps = steps_with_frame(episode, name)
             if len(steps):
                 return self.at(episode, name, int(steps[-1]), small=True)
         return _encoded(Png(Field((1, 1, 4), "uint8")), np.zeros((1, 1, 4), np.uint8))  # It is transparent.
 
 
-def _steps_with_frame(episode: Episode, name: str) -> Array:
+def steps_with_frame(episode: Episode, name: str) -> Array:
     return steps_with_value(snapshot_of(episode), record_of(episode), name)
 
 

@@ -21,7 +21,7 @@ from episodestore.store.episode import Episode, record_of, snapshot_of
 from episodestore.viewer.frames import Frames
 from episodestore.viewer.plots import PAGE
 from episodestore.viewer.steps import age_at, real_at, steps_of, times_of_steps, value_at
-from episodestore.viewer.text import LONGEST_VALUE, attr_pairs, entry_texts
+from episodestore.viewer.text import LONGEST_VALUE, as_typed, attr_pairs, entry_texts
 
 _MOST_DIMENSIONS = 1024
 _MOST_EPISODE_ENTRIES = 12
@@ -32,6 +32,7 @@ def outline(episode: Episode, frames: Frames) -> dict[str, Json]:
     """Return what does not change from step to step, with an entry for each field that has something to show.
 
     `times` are the steps' in seconds from the first, and `reach` the earliest and latest of them and of all readings.
+    `typed` has the attrs as the form for editing shows them.
     """
     snapshot = snapshot_of(episode)
     record = record_of(episode)
@@ -45,6 +46,8 @@ def outline(episode: Episode, frames: Frames) -> dict[str, Json]:
         "ending": ENDINGS[record.ending],
         "key": episode.key,
         "attrs": attr_pairs(attrs, LONGEST_VALUE),
+        "typed": [(name, as_typed(value)) for name, value in attrs.items()],
+        "segments": list(snapshot.segments(record.attrs).items()),
         "digest": str(record.digest),
         "fps": rate_of(snapshot.about(), attrs),
         **_axis(episode),

@@ -12,6 +12,7 @@ from episodestore.fields.field import Field, is_text
 from episodestore.fields.signature import lookup
 from episodestore.inspect.envelope import Block, drawn_dimensions, envelope_of
 from episodestore.inspect.series import held_blocks, reading_blocks, step_blocks
+from episodestore.storage.step_labels import may_be_labelled
 from episodestore.storage.times import SECOND
 from episodestore.store.episode import Episode, snapshot_of
 from episodestore.viewer.steps import steps_of, times_of_steps
@@ -32,7 +33,7 @@ def series(episode: Episode, name: str, wanted: range, first_dimension: int) -> 
     field = lookup(snapshot_of(episode).fields, name)
     steps = range(wanted.start, min(wanted.stop, steps_of(episode, field)))
     stride = max(1, math.ceil(len(steps) / _MOST_POINTS))
-    blocks = step_blocks(episode, name, steps.start, np.arange(len(steps)) // stride)
+    blocks = _step_blocks(episode, name, steps.start, np.arange(len(steps)) // stride)
     points = _points(field, blocks, len(steps[::stride]), first_dimension)
     return {"start": steps.start, "stop": steps.stop, "stride": stride} | points
 
@@ -56,8 +57,16 @@ def series_by_time(episode: Episode, name: str, begin: float, end: float, first_
     start, stop = times[: steps_of(episode, field)].searchsorted(edges[[0, -1]], "right").tolist()
     shown = times[start:stop]
     _, firsts, cells = np.unique(edges.searchsorted(shown), return_index=True, return_inverse=True)
-    points = _points(field, step_blocks(episode, name, start, cells), len(firsts), first_dimension)
+    points = _points(field, _step_blocks(episode, name, start, cells), len(firsts), first_dimension)
     return {"at": ((shown[firsts] - times[0]) / SECOND).tolist()} | points
+
+
+def _step_blocks(episode: Episode, name: str, first_step: int, cells: Array) -> Iterable[Block]:
+    """Labels override a text field on their steps, as they do in training."""
+    if not may_be_labelled(snapshot_of(episode), name):
+        return step_blocks(episode, name, first_step, cells)
+    texts = episode.with_final(name)[first_step : first_step + len(cells), None]
+    return [Block(cells=cells, values=texts, real=np.ones(texts.shape, bool))]
 
 
 def _points(field: Field, blocks: Iterable[Block], count: int, first_dimension: int) -> dict[str, Json]:

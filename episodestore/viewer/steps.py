@@ -9,6 +9,7 @@ from episodestore.fields.clock import CLOCK
 from episodestore.fields.field import Field
 from episodestore.storage.extent import first_row
 from episodestore.storage.own_rows import NO_ROW
+from episodestore.storage.step_labels import may_be_labelled
 from episodestore.store.episode import Episode, record_of, snapshot_of
 
 
@@ -53,6 +54,8 @@ def value_at(episode: Episode, name: str, step: int) -> Array:
     """Return a field's value as an array, without the padding of a ragged one. The step must exist."""
     snapshot = snapshot_of(episode)
     field = snapshot.signature[name]
+    if may_be_labelled(snapshot, name):
+        return np.array(episode.with_final(name)[step], object)
     row = np.array([row_of(episode, field, step)])
     value = snapshot.gather(name, row)[0, ...]
     return value[snapshot.row_mask(name, row)[0]] if field.ragged else value

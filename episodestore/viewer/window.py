@@ -25,7 +25,7 @@ from episodestore.viewer.steps import times_of_steps
 from episodestore.viewer.text import entry_texts, words
 
 _MOST_OFFSETS = 256
-_MOST_DIMENSIONS = 8
+_MOST_DIMENSIONS = 128
 _MOST_BYTES = 256 << 20
 
 

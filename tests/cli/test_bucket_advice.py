@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.viewer.commands import edit_commands
 from tests.cli.running import report, run
 
 
@@ -31,13 +30,12 @@ def test_doctors_commands_mend_the_local_store_and_publish_again(site, faulty):
     assert report("doctor", site.url)["commands"] == [] and "bucket" not in run("doctor", site.url).stdout
 
 
-def test_verify_and_the_viewer_offer_no_edit_of_a_bucket(site, faulty):
+def test_verify_offers_no_edit_of_a_bucket(site, faulty):
     site.direct.delete("steps/obs/c.0")
     said = run("verify", site.url, status=1).stdout
     assert "publish again" in said and f"repair {site.url}" not in said
     run("publish", faulty, site.url)
     run("verify", site.url)
-    assert edit_commands(site.url, task="", attrs="")["delete"].before == "episodestore delete LOCAL_STORE --ids "
 
 
 def test_a_bucket_has_its_history_and_refuses_edits(site, faulty):

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.errors import UsageError
 from episodestore.io.folder import Folder
 from episodestore.storage.change import changing
 from episodestore.storage.eviction import keep_only
@@ -262,21 +261,20 @@ def test_verify_at_a_version_finds_damage_in_that_one_only(writer):
     assert report("verify s --at 3", 1)["damage"][0].items() >= {"episode": 0, "field": "note"}.items()
 
 
-def test_the_doctor_and_the_viewer_give_no_command_for_an_earlier_version():
+def test_the_doctor_and_the_viewer_offer_no_edit_of_an_earlier_version():
     writer = es.Writer("faulty")
     for first in (0.0, np.nan):
         writer.add_episode({"obs": [first, *np.cos(np.arange(39))]})
     writer.tag("raw")
     reads = Reads(es.open("faulty", version="raw"), at="raw")
-    assert report("doctor faulty --at raw", 1)["commands"] and reads.answer("/api/commands", {})
+    assert report("doctor faulty --at raw", 1)["commands"]
     writer.delete(1)
     writer.compact(keep_days=0)
     assert report("doctor faulty --at raw", 1)["commands"] == []
     assert "acts on the current one" in run("doctor faulty --at raw", 1).stdout
     overview = reads.answer("/api/store", {})
     assert (overview["episodes"], overview["earlier_version"]) == (2, es.open("faulty", version="raw").version)
-    with pytest.raises(UsageError, match="acts on the current one"):
-        reads.answer("/api/commands", {})
+    assert "--at" in overview["read_only"]
 
 
 def test_the_commands_that_info_and_compact_print_free_what_history_holds(writer):

@@ -1,50 +1,16 @@
-"""The page, in a real browser."""
+"""Browsing and playing, in a real browser."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.demo import task
 from tests.viewer import stores
+from tests.viewer.browsing import expect, field, frame, listed, press, reach, readout
 from tests.viewer.stores import EPOCH, LENGTHS, MARKUP, pixels
-from tools.screenshot import screenshot
-
-expect = pytest.importorskip("playwright.sync_api").expect
-
-
-def reach(page, episode, step):
-    page.wait_for_selector(f"#player[data-episode='{episode}'][data-step='{step}']")
-
-
-def field(page, name, within="#stage"):
-    return page.locator(f"{within} [data-field='{name}']")
-
-
-def frame(page, name):
-    return pixels(field(page, name).locator("img").get_attribute("src"))
-
-
-def readout(page, name):
-    return field(page, name).locator("output").all_text_contents()
-
-
-def listed(page, ids):
-    expect(page.locator("#rows .id")).to_have_text([str(id_) for id_ in ids])
-
-
-def run_copied(page, folder):
-    page.click("#copy")
-    expect(page.locator("#copy")).to_have_text("Copied")
-    command = page.evaluate("navigator.clipboard.readText()")
-    assert command == page.text_content("#command")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["bash", "-ec", command], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+from tools.screenshot import day_of_takes, screenshot
 
 
 def test_cameras_and_values_follow_links_keys_and_the_pointer(visit, sample):
@@ -71,8 +37,9 @@ def test_cameras_and_values_follow_links_keys_and_the_pointer(visit, sample):
     assert cursor["x"] == pytest.approx(track["x"] + track["width"] * 20 / 29, abs=2)
     page.get_by_label("Next dimensions").click()
     assert readout(page, "obs/state") == [str(2000 + at) for at in range(12, 20)]
-    page.click("#link")
-    expect(page).to_have_url(re.compile("#episode=1&step=20$"))
+    page.click("text=Copy link")
+    expect(page.locator("#notice")).to_contain_text("Copied")
+    expect(page).to_have_url(re.compile(r"\d/#episode=1&step=20$"))
     assert page.evaluate("navigator.clipboard.readText()") == page.url
     page.goto(page.url.replace("episode=1", "episode=99"))
     expect(page.locator("#empty")).to_contain_text("Episode 99 is not here")
@@ -116,38 +83,21 @@ def test_window_marks_padding_and_is_part_of_the_link(visit, sample):
     expect(page.locator("#sample .error")).to_contain_text("there is no field 'acton'")
 
 
-def test_stored_text_stays_text_and_copied_commands_run(visit, tmp_path):
+def test_stored_text_stays_text(visit, tmp_path):
+    injected = "[src=x], u, i:not(:empty), b b"
     path = tmp_path / "it's a $(touch ran) <b>.zarr"
     page = visit(stores.make(path), "#episode=2&step=4&window=subtask=0,1+action=0")
     reach(page, 2, 4)
     assert [page.text_content("#task"), *readout(page, "subtask")] == [MARKUP, MARKUP]
-    assert page.locator("[src=x], u, i:not(:empty), b b").count() == 0
+    assert page.locator(injected).count() == 0
     assert page.title() == f"{path.name} · episodestore"
 
-    page.get_by_label("Mark episode 3").check()
-    page.get_by_label("Mark episode 4").check()
-    page.click("text=Relabel")
-    page.fill("#new-task", page.locator("#tasks option[value*=onerror]").get_attribute("value"))
-    page.fill("#new-attrs", 'success=false "note=two; words"')
-    expect(page.locator("#command")).to_contain_text("two; words")
-    run_copied(page, tmp_path)
-    found = [(episode.task, episode.attrs["success"], episode.attrs["note"]) for episode in es.open(path)[3:5]]
-    assert found == [(MARKUP, False, "two; words")] * 2
-
-    page.click("#unmark")
-    page.get_by_label("Mark episode 0").click()
-    page.get_by_label("Mark episode 2").click(modifiers=["Shift"])
-    page.get_by_label("Mark episode 5").click()
-    page.click("text=Delete")
-    expect(page.locator("#command")).to_contain_text(" --ids 0-2,5")
-    page.reload()
-    expect(page.locator("#marked")).to_have_text("4 marked")
-    run_copied(page, tmp_path)
-    assert es.open(path).episodes["id"].tolist() == [3, 4]
-    assert not (tmp_path / "ran").exists()
-    listed(page, [3, 4])
-    expect(page.locator("#marks")).to_be_hidden()
-    expect(page.locator("#empty")).to_contain_text("Episode 2 is not here")
+    press(page, "h", "2")
+    expect(page.locator(".tile")).to_have_count(6)
+    press(page, "3")
+    page.locator("#overview .categories button", has_text="onerror").click()
+    listed(page, [2, 5])
+    assert page.locator(injected).count() == 0
 
 
 def test_page_follows_a_recording_through_edits_and_compaction(visit, path):
@@ -191,14 +141,13 @@ def test_table_of_100_000_episodes_holds_only_the_rows_in_sight(visit, path):
     wanted = sorted((i for i in range(0, count, 7) if lengths[i] < 8), key=lambda i: -lengths[i])
     expect(page.locator("#count")).to_have_text(f"{len(wanted):,} of 100,000")
     listed(page, wanted[: page.locator("#rows .row").count()])
-    page.get_by_label("Mark all that are listed").check()
+    page.get_by_label("Mark all that are listed").click()
     expect(page.locator("#marked")).to_have_text(f"{len(wanted):,} marked")
-    expect(page.locator("#command")).to_contain_text("--ids")
-    lines = page.text_content("#command").split("\n")
-    assert [int(id_) for line in lines for id_ in line.split()[-1].split(",")] == sorted(wanted)
-    assert max(map(len, lines)) < 32_000
+    press(page, "d")
+    expect(page.locator("#notice")).to_contain_text(f"Deleted {len(wanted):,} marked episodes")
+    np.testing.assert_array_equal(es.open(path).episodes["id"], np.setdiff1d(np.arange(count), wanted))
     page.fill("#filter", "sucess=false")
-    expect(page.locator("#filter-error")).to_contain_text("no episode has an attribute 'sucess'")
+    expect(page.locator("#filter-error")).to_contain_text("an attribute 'sucess'")
 
 
 def test_long_episode_shows_a_lone_spike_and_zooms_to_single_steps(visit, path):
@@ -265,7 +214,6 @@ def test_lerobot_shows_the_videos_own_frame_and_dimension_names(visit, shared, p
 
 
 def test_screenshot_of_the_demo_is_small_enough_for_the_readme(page, path, tmp_path):
-    list(task.record(str(path), 4))
-    screenshot(page, es.open(path), tmp_path / "viewer.png")
+    screenshot(page, day_of_takes(path, 10), tmp_path / "viewer.png", examine=False)
     for file in (tmp_path / "viewer.png", Path(__file__).parents[2] / "docs/viewer.png"):
         assert 20_000 < file.stat().st_size < 200_000

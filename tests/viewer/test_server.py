@@ -1,7 +1,5 @@
 """The server and its answers, without a browser."""
 
-import contextlib
-import http.client
 import itertools
 import json
 import re
@@ -17,22 +15,10 @@ from click.testing import CliRunner
 
 import episodestore as es
 from episodestore.cli.main import cli
-from episodestore.viewer.reads import Reads
 from tests.viewer import stores
+from tests.viewer.asking import TOKEN, asking, fetch
 from tests.viewer.stores import LENGTHS, pixels
 from tools.screenshot import serving
-
-
-def fetch(port, target, method="GET", **headers):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request(method, target, headers=headers)
-        response = connection.getresponse()
-        return response.status, response.read(), response.headers
-
-
-def asking(store):
-    reads = Reads(store)
-    return lambda question, **query: reads.answer(f"/api/{question}", {k: str(v) for k, v in query.items()})
 
 
 def at_step(ask, id_, step):
@@ -41,7 +27,7 @@ def at_step(ask, id_, step):
 
 @pytest.fixture
 def port(sample):
-    with serving(sample) as server:
+    with serving(sample, token=TOKEN) as server:
         yield server.server_address[1]
 
 
@@ -52,7 +38,7 @@ def test_only_hosts_that_name_this_machine_are_answered(port):
         assert {fetch(port, target, Host=host)[0] for target in ("/", "/api/store")} == {403}
 
 
-def test_server_gives_only_its_own_assets_and_takes_no_writes(port, sample):
+def test_server_gives_only_its_own_assets(port, sample):
     status, page, headers = fetch(port, "/")
     assert "default-src 'none'" in headers["Content-Security-Policy"]
     assert "unsafe" not in headers["Content-Security-Policy"]
@@ -67,7 +53,6 @@ def test_server_gives_only_its_own_assets_and_takes_no_writes(port, sample):
         f"{sample.path}/zarr.json",
     ):
         assert fetch(port, target)[0] == 404
-    assert {fetch(port, "/api/store", method)[0] for method in ("POST", "PUT", "DELETE")} == {501}
 
 
 @pytest.mark.parametrize(
@@ -80,8 +65,12 @@ def test_server_gives_only_its_own_assets_and_takes_no_writes(port, sample):
         ("step?id=1&step=30", 404, "steps 0 to 29"),
         ("series?id=0&field=../x&start=0&stop=5&first=0", 404, "no field '../x'"),
         ("rows?first=0&count=1&filter=speed>1", 400, "no episode has an attribute 'speed'"),
-        ("commands?set=oops", 400, "NAME=VALUE"),
-        ("commands?task=%00", 400, "NUL"),
+        ("rows?first=0&count=1&filter=0<=action[2]<1", 400, "'action' has no dimension 2"),
+        ("rows?first=0&count=1&filter=finding=slow", 400, "a finding is one of 'any'"),
+        ("rows?first=0&count=1&filter=jerk>2", 400, "jerk is not worked out yet"),
+        ("rows?first=0&count=1&at=99", 404, "no version 99"),
+        ("strip?id=0&field=action", 404, "no camera 'action'"),
+        ("distributions?field=subtask&first=0", 400, "no numbers"),
     ],
 )
 def test_bad_questions_get_a_reason(port, target, status, message):
@@ -109,6 +98,9 @@ def test_every_field_has_a_series_for_any_range_and_nothing_is_written(port, sam
         ('task="open jar"', lambda e: e.task == "open jar"),
         ("success=False", lambda e: not e.attrs["success"]),
         ("ending!=terminated id<5", lambda e: not e.terminated and e.id < 5),
+        ("success = FALSE", lambda e: not e.attrs["success"]),
+        ("success==false steps>20", lambda e: not e.attrs["success"] and len(e) > 20),
+        ("16.5<=action[1]<17", lambda e: len(e) > 16),
         ("4", lambda e: e.id == 4),
     ],
 )
@@ -220,7 +212,7 @@ def test_a_damaged_camera_leaves_the_other_fields_in_sight(path):
     assert found["action"]["values"] == ["0", "0.5"]
 
 
-def test_command_serves_a_selection_with_only_the_core_installed(path):
+def test_command_serves_a_selection_with_only_the_core_installed(path, monkeypatch):
     pytest.importorskip("simplejpeg")
     frames = np.random.default_rng(0).integers(0, 255, (1, 300, 300, 3), np.uint8)
     signature = {codec: es.Field(frames.shape[1:], "uint8", codec=codec) for codec in ("raw", "png", "jpeg")}
@@ -229,6 +221,7 @@ def test_command_serves_a_selection_with_only_the_core_installed(path):
     script += "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     script += "from episodestore.cli.main import main; main()"
     command = [sys.executable, "-c", script, "view", path, "--port", "0", "--where", "keep=true"]
+    monkeypatch.setenv("EPISODESTORE_TOKEN", TOKEN)
     with es.Writer(path, signature) as writer, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             port = int(re.search(r"http://127.0.0.1:(\d+)/", process.stdout.readline())[1])

@@ -1,6 +1,6 @@
 // The axis that all of an episode's plots share. A place on it is in seconds if the steps have times, and else a step.
 
-import { clamp, grouped } from "./dom.js";
+import { clamp, grouped } from "./format.js";
 
 const SHORTEST = 0.001; // Seconds: all steps may have one time.
 

@@ -1,102 +1,52 @@
-// Marked episodes, and the command that edits them. The server does the quoting; only digits are added here.
+// The marked episodes. Each is a row of the table: a mark that a filter or an edit would hide is dropped.
 
-import { $, ask, coalesced, copy, el, grouped } from "./dom.js";
+import { ask, upon } from "./api.js";
+import { forTab } from "./kept.js";
+import { emit, order, state } from "./state.js";
 
-const CAN_UNDO = "The command prints the undo that takes it back.";
-const MOST_RUNS = 2000; // For one command: systems limit an argument's size.
+let ids = new Set();
 
-function* idsIn(runs) {
-  for (const [first, last] of runs) for (let id = first; id <= last; id++) yield id;
+const keptName = () => `marks of ${state.store.identity}`;
+
+export const size = () => ids.size;
+export const has = (id) => ids.has(id);
+
+/** Return the first and the last id of each run of consecutive ones, as the server takes and gives them. */
+export function runs() {
+  const found = [];
+  for (const id of Float64Array.from(ids).sort()) {
+    if (found.at(-1)?.[1] === id - 1) found.at(-1)[1] = id;
+    else found.push([id, id]);
+  }
+  return found;
 }
 
-export class Marks {
-  #ids = new Set();
-  #store = null;
-  #changed;
+function* idsIn(someRuns) {
+  for (const [first, last] of someRuns) for (let id = first; id <= last; id++) yield id;
+}
 
-  constructor(changed) {
-    this.#changed = changed;
-    $("marks").oninput = () => this.#draw();
-    $("unmark").onclick = () => this.set([...this.#ids], false);
-    $("copy").onclick = async () => {
-      await this.#draw();
-      if ($("command").textContent) copy($("command").textContent, $("copy"));
-    };
-  }
+function changed() {
+  forTab.set(keptName(), runs());
+  emit("marks");
+}
 
-  get size() {
-    return this.#ids.size;
-  }
+/** Marking turns the edits to the marked episodes, except in a review, which goes on take by take. */
+export function set(someRuns, isMarked) {
+  for (const id of idsIn(someRuns)) isMarked ? ids.add(id) : ids.delete(id);
+  if (isMarked && !(state.reviewing && state.view === "player")) state.onMarked = true;
+  changed();
+}
 
-  has(id) {
-    return this.#ids.has(id);
-  }
+export const toggle = (id) => set([[id, id]], !has(id));
+export const clear = () => set(runs(), false);
+export const restore = () => set(forTab.get(keptName()) ?? [], true);
 
-  set(ids, on) {
-    for (const id of ids) on ? this.#ids.add(id) : this.#ids.delete(id);
-    try {
-      sessionStorage.setItem(this.#store.path, JSON.stringify(this.#runs));
-    } catch {
-      // Without storage, marks last until the page is reloaded.
-    }
-    this.#changed();
-    this.#draw();
-  }
-
-  setRuns(runs, on) {
-    this.set(idsIn(runs), on);
-  }
-
-  /** Forget the marks of episodes that have gone: a command that named one would be refused. */
-  async update(store) {
-    const other = store.path !== this.#store?.path;
-    const tasks = store.tasks.filter(Boolean);
-    if (other || `${store.tasks}` !== `${this.#store.tasks}`) {
-      $("tasks").replaceChildren(...tasks.map((value) => el("option", { value })));
-    }
-    this.#store = store;
-    if (other) this.#ids = new Set(idsIn(this.#kept));
-    if (!this.size) return;
-    const gone = new Set(this.#ids);
-    for (const id of idsIn(await ask("ids"))) gone.delete(id);
-    this.set(gone, false);
-  }
-
-  get #kept() {
-    try {
-      return JSON.parse(sessionStorage.getItem(this.#store.path)) ?? [];
-    } catch {
-      return [];
-    }
-  }
-
-  get #runs() {
-    const runs = [];
-    for (const id of Float64Array.from(this.#ids).sort()) {
-      if (runs.at(-1)?.[1] === id - 1) runs.at(-1)[1] = id;
-      else runs.push([id, id]);
-    }
-    return runs;
-  }
-
-  #draw = coalesced(async () => {
-    const verb = document.querySelector("[name=verb]:checked").value;
-    $("marks").hidden = !this.size;
-    $("labels").hidden = verb !== "relabel";
-    $("marked").textContent = `${grouped(this.size)} marked`;
-    const labels = verb === "relabel" ? { task: $("new-task").value, set: $("new-attrs").value } : {};
-    const lines = [];
-    let note = this.#store.remote ? "A bucket is read-only: run this on the local store, then publish again." : CAN_UNDO;
-    try {
-      const [before, after] = (await ask("commands", labels))[verb];
-      if (verb === "relabel" && !after) throw new Error("Give a new task, attributes, or both.");
-      const parts = this.#runs.map(([a, b]) => (a === b ? a : `${a}${b - a > 1 ? "-" : ","}${b}`));
-      while (parts.length) lines.push(before + parts.splice(0, MOST_RUNS) + after);
-    } catch (error) {
-      note = error.message;
-    }
-    $("command").textContent = lines.join("\n");
-    $("command-note").textContent = note;
-    $("copy").disabled = !lines.length;
-  });
+/** Drop the marks that have no row, and return how many that were. */
+export async function prune() {
+  if (!ids.size) return 0;
+  const listed = await ask("ids", order()).catch(upon(400, []));
+  const before = ids.size;
+  ids = new Set([...idsIn(listed)].filter(has));
+  if (ids.size < before) changed();
+  return before - ids.size;
 }

@@ -1,6 +1,8 @@
 // The panel that shows the sample of es.Windows at the current step.
 
-import { $, dimension, el } from "./dom.js";
+import { $, el } from "./dom.js";
+import { dimension } from "./format.js";
+import { emit, state } from "./state.js";
 
 const signed = (offset) => (offset > 0 ? `+${offset}` : `${offset}`.replace("-", "−"));
 
@@ -37,34 +39,27 @@ function grid({ name, type, unit, offsets, real, missing, pictures, labels, cell
   return figure;
 }
 
-export class WindowPanel {
-  suggestion = "";
-  #changed;
+export const isOpen = () => !$("window").hidden;
 
-  constructor(changed) {
-    this.#changed = $("offsets").oninput = $("pad").onchange = changed;
-    $("show-window").onclick = () => this.toggle();
-  }
+/** Return what to add to a step's request, and to its link. */
+export const query = () => (isOpen() ? { window: $("offsets").value, pad: $("pad").value } : {});
 
-  /** What to add to a step's request, and to its link. */
-  get query() {
-    return $("window").hidden ? {} : { window: $("offsets").value, pad: $("pad").value };
-  }
+/** Show a window, or none for null. */
+export function set(offsets, pad) {
+  $("window").hidden = offsets === null;
+  if (offsets !== null) $("offsets").value = offsets;
+  if (pad) $("pad").value = pad;
+  emit("mode");
+}
 
-  /** Show a window, or none for null. */
-  set(offsets, pad) {
-    $("window").hidden = offsets === null;
-    $("show-window").ariaPressed = offsets !== null;
-    if (offsets !== null) $("offsets").value = offsets;
-    if (pad) $("pad").value = pad;
-  }
+export const toggle = () => set(isOpen() ? null : $("offsets").value || state.store.window);
 
-  toggle() {
-    this.set($("window").hidden ? $("offsets").value || this.suggestion : null);
-    this.#changed();
-  }
-
-  show({ entries, error, note } = {}) {
-    $("sample").replaceChildren(...(entries?.map(grid) ?? [el(error ? "p.error" : "p.dim", {}, error ?? note ?? "")]));
-  }
+/** The tables are new at each step, and are put back where they were scrolled to. */
+export function show({ entries, error, note } = {}) {
+  const sample = $("sample");
+  const top = sample.scrollTop;
+  const lefts = new Map([...sample.children].map((figure) => [figure.dataset.field, figure.scrollLeft]));
+  sample.replaceChildren(...(entries?.map(grid) ?? [el(error ? "p.error" : "p.dim", {}, error ?? note ?? "")]));
+  for (const figure of sample.children) figure.scrollLeft = lefts.get(figure.dataset.field) ?? 0;
+  sample.scrollTop = top;
 }
