@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.remote.fixtures"]
+multiprocessing.get_start_method()  # This settles it. Importing TorchRL would else make it "spawn" for all tests.
 
 # An ordinary run tries the same examples each time, so that it fails only for a change. A thorough one looks further.
 settings.register_profile(

@@ -10,7 +10,6 @@ import numpy as np
 from episodestore.edits.copying import copies
 from episodestore.storage import runs, table
 from episodestore.storage.change import Change
-from episodestore.storage.eviction import first_to_keep as first_to_keep
 from episodestore.storage.eviction import in_row_order, retire_before
 from episodestore.storage.extent import STEPS, arrays_on
 from episodestore.storage.runs import Run

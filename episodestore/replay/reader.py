@@ -181,6 +181,17 @@ class BufferReader(LiveReader):
             self._label(live, batch, anchors, indices)
         return self._as_own(live, batch)
 
+    def read_key(self, indices: Array, key: str) -> Batch:
+        with self.handle.lock:
+            live = self.handle.usable()
+            if self.takes_luck or indices.max(initial=-1) >= self.update(live):
+                return self.read(indices)
+            plan = self.spec.plan(self.anchors.at(indices), live.open.pending)
+            if key not in plan.reads and key not in plan.known:
+                return self.read(indices)
+            plan.reads = {name: read for name, read in plan.reads.items() if name == key}
+            return plan.read(live.open.pending)
+
     def example(self) -> Batch:
         anchor = blank_anchor()
         chance = Chance(np.zeros(1, np.uint64), 1, lambda _: anchor)

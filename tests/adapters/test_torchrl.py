@@ -1,4 +1,3 @@
-import multiprocessing
 import pickle
 import warnings
 
@@ -8,9 +7,6 @@ import torch
 from tensordict.nn import NormalParamExtractor, TensorDictModule
 
 import episodestore as es
-
-# This settles the start method. Otherwise, importing TorchRL makes it "spawn" for all the other tests.
-multiprocessing.get_start_method()
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # TorchRL uses its own deprecated classes.
     from torchrl import data, modules, objectives

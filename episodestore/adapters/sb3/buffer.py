@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from episodestore.adapters.sb3 import callers
 from episodestore.adapters.sb3.adding import Adding
+from episodestore.adapters.sb3.arrays import ARRAYS, Observation, stock_array
 from episodestore.adapters.sb3.checkpoints import Checkpoint
 from episodestore.adapters.sb3.model_run import ModelRun
 from episodestore.adapters.tensors import Value
@@ -38,14 +39,6 @@ else:
 from episodestore.adapters.gymnasium.spaces import signature_of_spaces
 
 
-class _Observation(NamedTuple):
-    #: Its key in a Dict space, or None if it is the whole observation.
-    key: str | None
-    field: str
-    #: As the stock buffer gives it.
-    shape: tuple[int, ...]
-
-
 class _NormalizedRewards:
     """Gives rewards as VecNormalize has them: it clips each one, so that must come before they are summed."""
 
@@ -67,7 +60,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     - Each observation is kept once, with each final one, so `optimize_memory_usage` changes nothing.
     - When full it drops whole episodes, so `size()` can be a little below `buffer_size`.
-    - `.observations` and the other arrays are absent: read `es.open(path)`.
+    - With one env, `.observations` and the other arrays are read-only copies of the steps held, oldest first. With
+      several they are absent: read `es.open(path)`.
 
     **Runs.** A new model starts empty, in a run of its own, and leaves what is at `path` alone. Each run keeps its
     space until you delete its episodes or the folder.
@@ -131,11 +125,11 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.gamma = 0.99 if gamma is None else gamma
         self._codecs = codecs
         fields = resolve(signature_of_spaces(observation_space, action_space, codecs))
-        self._observations: list[_Observation]
+        self._observations: list[Observation]
         if isinstance(self.obs_shape, dict):
-            self._observations = [_Observation(key, f"obs/{key}", shape) for key, shape in self.obs_shape.items()]
+            self._observations = [Observation(key, f"obs/{key}", shape) for key, shape in self.obs_shape.items()]
         else:
-            self._observations = [_Observation(None, "obs", self.obs_shape)]
+            self._observations = [Observation(None, "obs", self.obs_shape)]
         self._shapes = {name: (n_envs, *field.shape) for name, field in fields.items()}
         self._adding = Adding(n_envs)
         spec = TransitionSpec(fields, n_step=n_steps, gamma=self.gamma, goals=self._goals)
@@ -149,6 +143,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def path(self) -> str:
         """The folder that it writes to."""
         return self._run.path
+
+    def __getattr__(self, name: str) -> Any:
+        """Give one of the stock buffer's arrays."""
+        if name not in ARRAYS:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        if self.n_envs > 1:
+            raise AttributeError(f"the steps of several envs make no array {name!r}; read es.open({self.path!r})")
+        return stock_array(self._run.opened(), name, self._observations, self.action_dim)
 
     def __reduce__(self) -> tuple[Any, ...]:
         checkpoint = self._run.save(callers.pickle_being_saved())

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from episodestore.aliases import Array
 from episodestore.arguments import whole_number
-from episodestore.edits.evict import first_to_keep
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.io.folder import Folder
 from episodestore.replay.arguments import flat_integers
@@ -20,6 +19,7 @@ from episodestore.sampling.index import Index
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.transition_spec import TransitionSpec
 from episodestore.sampling.weights import drawing
+from episodestore.storage.eviction import first_to_keep
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store, selection_of

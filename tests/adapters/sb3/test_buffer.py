@@ -160,6 +160,29 @@ class Count(gym.Env):
         return np.float32([self.count]), 0.0, False, not self.left, {}
 
 
+@pytest.mark.parametrize("observations", [BOX, DICT])
+def test_the_arrays_of_one_env_are_the_stock_buffers_and_refuse_a_write(path, observations):
+    actions = spaces.Box(-1, 1, (2,), np.float64)
+    stock = (buffers.DictReplayBuffer if observations is DICT else buffers.ReplayBuffer)(
+        40, observations, actions, "cpu"
+    )
+    ours = sb3.ReplayBuffer(999, observations, actions, "cpu", path=path)
+    env = DummyVecEnv([lambda: Noise(observations, actions)])
+    obs = env.reset()
+    for _ in range(40):
+        action = actions.sample()[None]
+        after, reward, done, infos = env.step(action)
+        for buffer in (stock, ours):
+            buffer.add(obs, after, action, reward, done, infos)
+        obs = after
+    for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
+        np.testing.assert_equal(getattr(ours, name), getattr(stock, name))
+    with pytest.raises(ValueError, match="read-only"):
+        ours.rewards[0] = 1
+    with pytest.raises(AttributeError, match="several envs"):
+        sb3.ReplayBuffer(999, observations, actions, "cpu", 2, path=path).rewards  # noqa: B018
+
+
 def counter(path, first=0, **more):
     """Return a model that only collects steps, in a buffer of 200."""
     options = {"replay_buffer_class": sb3.ReplayBuffer, "replay_buffer_kwargs": {"path": path, **more}}

@@ -5,12 +5,14 @@ import tempfile
 from stable_baselines3.common import buffers, off_policy_algorithm
 
 from episodestore.adapters import sb3 as ours
+from episodestore.errors import NoSamplesError
 from tools.callers.known_failures import Known, mark
 
 _POSITIONS = Known(ValueError, "private: it calls _get_samples with positions in the ring")
 KNOWN = {
-    "test_buffer_dtypes": Known(AttributeError, "it reads the ring's arrays, and sets `full` to draw unwritten rows"),
-    "test_save_load_replay_buffer": Known(AttributeError, "after saving and loading, it compares the ring's arrays"),
+    "test_buffer_dtypes": Known(
+        NoSamplesError, "after its first checks, it sets `full` to draw rows that were never written"
+    ),
     "test_nstep_early_termination": _POSITIONS,
     "test_nstep_early_truncation": _POSITIONS,
     "test_nstep_no_terminations": _POSITIONS,
