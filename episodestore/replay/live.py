@@ -54,7 +54,10 @@ class LiveBuffer:
         self._most_ended_steps = min(_MOST_ENDED_BYTES / self.open.pending.step_bytes, _MOST_ENDED_STEPS, capacity / 8)
         #: By identity, the length at which an episode was to be stored when that raised.
         self._tried: dict[int, int] = {}
+        #: After a reload, the index that the last batch was drawn from. Its ids may since have gone to other episodes.
+        self.index_of_last_batch: EpisodeIndex | None = None
         self._load(snapshot)
+        self.index_of_last_batch = None
 
     @property
     def num_steps(self) -> int:
@@ -239,6 +242,7 @@ class LiveBuffer:
         own = newest(records, is_own, self.capacity - self.open.steps)
         others = in_row_order(records, commits.run.draws(records) & ~is_own)
         lowest_id = int(records[own, table.ID].min(initial=commits.lowest_id()))
+        self.index_of_last_batch = self.index_of_last_batch or self.open.index
         self.open.move_to(snapshot, EpisodeIndex(records[np.concatenate([own, others])], len(own), lowest_id))
         #: The capacity applies to the steps of the run's ended episodes, and to the open ones.
         self._ended_steps = int(records[own, table.LENGTH].sum())

@@ -111,6 +111,7 @@ class BufferReader(LiveReader):
 
         def attempt() -> Read:
             anchors = choose()
+            live.index_of_last_batch = None
             pending = live.open.pending
             chance = None if luck is None else Chance(luck, self.anchors.size, self.anchors.at)
             plan = self.spec.plan(anchors, rows or pending, chance)

@@ -9,6 +9,7 @@ from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.replay.arguments import flat_floats, flat_integers
 from episodestore.replay.handle import BufferHandle
+from episodestore.replay.index import EpisodeIndex
 from episodestore.replay.reader import BUFFER_KEY
 from episodestore.storage.conform import Given
 
@@ -27,6 +28,8 @@ def update_priorities(handle: BufferHandle, batch: Mapping[str, Given], errors: 
         raise UsageError(f"give one error for each of the {len(ids):,} samples, got {len(values):,}")
     index = live.open.index
     entries = index.entries_by_id[ids]
+    if live.index_of_last_batch:
+        _follow_renumbered(live.index_of_last_batch, index, ids, entries)
     is_held = index.columns["held"].take(entries) & (steps >= 0) & (steps < index.columns["length"].take(entries))
     is_held &= _is_own(batch, handle.number, has_demos)
     if not is_held.all():
@@ -39,6 +42,15 @@ def update_priorities(handle: BufferHandle, batch: Mapping[str, Given], errors: 
     live.priorities.set(index, entries, steps, values)
     for reader in readers:
         reader.anchors.reweigh(entries, steps, values)
+
+
+def _follow_renumbered(old: EpisodeIndex, new: EpisodeIndex, ids: Array, entries: Array) -> None:
+    """Correct the entries of the episodes that had these ids in the old index, and have others now."""
+    old_entries = old.entries_by_id[ids]
+    identities = old.columns["identity"].take(old_entries)
+    has_moved = (old_entries > 0) & (identities != new.columns["identity"].take(entries))
+    if has_moved.any():
+        entries[has_moved] = new.find(identities[has_moved])
 
 
 def _is_own(batch: Mapping[str, Given], number: int, has_demos: bool) -> Array | bool:

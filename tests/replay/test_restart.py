@@ -92,6 +92,17 @@ def test_priorities_stay_with_an_episode_that_gets_another_id(path):
     assert (batch["sample/episode_id"] != batch["obs"][:, 0]).all()
 
 
+def test_errors_reach_an_episode_whose_id_went_to_another_since_its_batch(path):
+    buffer = es.ReplayBuffer(path, SIGNATURE, prioritized={"alpha": 1})
+    play(buffer, 0, 5, end=None)
+    batch = buffer.sample(4)
+    with es.ReplayBuffer(path) as other:
+        play(other, 1, 4)
+    assert buffer.num_valid == 8
+    buffer.update_priorities(batch, np.zeros(4))
+    assert {name for name, _ in drawn(buffer.sample(100))} == {1}
+
+
 def test_a_learner_that_adds_nothing_draws_all_that_a_killed_actor_had_ended(path):
     learner = es.ReplayBuffer(path, SIGNATURE, prioritized=True)
     with actor(path, within=600, episodes=10**4) as child:
