@@ -22,6 +22,7 @@ from episodestore.formats.arrays.tree import (
     is_mixed,
     is_sequence,
     leaves_of,
+    row_of,
     rows_of,
     shape_of,
 )
@@ -66,8 +67,10 @@ def pieces_of(parts: Sequence[Part], source: Source, *, keeps_names: bool) -> li
     pieces = []
     for part in parts:
         leaves = roles.as_given(part.leaves, given)
+        if not (keeps_names or given):
+            _check_no_previous(source.options, leaves)
         if not keeps_names:
-            leaves = roles.without_filler(roles.with_roles(leaves))
+            leaves = _with_gaps_closed(roles.without_filler(roles.with_roles(leaves)), source)
             if not given and (part.is_episode or roles.steps_of(leaves) >= 0):
                 leaves = _observed_if_nothing_acts(leaves, source)
         columns, attrs = split(leaves, source, is_strict=not keeps_names)
@@ -98,6 +101,25 @@ def _given(parts: Sequence[Part], source: Source) -> list[Given]:
     return [Given(old=old, entries=None, new=new) for old, new in named.items()]
 
 
+def _check_no_previous(options: Options, leaves: Leaves) -> None:
+    """Beside `prev_obs`, `obs` may be what the action was taken from, or what it led to."""
+    tops = list(dict.fromkeys(name.partition("/")[0] for name, leaf in leaves.items() if shape_of(leaf)))
+    by_role = {role: top for top, role in spelling.roles_of(tops).items()}
+    now = by_role.get("obs", by_role.get("state"))
+    before = next(filter(spelling.is_previous, tops), None)
+    if (
+        now
+        and before
+        and not by_role.keys() & {"next_obs", "next_state"}
+        and rows_of(leaves.get(before)) == rows_of(leaves.get(now))
+    ):
+        readings = [
+            setting(f"from {before!r}, and led to {now!r}", "columns", f"{before}:obs,{now}:next_obs"),
+            setting(f"from {now!r}", "columns", f"{now}:obs"),
+        ]
+        raise question(options, f"each action may have been taken from {before!r} or from {now!r}", readings)
+
+
 def _observed_if_nothing_acts(leaves: Leaves, source: Source) -> Leaves:
     if "obs" in leaves or any(under(name, "action") for name in leaves):
         return leaves
@@ -118,12 +140,9 @@ def split(leaves: Leaves, source: Source, is_strict: bool = False) -> tuple[dict
         if isinstance(leaf, Attr):
             attrs[re.sub(r"(^|/)@", r"\1", name, count=1)] = leaf.value
         elif isinstance(first, Opaque):
-            _leave_out(name, f"it holds {first.name!r}, and loading that could run code", source, TRANSITION)
+            _leave_out(name, f"it holds {first.name!r}, and {first.reason}", source, TRANSITION)
         elif is_sequence(leaf) and any(row is None for row in leaf):
-            if is_strict and under(name, "next_obs"):
-                columns[name] = _with_gaps_closed(leaf, leaves.get(name.removeprefix("next_")), source)
-            else:
-                _leave_out(name, "only some steps have it", source, ("action", "obs", "reward") if is_strict else ())
+            _leave_out(name, "only some steps have it", source, TRANSITION if is_strict else ())
         elif is_strict and is_sequence(leaf) and _is_tuple_space(leaf):
             entries = by_position([list(entry) for entry in zip(*leaf)])
             columns |= split(leaves_of(entries, f"{name}/"), source, is_strict)[0]
@@ -145,12 +164,18 @@ def _leave_out(name: str, why: str, source: Source, needed: Sequence[str]) -> No
     source.note("skipped", f"{name!r}: {why}")
 
 
-def _with_gaps_closed(following: Sequence[Tree], seen: Tree, source: Source) -> Column:
-    """Return next observations that are None after a terminal step, as in PyTorch's tutorial, with the step's own."""
-    if rows_of(seen) != len(following):
-        raise FormatError("only some steps have a next observation, and there is no observation for each")
-    source.note("converted", "where the next observation is None, the episode ends, with its last one repeated")
-    return stacking.column_of([seen[row] if value is None else value for row, value in enumerate(following)])
+def _with_gaps_closed(leaves: Leaves, source: Source) -> Leaves:
+    """A next observation is None after a terminal step in PyTorch's tutorial, and the many buffers that follow it."""
+    following = leaves.get("next_obs")
+    if not isinstance(following, list) or rows_of(leaves.get("obs")) != len(following):
+        return leaves
+    is_end = [value is None for value in following]
+    has_flags = any(names.row_mark(name) == "last_flags" for name in leaves)
+    if not any(is_end):
+        return leaves
+    source.note("converted", "a next observation of None to a termination, with the step's own observation as final")
+    closed = [row_of(leaves["obs"], row) if is_end[row] else value for row, value in enumerate(following)]
+    return leaves | {"next_obs": closed} | ({} if has_flags else {"terminated": is_end})
 
 
 def _filled(options: Options, columns: dict[str, Column]) -> dict[str, Column]:
@@ -183,7 +208,8 @@ def _settle_flags(piece: Piece, source: Source) -> None:
         if not are_flags(flags) or not stay_set(flags):
             continue
         rows = np.flatnonzero(flags)
-        if piece.is_episode or (rows[0] > 0 and flags[rows[0] :].all() and len(rows) > 2):
+        is_one_run = rows[0] > 0 and flags[rows[0] :].all() and len(rows) > 2
+        if piece.is_episode or (is_one_run and next(breaks(piece.columns), None) is None):
             piece.columns[name] = np.where(np.arange(len(flags)) == len(flags) - 1, flags, 0).astype(flags.dtype)
             piece.attrs[f"{name}_steps"] = rows.tolist()
             source.note("converted", f"{name!r} stays set, so it is no border; the attr '{name}_steps' has its steps")

@@ -17,7 +17,7 @@ from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError
 from episodestore.extras import require
 from episodestore.formats.arrays import spelling
-from episodestore.formats.arrays.tree import Plain, Tree, nested
+from episodestore.formats.arrays.tree import Opaque, Plain, Tree, nested
 from episodestore.formats.containers import hdf5, npy, parquet, pickles, torch_files, zarr_arrays
 from episodestore.formats.containers.columns import Column
 from episodestore.formats.source import Source, head
@@ -50,6 +50,10 @@ def container_of(path: Path) -> Container | None:
     suffix = (Path(path.stem) if path.suffix in _COMPRESSED else path).suffix.lower()
     is_pickle = suffix in _PICKLES or re.match(rb"\x80[\x02-\x05]", start)
     return "pickle" if is_pickle else _BY_SUFFIX.get(suffix)
+
+
+def is_read_whole(path: Path) -> bool:
+    return container_of(path) not in (None, "npy", "npz", "hdf5", "zarr")
 
 
 def tree_of(path: Path, source: Source) -> Tree:
@@ -121,7 +125,10 @@ def _pickled(file: Any, size: int) -> object:
 def _unpacked(column: Any) -> Tree:
     """Return a pickled array as the tree that it holds, and an array of records with actions as a group."""
     if isinstance(column, npy.Member) and column.dtype.hasobject:
-        return Plain(column.stored_bytes).of(column[...])
+        try:
+            return Plain(column.stored_bytes).of(column[...])
+        except FormatError as error:  # Other arrays may be all that is needed.
+            return Opaque("pickle", str(error))
     fields = column.dtype.names or ()
     if "action" not in spelling.roles_of(fields).values():
         return column

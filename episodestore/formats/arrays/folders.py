@@ -19,6 +19,7 @@ from episodestore.formats.source import Options, Source, natural
 _TEXT = (".csv", ".txt")
 _STEP = re.compile(r"(time)?step|frame|transition", re.IGNORECASE)
 _SAMPLED = 3
+_LARGEST_STEP_BYTES = 64 << 20
 _SMALL_BYTES = 4096
 #: These are named for their arrays, and may well lie beside tables of their own.
 _ACTIONS = re.compile(r"(.*[_.-])?(actions?|acts?|acs)([_.-].*|\d*)", re.IGNORECASE)
@@ -53,21 +54,29 @@ def is_member(path: Path) -> bool:
 def is_one_tree(folder: Path, source: Source) -> bool:
     """Say whether a file or a subfolder holds the bare actions, or numbered files hold a step each."""
     paths = entries(folder)
-    for path in paths:
-        if not _ACTIONS.fullmatch(path.stem) or spelling.is_description(path.stem):
-            continue
+    for path in filter(_is_named_action, paths):
         first = next(filter(is_member, entries(path)), None) if path.is_dir() else path
-        if first and is_member(first) and _is_bare(first, source):
-            return sum(is_member(other) or other.is_dir() for other in paths) > 1
+        if first and is_member(first) and any(map(_is_named_seen, paths)) and _is_bare(first, source):
+            tables = [other for other in paths if files.container_of(other) in ("npz", "hdf5")]
+            return not any(type(source).detect(table) for table in tables[:_SAMPLED] if not _is_named_action(table))
     return bool(_step_files(paths, source))
+
+
+def _is_named_action(path: Path) -> bool:
+    return bool(_ACTIONS.fullmatch(path.stem)) and not spelling.is_description(path.stem)
+
+
+def _is_named_seen(path: Path) -> bool:
+    return spelling.role_of(path.stem) in spelling.SEEN or path.suffix == ".mp4"
 
 
 def _is_bare(path: Path, source: Source) -> bool:
     """Say whether a file holds only what its name says, rather than a table."""
     with contextlib.suppress(FormatError, ValueError):
         tree = _read(path, source)
-        signs = items.signs_of({"": tree}) if isinstance(tree, dict | list) else None
-        return signs is None and bool(shape_of(tree) or isinstance(tree, np.ndarray))
+        signs = items.signs_of({"": tree})
+        is_table = signs is not None and signs.action is not None and bool(signs.seen)
+        return not is_table and any(map(shape_of, leaves_of({"": tree}).values()))
     return False
 
 
@@ -75,6 +84,8 @@ def _step_files(paths: list[Path], source: Source) -> list[Path]:
     series = series_in([path for path in paths if path.suffix not in _TEXT and is_member(path)])
     signs = []
     for path in series[:_SAMPLED]:
+        if path.stat().st_size > _LARGEST_STEP_BYTES:
+            return []
         try:
             probe = type(source)(path, Options())
             with probe.opened:
@@ -117,10 +128,21 @@ def tree_of(folder: Path, source: Source) -> Tree:
             continue
         key = path.name if path.is_dir() or path.stem in tree else path.stem
         try:
-            tree[key] = _subtree(path, source) if path.is_dir() else _read(path, source)
+            tree |= {key: _subtree(path, source)} if path.is_dir() else _unwrapped(key, _read(path, source))
         except (FormatError, ValueError) as error:
             raise FormatError(f"{path.name}: {error}") from error
     return tree
+
+
+def _unwrapped(key: str, content: Tree) -> dict[str, Tree]:
+    """Return a file's arrays. The one that its name speaks of, as `action` in `actions.json`, takes that name."""
+    role = spelling.role_of(key)
+    leaves = leaves_of({key: content})
+    inner = {name: name.removeprefix(f"{key}/") for name in leaves}
+    own = [name for name in leaves if inner[name] == "arr_0" or spelling.role_of(inner[name]) == role]
+    if role is None or len(own) != 1 or own[0] == key:
+        return {key: content}
+    return {key if name in own else f"infos/{name}": leaf for name, leaf in leaves.items()}
 
 
 def all_files(folder: Path) -> Iterator[Path]:

@@ -18,6 +18,7 @@ from episodestore.formats.arrays.tree import (
     is_sequence,
     kind_of,
     leaves_of,
+    row_of,
     rows_of,
     shape_of,
 )
@@ -79,7 +80,7 @@ class Finder:
             return self.parts(arrays[0] if len(arrays) == 1 else arrays, path, is_episode)
         numbered = {key: node for key, node in members.items() if _is_item(key, node)}
         roles = self._roles(members)
-        if numbered and "action" not in roles.values():
+        if numbered and "action" not in roles.values() and not self._acts_elsewhere(members, numbered):
             found = self._in_numbered(numbered, path, is_episode)
             if found:
                 return self._beside(found, {key: node for key, node in group.items() if key not in numbered}, path)
@@ -90,15 +91,18 @@ class Finder:
         own = items.signs_of({key: node for key, node in members.items() if key in roles}, self._given)
         if own and _has_steps(own.action):
             return self._of_table(leaves, own, path, is_episode)
-        return self._in_wrapper(group, own, path, is_episode)
+        return self._in_wrapper(group, path, is_episode)
+
+    def _acts_elsewhere(self, members: dict[str, Tree], numbered: dict[str, Tree]) -> bool:
+        others = (node for key, node in members.items() if key not in numbered)
+        finder = Finder(self._options)
+        return any(self._acts(part) for node in others for part in finder.parts(node))
 
     def _roles(self, keys: Mapping[str, Tree]) -> dict[str, str | None]:
         given = {item.old.partition("/")[0]: spelling.role_of(item.new.partition("/")[0]) for item in self._given}
         return {**spelling.roles_of(keys), **{key: role for key, role in given.items() if key in keys}}
 
-    def _in_wrapper(
-        self, group: dict[str, Tree], own: Signs | None, path: tuple[str, ...], is_episode: bool
-    ) -> list[Part]:
+    def _in_wrapper(self, group: dict[str, Tree], path: tuple[str, ...], is_episode: bool) -> list[Part]:
         """Return the parts of a group that has no actions of its own."""
         leaves = leaves_of(group)
         if self._takes_any and _are_columns(leaves) and not any(map(_holds_groups, group.values())):
@@ -107,12 +111,13 @@ class Finder:
         inner = {}
         for key in sorted(group, key=natural):
             is_seen = roles.get(key) in spelling.SEEN and not _holds_groups(group[key])
-            found = [] if is_seen else self.parts(group[key], (*path, key))
+            found = [] if is_seen else self.parts(group[key], (*path, key), _is_item(key, group[key]))
             if found:
                 inner[key] = found
         acting = {key: found for key, found in inner.items() if self._acts(found[0])}
         inner = acting or inner
         parts = [part for found in inner.values() for part in found]
+        own = items.signs_of({key: group[key] for key in roles if key not in acting}, self._given)
         is_observed = own is not None and bool(own.seen) and _has_steps(own.seen[0])
         is_one_scene = len(parts) == len(inner) and (not acting or all(map(spelling.is_limb, inner)))
         if own and is_observed and (is_one_scene or len(parts) == 1):
@@ -172,7 +177,7 @@ class Finder:
         if all(isinstance(node, dict) for node in nodes):
             signs = [found for node in sample if (found := items.signs_of(node, self._given))]
             if signs and items.are_steps(self._options, signs):
-                return self._of_steps(nodes, path, is_episode)
+                return self._of_steps_between_notes(nodes, path, is_episode)
             if self._takes_any and not signs and not any(_are_columns(leaves_of(node), 2) for node in sample):
                 return self._of_steps(nodes, path, is_episode)
         elif _are_records(nodes):
@@ -187,6 +192,14 @@ class Finder:
     def _of_steps(self, steps: list[Tree], path: tuple[str, ...], is_episode: bool) -> list[Part]:
         leaves = leaves_of({"": [{key.removeprefix("@"): _value(node) for key, node in s.items()} for s in steps]})
         return [Part(path, {name[1:]: leaf for name, leaf in leaves.items()}, is_episode)]
+
+    def _of_steps_between_notes(self, nodes: list[Tree], path: tuple[str, ...], is_episode: bool) -> list[Part]:
+        """A list's first item may be a header, and its last a summary."""
+        notes: dict[str, Tree] = {}
+        for end in (0, -1):
+            if items.signs_of(nodes[end], self._given) is None:
+                notes |= nodes.pop(end)
+        return self._beside(self._of_steps(nodes, path, is_episode), notes, path)
 
     def _each(self, members: dict[str, Tree], path: tuple[str, ...]) -> list[Part]:
         parts = []
@@ -210,7 +223,7 @@ class Finder:
         for name, leaf in leaves.items() if parts else ():
             if rows_of(leaf) == len(parts):
                 for index, part in enumerate(parts):
-                    part.about.setdefault(name, regrouping.row_of(leaf, index))
+                    part.about.setdefault(name, row_of(leaf, index))
             elif path and (len(path) > 1 or _NUMBERED.fullmatch(path[0])):
                 for part in parts:
                     part.about.setdefault(name, leaf)
@@ -275,6 +288,8 @@ def _are_records(nodes: Sequence[Tree]) -> bool:
         return False
     first = nodes[0]
     if not 2 <= len(first) <= LONGEST_RECORD or all(isinstance(entry, dict) or is_mixed(entry) for entry in first):
+        return False
+    if _holds_groups(first[0]) and rows_of(first[1]) < 0:  # An episode's steps, and its return.
         return False
     has_vectors = bool(shape_of(first[0]))
     is_tuple = isinstance(first, tuple) and (has_vectors or kind_of(first[1]) == "i")

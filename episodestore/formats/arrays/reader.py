@@ -15,10 +15,11 @@ from episodestore.formats.arrays.columns import Piece
 from episodestore.formats.arrays.parts import Finder, Part
 from episodestore.formats.arrays.tree import Tree, is_sequence, rows_of
 from episodestore.formats.containers import hdf5, missing_rows, zarr_arrays
-from episodestore.formats.containers.borders import names
+from episodestore.formats.containers.ambiguity import QuestionError
+from episodestore.formats.containers.borders import jumps, names
 from episodestore.formats.containers.cameras import Cameras, Place
 from episodestore.formats.containers.columnar import MAX_ATTR_VALUES, TASK_ATTRS, Columnar
-from episodestore.formats.containers.columns import Column, ending, standard, under
+from episodestore.formats.containers.columns import Column, Columns, ending, next_pairs, standard, under
 from episodestore.formats.containers.table import TABLE_SETTINGS, Table
 from episodestore.formats.source import Ending, Options, SourceEpisode, Unit
 
@@ -30,13 +31,15 @@ _TASKS = (*TASK_ATTRS, "task_description", "task_name", "language", "lang", "pro
 class Arrays(Columnar):
     """Whatever a script saved: npy, npz, HDF5, Zarr, pickle, joblib, `torch.save`, JSON, Parquet or Arrow, or a folder
     with such a file for each array or each step. Pickles and JSON may be gzip, bz2 or xz. No code in a file is run: an
-    object is read as its attributes, and a named tuple as a tuple. npy, npz, HDF5 and Zarr are read a block at a time,
-    and the others whole.
+    object is read as its attributes, a pandas table as its columns, and a named tuple as a tuple. npy, npz, HDF5 and
+    Zarr are read a block at a time, and the others whole.
 
     **Episodes** may be files, folders, groups or the items of a list, at any depth; numbered arrays such as
     `actions_3`; lists of arrays of different lengths; a leading axis; or rows end to end, cut as `d4rl` describes.
     Steps may be rows, dicts, tuples, groups or files. Groups named `train` or `test` give the attr `split`, and others
-    the attr `group`. Within an episode, an end flag that stays set cuts nothing.
+    the attr `group`. Within an episode, an end flag that stays set cuts nothing. Rows that nothing marks are one
+    episode, unless the observations jump after every so many steps. A `dones` that is set while the next observations
+    go on is read as its opposite.
 
     **Names** are read in any case, and without words such as `expert_` or `_buffer`:
 
@@ -101,7 +104,7 @@ class Arrays(Columnar):
             return False  # It may be anything that lies beside a dataset. Discovery says why if it matters.
         try:
             parts = Finder(self.options).parts(tree)
-        except FormatError:  # A question.
+        except QuestionError:
             return True
         return any(refusals.is_plainly_steps(part, is_text=container == "json") for part in parts)
 
@@ -149,12 +152,31 @@ class Arrays(Columnar):
             piece = self.pieces[index]
             found = hdf5.written_columns(self, standard(piece.columns))
             zarr_arrays.check_written(self.options, found)
-            self._last_table = (index, self.table_of(found, piece))
+            with refusals.listing_arrays(found):
+                self._last_table = (index, self.table_of(found, piece))
         return self._last_table[1]
 
     def table_of(self, found: dict[str, Column], piece: Piece) -> Table:
         """Return the table of these columns. A format that knows more of them says it here."""
-        return Table(self, found, is_episode=piece.is_episode)
+        table = Table(self, found, is_episode=piece.is_episode)
+        layout = table.layout
+        is_told = self.keeps_names or piece.is_episode or self.options.settings.keys() & {"marks", "max_steps"}
+        if is_told or layout.marks or layout.lanes is not None or next_pairs(found) or layout.padding:
+            return table
+        steps = jumps.period(found, layout.rows)
+        if steps is None:
+            return table
+        self.note("guessed", f"an episode has {steps} steps, since the observations then jump; see --set marks=none")
+        return Table(self, found, np.arange(steps, layout.rows + 1, steps))
+
+    def metadata(self, columns: Columns) -> Attrs:
+        """Return these arrays as attrs. A large one is listed and left out, unless it may be a sensor's readings."""
+        kept = dict(columns)
+        for name, column in columns.items():
+            is_large = math.prod(column.shape or ()) > MAX_ATTR_VALUES
+            if is_large and not self.keeps_names and spelling.role_of(name.rpartition("/")[2]) not in spelling.SEEN:
+                self.note("skipped", f"{name!r} {kept.pop(name).shape}: no row for each step, and too much for an attr")
+        return super().metadata(kept)
 
     _last_table: tuple[int, Table] | None = None
 
@@ -165,7 +187,7 @@ class Arrays(Columnar):
         if not self.keeps_names:
             refusals.check_readable(self.options, parts, pieces)
         shared, attrs = columns.split(finder.shared, self)
-        self.attrs.update(attrs | self._as_attrs(shared))
+        self.attrs.update(attrs | self.metadata(shared))
         if len(pieces) == 1 and (self.keeps_names or not pieces[0].is_episode):
             self.attrs.update(pieces[0].attrs)
         return pieces
@@ -215,14 +237,6 @@ class Arrays(Columnar):
         is_known_by_content = self.keeps_names and files.container_of(self.path) != "npz"
         return "" if is_known_by_content or table.layout.episodes != 1 else f"{self.path.absolute().name}/"
 
-    def _as_attrs(self, found: dict[str, Column]) -> Attrs:
-        small = {name: column for name, column in found.items() if math.prod(column.shape or ()) <= MAX_ATTR_VALUES}
-        for name in found.keys() - small.keys():
-            self.note(
-                "skipped", f"{name!r} {found[name].shape}: it lies outside the episodes, and is too large for an attr"
-            )
-        return self.metadata(small)
-
     def _completed(self, episode: SourceEpisode, piece: Piece, is_own: bool) -> SourceEpisode:
         """Return the episode with what lies beside its steps: attrs, large values, its task and its ending."""
         if self.keeps_names:
@@ -234,7 +248,7 @@ class Arrays(Columnar):
         }
         episode.values |= {name: np.asarray(column[:]) for name, column in large.items() if self.options.wants(name)}
         small = {name: column for name, column in piece.fixed.items() if name not in large}
-        episode.attrs = (piece.attrs if is_own else {}) | self._as_attrs(small) | episode.attrs
+        episode.attrs = (piece.attrs if is_own else {}) | self.metadata(small) | episode.attrs
         told = self.attrs | episode.attrs
         self.report_rate({name.rpartition("/")[2]: value for name, value in told.items()})
         episode.task = episode.task or _task(told, episode)

@@ -1,8 +1,9 @@
 """Telling episodes from the other things that such files hold, and refusing what cannot be read without help."""
 
+import contextlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from episodestore.errors import FormatError
@@ -10,9 +11,9 @@ from episodestore.formats.arrays import items, roles, spelling
 from episodestore.formats.arrays.columns import Piece
 from episodestore.formats.arrays.parts import UNNAMED, Part
 from episodestore.formats.arrays.tree import Opaque, Tree, described, kind_of, leaves_of, rows_of, shape_of
-from episodestore.formats.containers.ambiguity import Reading, question, setting
+from episodestore.formats.containers.ambiguity import QuestionError, Reading, question, setting
 from episodestore.formats.containers.borders import names
-from episodestore.formats.containers.columns import under
+from episodestore.formats.containers.columns import Columns, under
 from episodestore.formats.source import Options
 
 _FEWEST_UNNAMED_STEPS = 8
@@ -48,14 +49,22 @@ def has_episode_lines(path: Path) -> bool:
     return bool(acting) and is_matrix and not items.look_like_steps(acting)
 
 
+@contextlib.contextmanager
+def listing_arrays(columns: Columns) -> Iterator[None]:
+    """Add the arrays and their shapes to a question that the block raises."""
+    try:
+        yield
+    except QuestionError as error:
+        raise QuestionError(f"{error}  it holds {described(columns)}\n") from None
+
+
 def outline(tree: Tree) -> str:
     return described(leaves_of(tree if isinstance(tree, dict) else {UNNAMED: tree}))
 
 
 def no_steps(tree: Tree) -> FormatError:
     if isinstance(tree, Opaque):
-        remedy = "save it with `to_parquet`" if tree.name.startswith("pandas.") else "save it again as plain arrays"
-        return FormatError(f"it holds a {tree.name!r}, and loading that could run code; {remedy}")
+        return FormatError(f"it holds a {tree.name!r}, and {tree.reason}; save it again as plain arrays")
     return FormatError(f"found no steps in it; it holds {outline(tree)}")
 
 
@@ -66,7 +75,10 @@ def check_readable(options: Options, parts: Sequence[Part], pieces: Sequence[Pie
     if is_unnamed or roles.steps_of(piece.columns) < 0:
         problem = f"no array is named as the actions or the observations; it holds {described(part.leaves)}"
         raise question(options, problem, _namings(part))
-    if piece.is_episode or "episode_axis" in options.settings or any(under(name, "action") for name in piece.columns):
+    acts = any(under(name, "action") and column.shape for name, column in piece.columns.items())
+    if not acts and roles.steps_of(piece.columns) < 2:
+        raise FormatError(f"found no steps in it; it holds {described(part.leaves)}")
+    if piece.is_episode or "episode_axis" in options.settings or acts:
         return
     seen = [column for name, column in piece.columns.items() if under(name, "obs")]
     if seen and all(len(column.shape) == 3 and column.dtype.kind == "f" for column in seen):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from episodestore.formats.arrays import spelling
 from episodestore.formats.arrays.items import Signs
-from episodestore.formats.arrays.tree import Attr, Leaves, Tree, is_sequence, rows_of, shape_of
+from episodestore.formats.arrays.tree import Attr, Leaves, Tree, is_sequence, row_of, rows_of, shape_of
 from episodestore.formats.source import natural
 
 _NUMBER = re.compile(rf"(?:^|[/_.-])(?:(?P<word>{spelling.EPISODE_WORD})[_-]?)?(?P<number>\d+)(?=$|[/_.-])", re.I)
@@ -37,10 +37,6 @@ def by_row(leaves: Leaves, signs: Signs) -> Regrouped | None:
     return Regrouped(groups, {name: leaf for name, leaf in leaves.items() if name not in listed})
 
 
-def row_of(leaf: Tree, index: int) -> Tree:
-    return leaf[index] if is_sequence(leaf) else leaf[index : index + 1][0]
-
-
 def by_number(leaves: Leaves) -> Regrouped | None:
     """Return the episodes that numbers in the names tell apart. They may as well number joints or agents."""
     groups: dict[str, Leaves] = {}
@@ -52,7 +48,8 @@ def by_number(leaves: Leaves) -> Regrouped | None:
         found = next((number for number in numbers if number["word"]), numbers[0] if numbers else None)
         rest = (bare_name[: found.start()] + bare_name[found.end() :]).lstrip("/_.-") if found else ""
         is_own_group = found and found.start() == 0 and bare_name[found.end() :].startswith("/")
-        if not found or not rest or is_own_group:
+        is_limb = found and spelling.is_limb(bare_name[: found.end()].rpartition("/")[2])
+        if not found or not rest or is_own_group or is_limb:
             others[name] = leaf
             continue
         is_worded |= bool(found["word"]) and spelling.role_of(rest.partition("/")[0]) == "action"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from episodestore.formats.arrays import spelling, stacking
 from episodestore.formats.arrays.spelling import Given
-from episodestore.formats.arrays.tree import Leaves, is_sequence, rows_of, shape_of
+from episodestore.formats.arrays.tree import Leaves, is_sequence, row_of, rows_of, shape_of
 from episodestore.formats.containers.borders import names
 from episodestore.formats.containers.columns import TRANSITION, under
 from episodestore.formats.source import natural
@@ -14,6 +14,7 @@ _NEXT = re.compile(r"next[_.]?(.+)|(.+)[_.]next", re.IGNORECASE)
 _ENTRY = re.compile(r"(.*?[a-z])[_.]?\[?(\d+)\]?", re.IGNORECASE)
 _OBS_PREFIX = re.compile(r"^(obs|observations?)[_.]", re.IGNORECASE)
 _NO_SENSORS = re.compile(r"info|meta|init|goal|target|command|config|next|^@", re.IGNORECASE)
+_LONGEST_VECTOR = 32  # With so few steps, (1, steps) may be one vector that happens to be as long.
 _JOINED = ("obs", "next_obs", "state", "next_state", "action")
 
 
@@ -57,7 +58,14 @@ def with_roles(leaves: Leaves) -> Leaves:
             new[top] = "done" if spelling.bare(top) == "d" else spelling.bare(top).removeprefix("next_")
     if not shape_of(leaves.get(next((top for top in new if new[top] == "reward"), ""), [0])):
         new = {top: "return" if name == "reward" else name for top, name in new.items()}
-    return _with_observations(_renamed(leaves, new), roles)
+    return _with_observations(_without_batch_axis(_renamed(leaves, new)), roles)
+
+
+def _without_batch_axis(leaves: Leaves) -> Leaves:
+    """Return an array of shape (1, steps, ...) among those of (steps, ...) as one of them."""
+    steps = steps_of(leaves)
+    batches = [name for name, leaf in leaves.items() if shape_of(leaf)[:2] in ((1, steps), (1, steps + 1))]
+    return leaves | {name: row_of(leaves[name], 0) for name in batches if steps > _LONGEST_VECTOR}
 
 
 def _renamed(leaves: Leaves, new: dict[str, str]) -> Leaves:

@@ -39,7 +39,7 @@ _ORNAMENT = re.compile(
     r"^_+|^((expert|demo|human|all)_)+|(_(lists?|arr|array|bufs?|buffer|memory|mem|data|history|hist|log|batch|t))+$"
 )
 _SENSOR = re.compile(
-    r"(.*_)?(obs|observations?|states?|qpos|qvel|joints?|images?|imgs?|rgbs?|depths?|cam|cameras?|pixels|frames"
+    r"(.*_)?([a-z]*obs|observations?|states?|qpos|qvel|joints?|images?|imgs?|rgbs?|depths?|cam|cameras?|pixels|frames"
     r"|proprio|proprioception|pos|positions?|poses?|vel|velocity|velocities|quat|eef|ee|tcp|gripper|sensors?|lidar"
     r"|forces?|wrench|tactile|point_?clouds?)\d*(_.*)?"
 )
@@ -116,11 +116,17 @@ def roles_of(keys: Collection[str]) -> dict[str, Role]:
     if "action" in together and together & {"obs", "state"}:
         spelled |= {"state"} if "obs" in spelled else set()
         found |= {key: role for key, role in letters.items() if role not in spelled}
+    if {"next_obs", "next_state"} & spelled and not {"obs", "state"} & set(found.values()):
+        found |= {key: "state" for key in keys if is_previous(key)}
     if "action" not in found.values():
         parts = [key for key in keys if action_part(key)]
         controls = [key for key in keys if re.fullmatch(_CONTROLS, bare(key))]
         found |= dict.fromkeys(parts or controls[:1], "action")
     return found
+
+
+def is_previous(key: str) -> bool:
+    return bool(re.fullmatch(rf"(old|prev|previous|last)_?({_OBS}|{_STATE})|({_OBS}|{_STATE})_before", bare(key)))
 
 
 def is_limb(key: str) -> bool:

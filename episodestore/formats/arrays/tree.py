@@ -9,6 +9,7 @@ import numpy as np
 
 from episodestore.aliases import Attrs, Json
 from episodestore.errors import FormatError
+from episodestore.formats.containers import pandas_frames
 from episodestore.formats.containers.pickles import Inert
 
 #: A dict with names for keys, a list or tuple, a `Column`, a number, text, None, an `Attr` or an `Opaque`.
@@ -33,9 +34,10 @@ class Attr:
 
 @dataclasses.dataclass(frozen=True)
 class Opaque:
-    """An object whose content only its own code could tell."""
+    """An object whose content only its own code could tell, or that cannot be read for another `reason`."""
 
     name: str
+    reason: str = "loading that could run code"
 
 
 def nested(columns: Mapping[str, Tree], attrs: Attrs) -> dict[str, Tree]:
@@ -66,7 +68,7 @@ class Plain:
             self._spend(value.nbytes)
             return value
         if id(value) in self._open or len(self._open) > _MAX_DEPTH:
-            return Opaque("a loop of references")
+            return Opaque(type(value).__name__, "that holds itself, or nests too deeply")
         self._open.add(id(value))
         tree = self._of_holder(value)
         self._open.remove(id(value))
@@ -90,7 +92,8 @@ class Plain:
         if isinstance(state, tuple) and len(state) == 2 and isinstance(state[1], dict):  # It has __slots__.
             state = {**(state[0] or {}), **state[1]}
         if value.name.startswith("pandas."):
-            return Opaque(value.name)
+            columns = pandas_frames.columns_of(value) if value.name.endswith(".DataFrame") else None
+            return Opaque(value.name) if columns is None else self.of(columns)
         if value.entries or value.items:
             return self.of(value.entries or value.items)
         if isinstance(state, dict):
@@ -127,6 +130,10 @@ def shape_of(value: Tree) -> tuple[int, ...]:
 def rows_of(value: Tree) -> int:
     """Return a leaf's length, or -1 for a single value."""
     return len(value) if is_sequence(value) else next(iter(shape_of(value)), -1)
+
+
+def row_of(leaf: Tree, index: int) -> Tree:
+    return leaf[index] if is_sequence(leaf) else leaf[index : index + 1][0]
 
 
 def kind_of(value: Tree) -> str:

@@ -9,6 +9,10 @@ from episodestore.formats.source import Options
 from episodestore.wording import listing
 
 
+class QuestionError(FormatError):
+    """A refusal that ends with the command for each reading."""
+
+
 class Reading(NamedTuple):
     """One way to read a file: what it gives, and the flags that ask for it."""
 
@@ -31,7 +35,7 @@ def question(options: Options, problem: str, readings: Iterable[Reading]) -> For
     for reading in readings:
         lines.append(f"  {reading.meaning}:")
         lines.append(f"    {options.command} {shlex.join(reading.flags)}")
-    return FormatError("\n".join(lines) + "\n")
+    return QuestionError("\n".join(lines) + "\n")
 
 
 def choice(options: Options, name: str, allowed: Sequence[str]) -> str | None:

@@ -217,7 +217,7 @@ def digest(columns: Columns) -> str:
 def has_next(name: str, columns: Columns) -> bool:
     """Say whether this is an observation with a column of next ones."""
     following = columns.get(f"next_{name}")
-    return under(name, "obs") and following is not None and following.shape == columns[name].shape
+    return under(name, "obs") and name in columns and following is not None and following.shape == columns[name].shape
 
 
 def next_pairs(columns: Columns) -> list[tuple[Column, Column]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 from episodestore.errors import FormatError, MissingExtraError, UsageError
 from episodestore.formats import SOURCES, interrupts, load
 from episodestore.formats.arrays import folders
-from episodestore.formats.arrays.files import container_of
+from episodestore.formats.arrays.files import container_of, is_read_whole
 from episodestore.formats.containers.cameras import Footage, footage_among, owners
 from episodestore.formats.report import Failure, Report
 from episodestore.formats.source import Options, Source, head, natural
@@ -54,6 +54,11 @@ def discover(sources: Iterable[Path], format: str | None, store: Path, report: R
             continue
         failures = len(report.failed)
         entries = list(_walk(source, [format] if format else list(SOURCES), seen, report))
+        if format in (None, _ARRAYS) and all(map(_rank, entries)):
+            trees = {entry.path for entry in entries if entry.format}
+            entries = [
+                entry if trees.intersection(entry.path.parents) else _with_whole_files(entry) for entry in entries
+            ]
         best = min(map(_rank, entries), default=_UNRANKED)
         found = [entry for entry in entries if _rank(entry) == best != _UNRANKED]
         if (
@@ -85,6 +90,13 @@ def _rank(entry: Dataset) -> int:
     if entry.format == _ARRAYS:
         return 0 if container_of(entry.path) in ("zarr", "hdf5") else 1
     return {"logs": 2, _NO_FORMAT: _UNRANKED}.get(entry.format, 0)
+
+
+def _with_whole_files(entry: Dataset) -> Dataset:
+    """Detect a file that must be read whole for that. It is put off, since it may be a large model beside a dataset."""
+    interrupts.check()
+    is_arrays = is_read_whole(entry.path) and reader_of(_ARRAYS).detect(entry.path)
+    return entry._replace(format=_ARRAYS) if is_arrays else entry
 
 
 def _unnamed_arrays(source: Path, entries: list[Dataset]) -> list[Dataset]:
@@ -135,7 +147,7 @@ def _walk(path: Path, formats: list[str], seen: set[Path], report: Report) -> It
     interrupts.check()
     if path.is_dir() and path.resolve() in seen:
         return
-    for format in formats:
+    for format in (format for format in formats if format != _ARRAYS or not is_read_whole(path)):
         reader = reader_of(format)
         try:
             found = reader.detect(path)

@@ -153,7 +153,8 @@ def import_dataset(
     )
     check_options(options)
     paths = [local_source(source, options, progress) for source in given]
-    options = dataclasses.replace(options, command=import_command(paths, path, format, options))
+    command = import_command(paths, path, format, options) + (" --dry-run" if dry_run else "")
+    options = dataclasses.replace(options, command=command)
     if dry_run:
         workers, ray = None, False
     else:

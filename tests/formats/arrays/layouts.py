@@ -138,6 +138,14 @@ LAYOUTS = {
     "lists.parquet": lists(**USUAL) | {"success": [True, False, True]},
     "groups.h5": numbered("episode_{}/{}", episodes(**USUAL)),
     "deep_groups.h5": numbered("data/{}/{}", episodes(state="s", action="a")) | {"meta/seed": 3},
+    "any_groups.h5": {
+        f"{key}/{name}": values
+        for key, item in zip(("ab3f", "c9e1", "ffd0"), episodes(**USUAL))
+        for name, values in item.items()
+    },
+    "with_returns.pkl": [(steps, 1.5) for steps in tuples("sa")],
+    "frames.json": [{"meta": {"seed": 1}, "frames": steps} for steps in STEPS],
+    "header.json": [{"env": "Toy-v0"}, *chained(STEPS)],
     "groups.npz": numbered("ep{}/{}", episodes(**USUAL)),
     "suffixes.h5": numbered("{1}_{0}", episodes(states="s", actions="a")),
     "prefixes.npz": numbered("episode_{}_{}", episodes(**USUAL)),
@@ -175,6 +183,11 @@ LAYOUTS = {
     "entries.parquet": ENTRIES | {"episode": np.repeat([0, 1, 2], LENGTHS)},
     "dotted.parquet": flat(**{"observation.state": "s", "action": "a", "next.reward": "r", "next.done": "d"}),
     "arrays": {f"{name}.npy": values for name, values in flat(**USUAL, dones="d").items()},
+    "wrapped": {
+        "actions.json": rows(flat(action="a")),
+        "states.npz": [flat(s="s")["s"]],
+        "dones.npy": flat(d="d")["d"],
+    },
     "texts": {f"{name}.csv": values for name, values in flat(states="s", actions="a", dones="d").items()},
     "affixes": {f"{name}_Toy.npy": values for name, values in flat(states="s", actions="a", dones="d").items()},
     "numbered_arrays": numbered("{1}_{0}.npy", episodes(**USUAL)),

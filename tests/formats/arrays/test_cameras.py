@@ -57,7 +57,7 @@ def test_a_camera_joins_its_table(tmp_path, path, table, camera, name):
 def test_one_camera_runs_through_the_episodes_of_a_folder_of_arrays(tmp_path, path):
     source = save(tmp_path / "in", {f"{name}.npy": values for name, values in flat(**USUAL, dones="d").items()})
     pictures(source, "rgb/{}.png", np.concatenate(FRAMES))
-    store, _ = imported(source, path)
+    store, _ = imported(source, path, workers=2)
     assert np.array_equal(store[1]["obs/rgb"], FRAMES[1])
 
 

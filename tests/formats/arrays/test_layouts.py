@@ -63,6 +63,31 @@ def test_joblib_keeps_arrays_outside_its_pickle(tmp_path, compress):
     check(read(tmp_path / "demos.joblib"))
 
 
+@pytest.mark.parametrize("storage", ["python", "pyarrow"])
+def test_a_pickled_table_is_read_without_pandas(tmp_path, storage):
+    pandas = pytest.importorskip("pandas")
+    with pandas.option_context("mode.string_storage", storage):
+        steps = [step | {"task": "lift"} for step in layouts.chained(layouts.STEPS)]
+        pandas.DataFrame(steps).to_pickle(tmp_path / "a.pkl")
+    found = read(tmp_path / "a.pkl")
+    assert {(episode.task, *episode.steps.pop("task")[:1]) for episode in found} == {("lift", "lift")}
+    check(found)
+
+
+def test_unmarked_episodes_of_one_length_are_cut_where_the_observations_jump(tmp_path):
+    rng = np.random.default_rng(0)
+    seen = rng.normal(size=(6, 1, 4)) * 50 + rng.normal(size=(6, 40, 4)).cumsum(axis=1)
+    tree = {"states": seen.reshape(-1, 4), "actions": rng.normal(size=(240, 2))}
+    assert [episode.length for episode in read(save(tmp_path / "a.pkl", tree))] == [40] * 6
+    tree["states"] = rng.normal(size=(240, 4)).cumsum(axis=0)
+    assert [episode.length for episode in read(save(tmp_path / "b.pkl", tree))] == [240]
+
+
+def test_the_last_transitions_of_a_sampled_buffer_keep_their_endings(tmp_path):
+    steps = [(s, a, r, n, index > 4) for index, (s, a, r, n) in enumerate(layouts.chained(layouts.tuples("sarn"))[::4])]
+    assert [episode.ending for episode in read(save(tmp_path / "a.pkl", steps))].count("terminated") == 3
+
+
 def test_the_dapg_pickle(shared, path):
     store, _ = imported(shared / "data/pickle/dapg_door", path)
     assert (len(store), sum(lengths(store))) == (25, 6729)
@@ -127,6 +152,12 @@ def test_steps_of_several_environments_are_not_taken_for_episodes(tmp_path, path
     stores = answers(source, path, "from item to item")
     assert lengths(stores["items=episodes"]) == [3] * 9
     assert np.array_equal(stores["items=steps"][1]["action"], ACTIONS[1][:9])
+
+
+def test_an_observation_beside_a_previous_one_is_asked_about(tmp_path, path):
+    stores = answers(save(tmp_path / "a.pkl", episodes(prev_obs="s", action="a", obs="n")), path, "taken from")
+    assert [np.array_equal(store[0]["obs"], NOW[0]) for store in stores.values()] == [True, False]
+    check(read(save(tmp_path / "b.pkl", episodes(old_obs="s", action="a", next_obs="n"))), has_final=True)
 
 
 def test_a_tuple_with_two_possible_rewards_is_asked_about(tmp_path, path):

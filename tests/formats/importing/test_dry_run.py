@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+import pytest
 from click.testing import CliRunner
 
 import episodestore as es
@@ -29,3 +31,8 @@ def test_it_counts_what_a_store_has_and_leaves_that_as_it_is(tmp_path, path):
     report = es.import_dataset(save(tmp_path / "a.pkl", demos), path, dry_run=True)
     assert (report.existing, report.preview.lengths, report.version) == (2, LENGTHS[2:], None)
     assert contents() == before
+
+
+def test_the_commands_of_a_refusal_are_dry_runs_too(tmp_path, path):
+    with pytest.raises(es.FormatError, match="--dry-run --set columns=data:obs"):
+        es.import_dataset(save(tmp_path / "a.npy", np.eye(9)), path, dry_run=True)
