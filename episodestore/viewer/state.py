@@ -23,6 +23,7 @@ from episodestore.viewer.frames import Frames, Picture
 from episodestore.viewer.listing import Listing, Order
 
 _MOST_TASKS = 200
+_MOST_ATTRS = 30
 _MOST_ROWS = 500
 
 
@@ -45,6 +46,7 @@ class State:
             "/api/rows": self._rows,
             "/api/place": lambda query: self._listing.place(_order(query), query.number("id")),
             "/api/ids": self._ids,
+            "/api/attributes": lambda _: sorted(self.columns.store_attr_names)[:_MOST_ATTRS],
             "/api/progress": self._progress,
             "/api/episode": self._outline,
             "/api/cover": lambda query: self._frames.thumbnail(self._episode(query)),

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import pytest
 
 import episodestore as es
-from episodestore.demo import task
 from tests.viewer import stores
 from tools.screenshot import QUIET, find_chromium, serving
 
@@ -26,14 +25,6 @@ def sample(tmp_path_factory):
 def store(sample, path):
     """A copy of the sample, to edit."""
     return es.open(shutil.copytree(sample.path, path))
-
-
-@pytest.fixture(scope="session")
-def demo(tmp_path_factory):
-    """The demo's store, which no test changes."""
-    path = str(tmp_path_factory.mktemp("viewer") / "demo.zarr")
-    list(task.record(path, 100))
-    return es.open(path)
 
 
 class Command(NamedTuple):

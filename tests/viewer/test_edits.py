@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import urllib.parse
+from pathlib import Path
 
 import pytest
 
@@ -156,6 +158,16 @@ def test_attrs_come_back_from_the_form_as_they_went_in(port, store):
     typed = dict(json.loads(fetch(port, "/api/episode?id=0")[1])["typed"])
     assert post("relabel", ids=[[3, 3]], attrs=typed)[0] == 200
     assert store.refresh()[3].attrs == store[0].attrs | attrs
+
+
+def test_a_store_of_format_1_is_edited_and_stays_the_same_store(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "frozen/format-1.zip", tmp_path)
+    store = es.open(next(tmp_path.rglob("commit.json")).parents[1])
+    first, last = store[0].id, store[-1].id
+    with serving(store, token=TOKEN) as server:
+        post = as_shown(server.server_address[1])
+        assert [post("relabel", ids=[[id_, id_]], task="new")[0] for id_ in (first, last, first)] == [200, 200, 409]
+    assert store.refresh().filter(task="new").episodes["id"].tolist() == [first, last]
 
 
 def test_a_tag_names_the_episodes_that_were_shown_not_those_that_came_since(port, store):

@@ -5,7 +5,9 @@ import pytest
 
 import episodestore as es
 from episodestore.inspect.doctor.report import examine
+from episodestore.inspect.scores.kinds import SCORES
 from episodestore.store.store import selection_of
+from episodestore.viewer import checkup
 from episodestore.viewer.checkup import Results
 from episodestore.viewer.findings import Findings
 from tests.viewer import stores
@@ -86,6 +88,12 @@ def test_labels_over_a_text_field_are_what_the_player_shows(store):
     changes = ask("series", id=0, field="subtask", start=1, stop=9, first=0)["changes"]
     assert changes == [(0, "reach"), (1, "grasp"), (2, "reach"), (3, stores.MARKUP)]
     assert {"name": "subtask", "values": ["grasp"]} in ask("step", id=0, step=2)["fields"]
+
+
+def test_the_checks_take_a_store_that_is_still_empty(path):
+    es.Writer(path).close()
+    *_, results = checkup._stages(es.open(path), {})
+    assert (results.findings, [len(values) for values in results.scores.values()]) == ([], [0] * len(SCORES))
 
 
 def test_findings_and_scores_leave_an_episode_whose_steps_have_changed(path):

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,8 +14,10 @@ from tests.viewer import stores
 from tests.viewer.browsing import expect, field, frame, listed, press, reach, told
 
 
-def test_marking_down_a_filter_takes_exactly_what_it_lists(visit, demo, path):
-    store = es.open(shutil.copytree(demo.path, path))
+def test_marking_down_a_filter_takes_exactly_what_it_lists(visit, path):
+    with es.Writer(path) as writer:
+        writer.extend({"steps": {"x": np.zeros(60)}, "attrs": {"success": n % 13 != 5}} for n in range(100))
+    store = es.open(path)
     failures = store.filter(success=False).episodes["id"].tolist()
     page = visit(store)
     reach(page, 0, 0)
@@ -24,7 +25,7 @@ def test_marking_down_a_filter_takes_exactly_what_it_lists(visit, demo, path):
     press(page, *["m", "ArrowDown"] * 8)
     expect(page.locator("#marked")).to_have_text("8 marked")
     page.fill("#filter", "success = FALSE steps>50 id>5")
-    told(page, "The filter hides 1 marked episode")
+    told(page, "Unmarked 1 episode that the filter hides")
     with es.Writer(path) as writer:
         writer.delete(failures[-1])
     expect(page.locator("#marked")).to_have_text("6 marked")

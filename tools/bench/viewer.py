@@ -121,6 +121,7 @@ def table(page, url, count):
     timed(page, ["filter", "success=true"], f"{top}[data-id='1']")
     timed(page, ["filter", ""], f"{top}[data-id='0']")
     medians = {work: statistics.median(found) for work, found in times.items()}
+    medians["first filter"] = times["filter"][0]  # It reads every episode's attrs.
     return medians | {"edit": edits(page, [1, 2, 3, 5, 6, 7, 9, 10, 11])}
 
 

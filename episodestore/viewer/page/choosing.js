@@ -88,6 +88,10 @@ $("filter").oninput = () => {
   clearTimeout(typing);
   typing = setTimeout(filterNow, TYPING_MS);
 };
+// Asking has the server read all attributes while the filter is being typed, which in a large store takes a second.
+$("filter").onfocus = async () => {
+  $("filter").title = `Compare any of: ${["id", "steps", "task", "ending", ...(await ask("attributes"))].join(", ")}`;
+};
 $("filter").onblur = () => typing && filterNow();
 $("sort").onchange = () => {
   const score = $("sort").value;

@@ -50,17 +50,27 @@ export function columns() {
   return [
     { key: "id", name: "id", width: `${idWidth}px`, draw: idCell },
     tasks.some(Boolean) && {
-      key: "task", name: "task", width: "minmax(48px, 3fr)",
+      key: "task",
+      name: "task",
+      width: "minmax(48px, 3fr)",
       draw: ({ task }) => cell(".task", task, task),
     },
     {
-      key: "length", name: "steps", width: `minmax(${Math.max(44, grouped(longest).length * 8)}px, 0.4fr)`,
+      key: "length",
+      name: "steps",
+      width: `minmax(${Math.max(44, grouped(longest).length * 8)}px, 0.4fr)`,
       draw: ({ length }) => styled(cell(".length", "", grouped(length)), { length }),
     },
-    score ? scoreColumn(score) : {
-      key: "ending", name: "end", width: "minmax(26px, 0.2fr)",
-      draw: (row) => cell(".end", "", ending(row.ending)),
-    },
-    ...[...new Set([...judging, ...attrs])].slice(0, clamp(Math.floor(room / ATTR_WIDTH), 1, MOST_ATTRS)).map(attrColumn),
+    score
+      ? scoreColumn(score)
+      : {
+          key: "ending",
+          name: "end",
+          width: "minmax(26px, 0.2fr)",
+          draw: (row) => cell(".end", "", ending(row.ending)),
+        },
+    ...[...new Set([...judging, ...attrs])]
+      .slice(0, clamp(Math.floor(room / ATTR_WIDTH), 1, MOST_ATTRS))
+      .map(attrColumn),
   ].filter(Boolean);
 }

@@ -17,10 +17,12 @@ export function styled(element, values) {
   return element;
 }
 
-/** Replace an element's children. The focus goes to the new control with the `name` of the one that had it. */
+/** Give an element these children. The focus goes to the new control with the `name` of the one that had it. */
 export function redraw(parent, children) {
+  const wanted = children.filter(Boolean);
+  if (wanted.length === parent.childNodes.length && wanted.every((child, n) => child === parent.childNodes[n])) return;
   const { name } = parent.contains(document.activeElement) ? document.activeElement : {};
-  parent.replaceChildren(...children.filter(Boolean));
+  parent.replaceChildren(...wanted);
   if (name) parent.querySelector(`[name="${CSS.escape(name)}"]`)?.focus({ preventScroll: true });
 }
 

@@ -21,9 +21,14 @@ async function visit({ episode, ranges }) {
 export function findingRow(finding, key, { titled }) {
   const { level, title, episode, field, message, fix, remedy } = finding;
   const lead = titled ? title : episode !== null && `Episode ${episode}`;
-  const words = [lead && el("b", {}, `${lead} `), field && el("code", {}, `${field} `), lead || field ? message : capital(message)];
+  const words = [
+    lead && el("b", {}, `${lead} `),
+    field && el("code", {}, `${field} `),
+    lead || field ? message : capital(message),
+  ];
   const onclick = () => act(() => visit(finding));
-  const text = episode === null ? el("p", {}, ...words) : el("button.text", { onclick, name: `visit ${key}` }, ...words);
+  const text =
+    episode === null ? el("p", {}, ...words) : el("button.text", { onclick, name: `visit ${key}` }, ...words);
   const mend = () => act(() => preview([fix], remedy));
   const label = titled ? `${remedy}…` : "Fix…";
   const button = fix && el("button.small.edits", { onclick: mend, name: `fix ${key}`, title: remedy }, label);
@@ -33,7 +38,12 @@ export function findingRow(finding, key, { titled }) {
 function group({ check, level, title, advice, count, fixes, findings }) {
   const term = `finding=${check}`;
   const fixAll = async () => preview(await ask("fixes", { check, filter: state.filter }), `Fix: ${title}`);
-  const list = { name: term, ariaPressed: filterHas(term), title: "List only these episodes", onclick: () => toggleTerm(term) };
+  const list = {
+    name: term,
+    ariaPressed: filterHas(term),
+    title: "List only these episodes",
+    onclick: () => toggleTerm(term),
+  };
   const heading = el(
     "div.heading",
     {},
@@ -57,15 +67,27 @@ function status(isEmpty) {
     const among = state.filter ? "the listed episodes" : "these episodes";
     return (isEmpty || state.filter) && el("p.dim", {}, `${isEmpty ? "Nothing was found in" : "For"} ${among}.`);
   }
-  const start = el("button.primary", { name: "start", onclick: () => act(() => refresh({ examine: "" })) }, "Run the checks");
-  return el("section", {}, el("p.dim", {}, "The checks and the scores read the whole store, and decode every frame."), start);
+  const start = el(
+    "button.primary",
+    { name: "start", onclick: () => act(() => refresh({ examine: "" })) },
+    "Run the checks",
+  );
+  return el(
+    "section",
+    {},
+    el("p.dim", {}, "The checks and the scores read the whole store, and decode every frame."),
+    start,
+  );
 }
 
 const load = coalesced(async () => {
   if (state.drawer !== "findings") return;
   const groups = await ask("findings", { filter: state.filter }).catch(upon(400, []));
   const { checkup, checkup_error: error } = state.store;
-  redrawFor($("findings"), [groups, checkup, error, state.filter], () => [status(!groups.length), ...groups.map(group)]);
+  redrawFor($("findings"), [groups, checkup, error, state.filter], () => [
+    status(!groups.length),
+    ...groups.map(group),
+  ]);
 });
 
 on("list drawer", load);

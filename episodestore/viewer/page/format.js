@@ -3,8 +3,18 @@
 import { el } from "./dom.js";
 
 export const COLOURS = [
-  "#4f7cf0", "#f08c2e", "#22a879", "#e5516b", "#9a6ce6", "#1fb0cf",
-  "#c9a512", "#e070c0", "#7fae2c", "#a8734f", "#7d8aa3", "#2f8f9d",
+  "#4f7cf0",
+  "#f08c2e",
+  "#22a879",
+  "#e5516b",
+  "#9a6ce6",
+  "#1fb0cf",
+  "#c9a512",
+  "#e070c0",
+  "#7fae2c",
+  "#a8734f",
+  "#7d8aa3",
+  "#2f8f9d",
 ];
 
 export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));

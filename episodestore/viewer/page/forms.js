@@ -16,11 +16,13 @@ export function openForm(dialog, title, submit) {
     problem.textContent = "";
     const error = await act(async () => (await submit()) ?? null);
     isSaving = false;
-    if (error === null || error?.status === 409) dialog.close(); // The form was filled in for what is no longer so.
+    if (error === null || error?.status === 409)
+      dialog.close(); // The form was filled in for what is no longer so.
     else problem.textContent = error?.message ?? "The viewer is not answering.";
   };
   change({ playing: false });
   dialog.showModal();
 }
 
-for (const button of document.querySelectorAll("[data-cancel]")) button.onclick = () => button.closest("dialog").close();
+for (const button of document.querySelectorAll("[data-cancel]"))
+  button.onclick = () => button.closest("dialog").close();

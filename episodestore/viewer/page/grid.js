@@ -12,21 +12,26 @@ import { Tile } from "./tile.js";
 import { coalesced } from "./turns.js";
 
 export const PAGE = 12;
+const MOST_LOADING = 3; // A browser makes six requests at a time, and the keys need some.
 const REST_SECONDS = 0.7; // On the last frames, before all start again.
 
 let tiles = new Map();
 let first = 0;
 let seconds = 0;
+let loading = 0;
 let isRunning = false;
 
-/** Tiles load one at a time, which leaves the server free for the keys. */
-const loadTiles = coalesced(async () => {
-  for (const tile of tiles.values()) {
-    if (!tile.element.matches(".loading") || !tile.element.isConnected || state.view !== "grid") continue;
-    await tile.load();
-    tile.show(seconds);
-  }
-});
+async function loadTiles() {
+  const tile = [...tiles.values()].find((one) => !one.isAskedFor);
+  if (!tile || loading === MOST_LOADING || state.view !== "grid") return;
+  loading++;
+  const loaded = tile.load();
+  loadTiles();
+  await loaded;
+  loading--;
+  tile.show(seconds);
+  loadTiles();
+}
 
 const load = coalesced(async () => {
   if (state.view !== "grid" || !state.store) return;
@@ -46,8 +51,7 @@ const load = coalesced(async () => {
     tiles.get(key).describe(row);
   }
   const elements = [...tiles.values()].map((tile) => tile.element);
-  const isSame = elements.length === $("grid").children.length && elements.every((one, n) => one === $("grid").children[n]);
-  if (!isSame) redraw($("grid"), elements);
+  redraw($("grid"), elements);
   $("page").textContent = total ? `${grouped(first + 1)}–${grouped(first + rows.length)} of ${grouped(total)}` : "";
   highlight();
   $("grid").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });

@@ -41,7 +41,8 @@ function drawFrame() {
   $("past").hidden = at === null && !store.earlier_version;
   $("past").lastElementChild.hidden = at === null;
   const tag = at === null || at === String(store.version) ? "" : `the tag ${at}, of `;
-  $("past").firstChild.textContent = `This is ${tag}version ${store.version}${store.earlier_version ? ", not the current one" : ""}.`;
+  const age = store.earlier_version ? ", not the current one" : "";
+  $("past").firstChild.textContent = `This is ${tag}version ${store.version}${age}.`;
 }
 
 export function showView(view) {

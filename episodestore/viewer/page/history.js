@@ -15,7 +15,8 @@ const WHEN = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric"
 
 let count = PAGE;
 
-const button = (selector, name, text, action) => el(selector, { name, ariaLabel: name, onclick: () => act(action) }, text);
+const button = (selector, name, text, action) =>
+  el(selector, { name, ariaLabel: name, onclick: () => act(action) }, text);
 
 function versionRow({ version, time, summary, tags, is_edit: isEdit, undone }, n) {
   const isShown = version === state.store.version;
@@ -49,7 +50,7 @@ function tagCard({ name, version, episodes, python }) {
 const load = coalesced(async () => {
   if (state.drawer !== "history") return;
   const listed = counted(table.held.total, "episode");
-  $("tag-note").textContent = `A tag keeps the ${listed} ${state.filter ? "that the filter lists" : "of the list"}, as they are now.`;
+  $("tag-note").textContent = `A tag keeps what the table lists, ${listed}, safe from later edits.`;
   const { versions, more, tags } = await ask("versions", { count });
   redrawFor($("tags"), tags, () => (tags.length ? [el("h3", {}, "Tags"), ...tags.map(tagCard)] : []));
   redrawFor($("versions"), [versions, state.store.version], () => versions.map(versionRow));

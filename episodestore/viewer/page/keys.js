@@ -7,7 +7,15 @@ import { notify } from "./notices.js";
 import { canEdit, on, state } from "./state.js";
 import { act, isBusy } from "./turns.js";
 
-const SYMBOLS = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Escape: "Esc", PageUp: "PgUp", PageDown: "PgDn" };
+const SYMBOLS = {
+  ArrowLeft: "←",
+  ArrowRight: "→",
+  ArrowUp: "↑",
+  ArrowDown: "↓",
+  Escape: "Esc",
+  PageUp: "PgUp",
+  PageDown: "PgDn",
+};
 const BY_KEY = new Map(Object.values(COMMANDS).flatMap((command) => (command.keys ?? []).map((key) => [key, command])));
 const BUTTONS = [...document.querySelectorAll("[data-do]")].map((button) => [button, COMMANDS[button.dataset.do]]);
 
@@ -31,7 +39,9 @@ function nameOf({ key, shiftKey, ctrlKey, metaKey, altKey }) {
   const isSign = key.length === 1 && key.toLowerCase() === key.toUpperCase();
   const name = key === " " ? "Space" : key.length === 1 ? key.toLowerCase() : key;
   if (isSign && altKey && !metaKey && /[[\]]/.test(key)) return name; // Many layouts need Alt or AltGr for these.
-  return [(ctrlKey || metaKey) && "Ctrl", altKey && "Alt", shiftKey && !isSign && "Shift", name].filter(Boolean).join("+");
+  return [(ctrlKey || metaKey) && "Ctrl", altKey && "Alt", shiftKey && !isSign && "Shift", name]
+    .filter(Boolean)
+    .join("+");
 }
 
 addEventListener("keydown", (event) => {
@@ -55,7 +65,9 @@ addEventListener("keydown", (event) => {
 // A control that kept the focus after a click would swallow the keys. One that was reached by the keyboard keeps it.
 const release = (control) => usedPointer && !control?.closest("dialog") && control?.blur();
 addEventListener("pointerdown", () => (usedPointer = true), { capture: true });
-addEventListener("click", (event) => event.detail && release(event.target.closest("button, [type=checkbox]")), { capture: true });
+addEventListener("click", (event) => event.detail && release(event.target.closest("button, [type=checkbox]")), {
+  capture: true,
+});
 addEventListener("change", (event) => event.target.matches("select") && release(event.target));
 
 for (const [button, command] of BUTTONS) {

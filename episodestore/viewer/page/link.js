@@ -15,7 +15,7 @@ const PAUSE_MS = 350; // Browsers limit how often the address may change, and pl
 let isFollowed = false;
 let pause = null;
 
-const keptName = () => `place in ${state.store.identity}`;
+const keptName = (identity) => `place in ${identity}`;
 
 function fragment() {
   const chosen = Object.keys(DEFAULTS).filter((name) => state[name] !== DEFAULTS[name]);
@@ -46,7 +46,7 @@ async function loadList() {
 /** Go to what the address names, or without that to where this store was left. */
 export async function followLink(identity, hash = location.hash) {
   const isLink = hash.length > 1;
-  const given = new URLSearchParams(isLink ? hash.slice(1) : (forGood.get(`place in ${identity}`) ?? ""));
+  const given = new URLSearchParams(isLink ? hash.slice(1) : (forGood.get(keptName(identity)) ?? ""));
   const whole = (name) => (/^\d{1,15}$/.test(given.get(name)) ? Number(given.get(name)) : undefined);
   isFollowed = false;
   if (!isLink) given.delete("at");
@@ -62,7 +62,7 @@ export async function followLink(identity, hash = location.hash) {
 }
 
 function remember() {
-  if (isFollowed) forGood.set(keptName(), fragment());
+  if (isFollowed) forGood.set(keptName(state.store.identity), fragment());
 }
 
 on("step place mode", () => {

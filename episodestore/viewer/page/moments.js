@@ -12,7 +12,10 @@ async function fetchMoment(query) {
   const moment = await ask("step", query);
   const decode = async (field) => {
     const image = el("img", { src: field.picture });
-    field.image = await image.decode().then(() => image, () => null);
+    field.image = await image.decode().then(
+      () => image,
+      () => null,
+    );
   };
   await Promise.all(moment.fields.filter((field) => field.picture).map(decode));
   return moment;

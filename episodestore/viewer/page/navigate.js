@@ -39,7 +39,9 @@ export async function settle(id) {
   }
   const row = await table.rowAt(Math.min(lastPlace, table.held.total - 1));
   if (row) return go(row.id);
-  player.close(state.store.episodes ? "No episode fits the filter." : "No episodes yet. They appear as they are recorded.");
+  player.close(
+    state.store.episodes ? "No episode fits the filter." : "No episodes yet. They appear as they are recorded.",
+  );
   await locate();
 }
 
@@ -77,7 +79,7 @@ export async function reorder(order) {
   lastPlace = 0;
   table.reveal(0);
   const dropped = await relist();
-  if (dropped) notify(`The filter hides ${counted(dropped, "marked episode")}, which ${dropped > 1 ? "are" : "is"} no longer marked.`);
+  if (dropped) notify(`Unmarked ${counted(dropped, "episode")} that the filter hides.`);
   await settle("sort" in order ? undefined : state.episode?.id);
   table.reveal(lastPlace);
 }

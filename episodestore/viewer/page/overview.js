@@ -58,19 +58,27 @@ let fields = new Map();
 const load = coalesced(async () => {
   if (state.view !== "overview" || !state.store) return;
   const nothing = { labels: [], scores: [], fields: [] };
-  const found = state.store.episodes ? await ask("overview", { filter: state.filter }).catch(upon(400, nothing)) : nothing;
+  const found = state.store.episodes
+    ? await ask("overview", { filter: state.filter }).catch(upon(400, nothing))
+    : nothing;
   const group = (title, about, charts) =>
     charts.length > 0 &&
-    el("section", {}, heading(title, note(about)), el("div.charts", {}, ...charts.map((one) => chart(one, "episodes"))));
+    el(
+      "section",
+      {},
+      heading(title, note(about)),
+      el("div.charts", {}, ...charts.map((one) => chart(one, "episodes"))),
+    );
   redrawFor($("charts"), [found, state.filter], () => [
     group("Episodes", "Click a bar to filter the table, and again to undo that.", found.labels),
     group("Scores", "", found.scores),
   ]);
   const keys = found.fields.map((field) => JSON.stringify(field));
-  if (`${keys}` !== `${[...fields.keys()]}`) {
-    fields = new Map(keys.map((key, n) => [key, fields.get(key) ?? new FieldCharts(found.fields[n])]));
-    redraw($("dimensions"), [...fields.values()].map((field) => field.element));
-  }
+  fields = new Map(keys.map((key, n) => [key, fields.get(key) ?? new FieldCharts(found.fields[n])]));
+  redraw(
+    $("dimensions"),
+    [...fields.values()].map((field) => field.element),
+  );
   for (const field of fields.values()) field.reload();
 });
 

@@ -15,7 +15,7 @@ let isRunning = false;
 
 /** Yield, for each frame that the browser draws, the seconds of the recording that have passed since the last. */
 export async function* ticks() {
-  for (let before = performance.now(); ; ) {
+  for (let before = performance.now(); ;) {
     await new Promise(requestAnimationFrame);
     const now = performance.now();
     yield (Math.min(now - before, LONGEST_TICK_MS) / 1000) * $("speed").value;

@@ -3,7 +3,7 @@
 import { ask, upon } from "./api.js";
 import { Axis } from "./axis.js";
 import { Camera } from "./camera.js";
-import { $, el } from "./dom.js";
+import { $, el, redraw } from "./dom.js";
 import { clamp, grouped } from "./format.js";
 import { forgetMoments, momentAt } from "./moments.js";
 import { Plot } from "./plot.js";
@@ -97,7 +97,7 @@ function centre(span) {
   for (const plot of plots()) plot.setRange(range);
 }
 
-/** Keeping the views keeps their scroll position and chosen dimensions from one episode to the next. */
+/** Keeping a view keeps its chosen dimensions from one episode to the next. */
 function viewOf(field) {
   const kept = views.get(field.name);
   if (JSON.stringify(kept?.field) === JSON.stringify(field)) return kept;
@@ -107,13 +107,15 @@ function viewOf(field) {
 function layOut(episode) {
   axis = new Axis(episode);
   const fields = episode.fields.filter((field) => field.kind !== "value");
-  const before = [...views.values()];
   views = new Map(fields.map((field) => [field.name, viewOf(field)]));
-  const after = [...views.values()];
-  if (after.length !== before.length || after.some((view, n) => view !== before[n])) {
-    $("cameras").replaceChildren(...after.filter((view) => view instanceof Camera).map((view) => view.element));
-    $("plots").replaceChildren(...plots().map((plot) => plot.element));
-  }
+  redraw(
+    $("cameras"),
+    [...views.values()].map((view) => view instanceof Camera && view.element),
+  );
+  redraw(
+    $("plots"),
+    plots().map((plot) => plot.element),
+  );
   for (const plot of plots()) [plot.id, plot.axis] = [episode.id, axis];
 }
 

@@ -27,7 +27,10 @@ export async function preview(fixes, title) {
     deleted.length && `Deletes ${named(deleted)}`,
     kept.length && `Trims ${counted(kept.length, "episode")}`,
     relabelled.length && `Relabels ${named(relabelled)}`,
-    fields.length && (action === "scale" ? `Scales ${fields.join(", ")} in ${named(ids)}` : `Drops ${fields.join(", ")} from the store`),
+    fields.length &&
+      (action === "scale"
+        ? `Scales ${fields.join(", ")} in ${named(ids)}`
+        : `Drops ${fields.join(", ")} from the store`),
     steps && `Removes ${counted(steps, "step")} in all`,
   ];
   $("effects").replaceChildren(...effects.filter(Boolean).map((text) => el("li", {}, text)));

@@ -18,7 +18,8 @@ function attrRow(name = "", typed = "") {
 
 function changedAttrs() {
   const rows = [...$("new-attrs").children].map((row) => [...row.children]);
-  const isChanged = ([name, value]) => (name.readOnly ? value.value !== value.defaultValue : name.value.trim() || value.value);
+  const isChanged = ([name, value]) =>
+    name.readOnly ? value.value !== value.defaultValue : name.value.trim() || value.value;
   const pair = ([name, value]) => [name.readOnly ? name.value : name.value.trim(), value.value || null];
   return rows.filter(isChanged).map(pair);
 }

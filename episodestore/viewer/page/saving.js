@@ -73,5 +73,7 @@ async function reverse(from, to, tell) {
 }
 
 export const undo = () =>
-  reverse("done", "undone", (words, again) => notify(`Undone: ${words}`, { buttons: again ? [button("Redo", redo)] : [] }));
+  reverse("done", "undone", (words, again) =>
+    notify(`Undone: ${words}`, { buttons: again ? [button("Redo", redo)] : [] }),
+  );
 export const redo = () => reverse("undone", "done", (words) => notify(words, { buttons: [button("Undo", undo)] }));

@@ -106,7 +106,7 @@ function draw() {
     elements.set(look, element);
   }
   $("rows").style.top = `${$("scroller").scrollTop - offset() + start * ROW}px`;
-  if ([...elements.keys()].join() !== [...drawn.keys()].join()) redraw($("rows"), [...elements.values()]);
+  redraw($("rows"), [...elements.values()]);
   drawn = elements;
 }
 

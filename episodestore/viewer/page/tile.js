@@ -4,7 +4,7 @@ import { ask } from "./api.js";
 import { Axis } from "./axis.js";
 import { badge } from "./columns.js";
 import { BOTTOM, LEFT, RIGHT, drawSeries } from "./curves.js";
-import { el, styled } from "./dom.js";
+import { el, redrawFor, styled } from "./dom.js";
 import { verdict } from "./format.js";
 import { DEFAULT_FPS } from "./playback.js";
 import { state } from "./state.js";
@@ -12,6 +12,9 @@ import { state } from "./state.js";
 export class Tile {
   /** How long it plays. It is 0 until the tile is loaded. */
   seconds = 0;
+  isAskedFor = false;
+  /** Whether the server did not answer, so that another try is worth it. */
+  hasFailed = false;
   box;
   #canvas = el("canvas");
   #screen = el("div.screen", {}, this.#canvas);
@@ -30,11 +33,12 @@ export class Tile {
 
   describe({ id, task, attrs, findings }) {
     const judged = new Map(attrs).get(state.verdict);
-    const parts = [el("b", {}, String(id)), el("span.dim", { title: task }, task), badge(findings), judged && verdict(judged)];
-    this.#caption.replaceChildren(...parts.filter(Boolean));
+    const names = [el("b", {}, String(id)), el("span.dim", { title: task }, task)];
+    redrawFor(this.#caption, [task, judged, findings], () => [...names, badge(findings), judged && verdict(judged)]);
   }
 
   async load() {
+    this.isAskedFor = true;
     try {
       const episode = await ask("episode", { id: this.#id });
       this.#paint = await (state.store.cameras.includes(this.#field) ? this.#film() : this.#plot(episode));
@@ -70,7 +74,7 @@ export class Tile {
     return (step) => {
       const n = steps.findLastIndex((its) => its <= step);
       if (n < 0) pen.clearRect(0, 0, width, height);
-      else pen.drawImage(bitmap, (n % columns) * width, Math.floor(n / columns) * height, width, height, 0, 0, width, height);
+      else pen.drawImage(bitmap, -(n % columns) * width, -Math.floor(n / columns) * height);
     };
   }
 

@@ -17,7 +17,8 @@ function stepAt({ clientX }) {
   return clamp(Math.floor(((clientX - left) / width) * length), 0, length - 1);
 }
 
-const stretch = (selector, start, stop, title, text) => styled(el(selector, { title }, text), { from: start, to: stop });
+const stretch = (selector, start, stop, title, text) =>
+  styled(el(selector, { title }, text), { from: start, to: stop });
 
 /** Follow the pointer until it is let go. */
 function drag(element, event, moved, ended) {
@@ -39,7 +40,9 @@ for (const handle of [$("start"), $("stop")]) {
     event.preventDefault(); // It would take the focus, and with that the arrow keys.
     const edge = range[handle.id];
     const stepsPerPixel = state.episode.length / $("track").clientWidth;
-    drag(handle, event, ({ clientX }) => moveHandle(handle, edge + Math.round((clientX - event.clientX) * stepsPerPixel)));
+    drag(handle, event, ({ clientX }) =>
+      moveHandle(handle, edge + Math.round((clientX - event.clientX) * stepsPerPixel)),
+    );
   };
   handle.onkeydown = (event) => {
     const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
@@ -94,7 +97,10 @@ function draw() {
   $("scrubber").max = player.lastStep();
   styled($("timeline"), { length, last: player.lastStep(), start: range.start, stop: range.stop });
   $("timeline").classList.toggle("ranged", range.isSet());
-  for (const [handle, step] of [[$("start"), range.start], [$("stop"), range.stop - 1]]) {
+  for (const [handle, step] of [
+    [$("start"), range.start],
+    [$("stop"), range.stop - 1],
+  ]) {
     Object.assign(handle, { ariaValueMin: 0, ariaValueMax: length - 1, ariaValueNow: step });
   }
 }

@@ -25,8 +25,21 @@ function grid({ name, type, unit, offsets, real, missing, pictures, labels, cell
   const row = (tag, label, children, at) =>
     el("tr", {}, !pictures && el("th", {}, dimension(label)), ...children.map((child, n) => cell(tag, n, child, at)));
   const body = pictures
-    ? [row("td", "", pictures.map((src) => el("img", { src, alt: name, decoding: "sync" })))]
-    : labels.map((label, at) => row("td", label, cells.map((values) => values[at]), at));
+    ? [
+        row(
+          "td",
+          "",
+          pictures.map((src) => el("img", { src, alt: name, decoding: "sync" })),
+        ),
+      ]
+    : labels.map((label, at) =>
+        row(
+          "td",
+          label,
+          cells.map((values) => values[at]),
+          at,
+        ),
+      );
   const padded = real.filter((is) => !is).length;
   const lacking = missing?.filter((flags) => flags.some(Boolean)).length;
   const counts = [padded && `${padded} padded`, lacking && `${lacking} missing or stale`];
