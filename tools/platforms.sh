@@ -25,7 +25,9 @@ install_windows() {
     install --target "$packages" --python-platform windows --python-version 3.12 \
         --requirements pyproject.toml --extra all "${test_packages[@]}" torch==2.13.0
     install --target "$packages" --no-deps --editable .  # For its metadata. The C kernel is not built for Windows.
-    echo 'import _winapi; del _winapi.CopyFile2' >"$packages/wine.pth"  # Wine 8 lacks it, and shutil does without it.
+    # Wine 8 lacks the calls behind these two. shutil does without the first, and a DataLoader's worker needs the second.
+    echo 'import _winapi; del _winapi.CopyFile2' >"$packages/wine.pth"
+    echo 'import os; os.getppid = lambda: __import__("psutil").Process().ppid()' >>"$packages/wine.pth"
     rm -r "$packages"/obstore*  # It needs a DLL that Wine 8 lacks, so the tests of buckets skip.
     winecfg -v win10
 }
@@ -35,21 +37,23 @@ install_newest() {
     install --python "$home/python" --editable . "${test_packages[@]}"
     for extra in images video hdf5 arrow protobuf ros umi remote; do
         install --python "$home/python" --only-binary :all: --requirements pyproject.toml --extra "$extra" 2>/dev/null ||
-            echo "The extra '$extra' has no wheels for this Python yet, so the tests that need it cannot pass."
+            echo "The extra '$extra' has no wheels for this Python yet, so the tests that need it will skip."
     done
 }
 
 install_lowest() {
-    create "$home/python" python=3.11
+    create "$home/python" python=3.11 pytorch-cpu=2.4  # The one on PyPI brings gigabytes of CUDA.
     install --python "$home/python" "${test_packages[@]}"
-    install --python "$home/python" --resolution lowest-direct --editable '.[all]'
+    install --python "$home/python" --resolution lowest-direct --upgrade --editable '.[all]'
 }
 
 case $platform in
     windows)
         export WINEPREFIX=$home/wine WINEDEBUG=-all
         # Take Microsoft's C library, and leave out .NET, HTML, the debugger, and a driver that slows every stat.
-        export WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml,winedbg.exe,mountmgr.sys=d' ;;
+        export WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml,winedbg.exe,mountmgr.sys=d'
+        export KMP_AFFINITY=disabled  # PyTorch's OpenMP would ask for the NUMA nodes, which Wine cannot tell.
+        ;;
     newest | lowest) ;;
     *) echo "usage: $0 windows|newest|lowest [PYTEST_ARGUMENT...]" >&2; exit 2 ;;
 esac
@@ -65,6 +69,8 @@ fi
 if [[ $platform == windows ]]; then
     # Python finds no usable console in Wine, so its input is empty and its output a pipe.
     PYTHONPATH=Z:$PWD WINEPATH=Z:$home/python/Library/bin wine "$home/python/python.exe" -m pytest "$@" </dev/null 2>&1 | cat
+elif [[ $platform == newest ]]; then
+    "$home/python/bin/python" -m pytest -p tools.skip_missing "$@"
 else
     "$home/python/bin/python" -m pytest "$@"
 fi

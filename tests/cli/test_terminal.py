@@ -100,6 +100,7 @@ def test_each_command_has_an_example_in_its_help(name):
     assert f"episodestore {name}" in run(*name.split(), "--help").stdout
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs bash")
 def test_bash_completes_commands_options_and_fields(store):
     script = """
     eval "$(_EPISODESTORE_COMPLETE=bash_source episodestore)"

@@ -170,6 +170,9 @@ class Disk:
         self._enter(path, Node({}))
 
     def unlink(self, path):
+        if not os.fspath(path).startswith(self.root):  # An earlier test's writer is being collected.
+            os.unlink(path)
+            return
         if self._find(path):
             self._call("unlink")
         os.unlink(path)

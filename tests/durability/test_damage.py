@@ -18,7 +18,7 @@ from episodestore.arrays.layout import SLOT, STAMP
 from episodestore.storage import table
 from episodestore.store.store import selection_of
 from tests.durability import stores
-from tests.durability.stores import build, commit_of, contents, episode, flip, forge, tree
+from tests.durability.stores import WINDOWS, build, commit_of, contents, episode, flip, forge, tree
 from tools.bench.harness import memory_mb
 
 
@@ -376,6 +376,7 @@ def test_a_forged_record_is_refused_or_found_by_verify(path):
             repr(list(es.open(path)))
             contents(path)
         assert bool(es.verify(path)) == (old != value)
+        del rows  # Windows keeps a file that is mapped.
         es.repair(path)
         assert contents(path) == before
 
@@ -405,6 +406,7 @@ def test_a_path_in_the_commit_cannot_lead_outside(path, outside):
     assert contents(path) == contents(other) and tree(other) == before
 
 
+@pytest.mark.skipif(WINDOWS, reason="making a symbolic link needs a privilege")
 @pytest.mark.parametrize("name", ["steps", "steps/obs", "_store"])
 def test_a_writer_does_not_follow_a_linked_folder(path, name):
     outside = Path(shutil.move(build(path) / name, path.with_name("outside")))
@@ -416,6 +418,7 @@ def test_a_writer_does_not_follow_a_linked_folder(path, name):
     assert len(contents(path)) == 2 and tree(outside) == before
 
 
+@pytest.mark.skipif(WINDOWS, reason="hard links are refused, and symbolic ones need a privilege")
 @pytest.mark.parametrize("link", [os.link, os.symlink])
 def test_a_copy_made_of_links_is_a_store_of_its_own(path, link):
     twin, before = shutil.copytree(build(path), path.with_name("twin"), copy_function=link), tree(path)

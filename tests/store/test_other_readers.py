@@ -16,7 +16,8 @@ path = sys.argv[1]
 members = zarr.open_group(path, mode="r").members(max_depth=None)
 by_zarr = {name: node[:] for name, node in members if isinstance(node, zarr.Array)}
 by_tensorstore = {
-    name: tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path}/{name}"}).result().read().result()
+    name: tensorstore.open({"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{path}/{name}"}})
+    .result().read().result()
     for name, values in by_zarr.items() if values.dtype.kind in "biufc"
 }
 assert "episodestore" not in sys.modules
