@@ -3,7 +3,6 @@
 import { ask } from "./api.js";
 import { sortedScore } from "./columns.js";
 import { $, el, redrawFor } from "./dom.js";
-import { capital } from "./format.js";
 import * as marks from "./marks.js";
 import { go, reorder } from "./navigate.js";
 import { change, emit, on, state } from "./state.js";
@@ -26,7 +25,7 @@ async function applyFilter() {
     });
     if (!problem) await reorder({ filter });
   }
-  $("filter-error").textContent = capital(problem);
+  $("filter-error").textContent = problem;
 }
 
 function filterNow() {

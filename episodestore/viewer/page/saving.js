@@ -62,6 +62,7 @@ export async function save(name, body, { words, next, back } = {}) {
 async function reverse(from, to, tell) {
   const entry = stack(from).at(-1);
   if (!entry) return;
+  if (state.at !== null) return notify("First go back to the current version, where the change would be.");
   const { error, version } = await send(entry.back);
   const isHopeless = error?.status === 400 || error?.status === 404;
   if (!error || isHopeless) setStacks({ [from]: stack(from).slice(0, -1) });

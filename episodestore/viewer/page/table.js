@@ -3,7 +3,7 @@
 import { ask, upon } from "./api.js";
 import { columns } from "./columns.js";
 import { $, el, redraw, redrawFor, styled } from "./dom.js";
-import { capital, clamp, grouped } from "./format.js";
+import { clamp, grouped } from "./format.js";
 import * as marks from "./marks.js";
 import { on, order, state } from "./state.js";
 import { coalesced } from "./turns.js";
@@ -38,7 +38,7 @@ const load = coalesced(async () => {
     isStale = false;
     const first = Math.max(0, from - MARGIN);
     held = { first, ...(await ask("rows", { ...order(), first, count: to + MARGIN - first }).catch(refused)) };
-    $("hint").textContent = capital(held.hint);
+    $("hint").textContent = held.hint;
     $("count").textContent = state.filter ? `${grouped(held.total)} of ${grouped(state.store.episodes)}` : "";
     $("extent").style.height = `${Math.min(held.total * ROW, TALLEST)}px`;
   }

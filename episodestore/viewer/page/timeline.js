@@ -85,7 +85,7 @@ function lane(name, segments) {
 }
 
 function draw() {
-  $("timeline").hidden = $("position").hidden = !state.episode;
+  $("transport").hidden = !state.episode;
   if (!state.episode) return;
   const { length, findings } = state.episode;
   const segments = new Map(state.episode.segments);
