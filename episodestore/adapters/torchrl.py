@@ -11,7 +11,7 @@ from episodestore.adapters.tensors import Value, on_host
 from episodestore.aliases import Array, PathLike
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.extras import require
-from episodestore.sampling.samples.base import reader_of
+from episodestore.sampling.samples.base import store_reader_of
 from episodestore.sampling.samples.transitions import Transitions
 from episodestore.store.store import Store
 
@@ -75,7 +75,7 @@ class TransitionStorage(data.TensorStorage):  # type: ignore[misc]
         if not len(transitions):
             raise NoSamplesError(transitions.explain())
         self.transitions = transitions
-        reader = reader_of(transitions)
+        reader = store_reader_of(transitions)
         counts = reader.index.counts
         self._last_of_run = counts.cumsum() - 1
         self._runs = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
@@ -103,7 +103,7 @@ class TransitionStorage(data.TensorStorage):  # type: ignore[misc]
         """Return one key of all the transitions. They are read a part at a time, so only the result takes memory."""
         if key in self._columns:
             return self._columns[key]
-        step = max(1, _BYTES_READ_AT_ONCE // reader_of(self.transitions).bytes_per_sample)
+        step = max(1, _BYTES_READ_AT_ONCE // store_reader_of(self.transitions).bytes_per_sample)
         parts = [self.get(slice(first, first + step)).select(key) for first in range(0, len(self), step)]
         column: Value = torch.cat(parts)[key]  # type: ignore[index]
         if torch.is_tensor(column) and column.dtype == torch.bool and column.numel() == len(self):
@@ -119,7 +119,7 @@ class TransitionStorage(data.TensorStorage):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, str]:
         """Return a fingerprint of what the indices mean. The steps are on disk already."""
-        return {"fingerprint": reader_of(self.transitions).fingerprint()}
+        return {"fingerprint": store_reader_of(self.transitions).fingerprint()}
 
     def load_state_dict(self, state_dict: Mapping[str, object]) -> None:
         """Check that the state is of these transitions, since the sampler's priorities and order go by index."""

@@ -16,7 +16,7 @@ from episodestore.inspect.offsets import Offsets, by_field, parse_offsets
 from episodestore.opening import open as open_store
 from episodestore.sampling.choices import PADS
 from episodestore.sampling.limits import MOST_STEPS
-from episodestore.sampling.samples.base import StoreSamples, reader_of
+from episodestore.sampling.samples.base import StoreSamples, store_reader_of
 from episodestore.sampling.samples.transitions import Transitions
 from episodestore.sampling.samples.windows import Windows
 from episodestore.store.store import Store
@@ -138,8 +138,8 @@ def _report(store: Store, found: StoreSamples, listed: bool) -> dict[str, object
         "episodes": len(store),
         "steps": store.num_steps,
         "valid": len(found),
-        "left_out": reader_of(found).left_out,
-        "masked": reader_of(found).masked(),
+        "left_out": store_reader_of(found).left_out,
+        "masked": store_reader_of(found).masked(),
     }
     if listed:
         report["runs"] = _runs(found)
@@ -163,7 +163,7 @@ def _span(first: int, count: int) -> str:
 
 def _runs(found: StoreSamples) -> list[_Run]:
     """Return each stretch of consecutive valid steps."""
-    reader = reader_of(found)
+    reader = store_reader_of(found)
     counts = reader.index.counts[reader.index.counts > 0]
     indices = np.cumsum(counts) - counts
     places = reader.locate(indices)

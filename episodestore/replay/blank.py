@@ -12,8 +12,8 @@ from episodestore.sampling.limits import MOST_STEPS
 def blank_anchor() -> Located:
     """Return the last step of an open episode, in which a block of any length goes on from its first."""
     numbers = {name: np.zeros(1, np.int64) for name in ("id", "start", "slot", "task", "follower")}
-    flags = {name: np.array([name in ("final", "open")]) for name in ("final", "open", "terminated", "truncated")}
-    columns = numbers | flags | {"length": np.array([MOST_STEPS])}
+    flags = {name: np.zeros(1, bool) for name in ("terminated", "truncated", "cut", "is_rest")}
+    columns = numbers | flags | {"length": np.array([MOST_STEPS]), "final": np.ones(1, bool), "open": np.ones(1, bool)}
     return Located(columns, np.zeros(1, np.int64), np.array([MOST_STEPS - 1]))
 
 

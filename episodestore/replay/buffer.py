@@ -54,8 +54,8 @@ class ReplayBuffer(Buffer):
 
     **Cuts.** Open episodes may fill half of the capacity. Beyond that, the longest is stored as a truncated episode,
     and goes on in parts whose attribute "continues" has the id of the part before. No transition is lost, but sums,
-    frame stacks and action chunks stop at a cut. To avoid cuts, give a capacity of at least twice the number of envs
-    times the longest episode.
+    frame stacks and windows stop at a cut, and returns before it are masked. To avoid cuts, give a capacity of at
+    least twice the number of envs times the longest episode.
 
     **Memory.** Open and recently ended episodes take at most 32 MiB a field, apart from text and images given as
     bytes; more goes to an unnamed file in the folder. The index takes about 150 bytes an episode, and priorities
@@ -320,7 +320,8 @@ class ReplayBuffer(Buffer):
 
         Returns:
             The keys of `Transitions`, in arrays that the caller owns. A prioritized buffer adds "sample/weight", the
-                importance weight, whose largest in the buffer is 1. Demos have "sample/source" 1 and the weight 1.
+                importance weight, whose largest in the buffer is 1, and "sample/buffer", by which `update_priorities`
+                knows its own. Demos have "sample/source" 1 and the weight 1.
 
         Raises:
             NoSamplesError: No step is valid yet.

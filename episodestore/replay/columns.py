@@ -99,7 +99,7 @@ def flags_of(value: Given, count: int, what: str) -> Array:
     except (ValueError, TypeError, RuntimeError):
         flags = np.array(None)
     if flags.dtype.kind not in "biuf" or flags.shape not in ((), (count,), (count, 1)):
-        got = f"{flags.dtype.name}{list(flags.shape)}"
+        got = f"the shape {flags.shape}" if flags.dtype.kind in "biuf" else f"{value!r:.60}"
         raise SignatureError(f"{what} must be a bool for each of the {count:,} envs, got {got}")
     flags = np.broadcast_to(flags.reshape(-1), count) if flags.shape != (count,) else flags
     if flags.dtype == bool:

@@ -10,6 +10,7 @@ from episodestore.errors import NoSamplesError, SignatureError, StaleSnapshotErr
 from episodestore.fields import rates
 from episodestore.fields.compare import differences
 from episodestore.fields.signature import lookup
+from episodestore.replay.reader import BUFFER_KEY
 from episodestore.sampling.plan import Batch
 from episodestore.sampling.samples.base import reader_of
 from episodestore.sampling.samples.transitions import Transitions
@@ -53,6 +54,7 @@ class Demos:
         live_count = len(live["sample/step"])
         demos["sample/task"] = np.array([task_position(task) for task in self._tasks]).take(demos["sample/task"])
         demos["sample/weight"] = np.ones(count, np.float32)
+        demos[BUFFER_KEY] = np.zeros(count, np.int64)
         demos["sample/source"] = np.ones(count, np.int64)
         live["sample/source"] = np.zeros(live_count, np.int64)
         order = rng.permutation(count + live_count)

@@ -20,6 +20,8 @@ def anchor_columns(records: Array) -> dict[str, Array]:
     columns["terminated"] = records[:, table.ENDING] == table.TERMINATED
     columns["truncated"] = records[:, table.ENDING] == table.TRUNCATED
     columns["open"] = np.zeros(len(records), bool)
+    columns["cut"] = runs.were_cut(records[:, table.ORIGIN])
+    columns["is_rest"] = np.zeros(len(records), bool)
     return columns
 
 
@@ -75,7 +77,7 @@ class EpisodeIndex:
         stored = anchor_columns(records)
         lengths = stored["length"]
         stored["held"] = np.ones(count, bool)
-        stored["identity"] = np.where(runs.unmarked(records), stored["id"], records[:, table.ORIGIN])
+        stored["identity"] = np.where(runs.unmarked(records), stored["id"], records[:, table.ORIGIN] & ~runs.CUT)
         stored["lane"] = np.full(count, NO_LANE)
         stored["leaf"] = lengths.cumsum() - lengths
         stored["room"] = np.zeros(count, np.int64)
@@ -113,7 +115,7 @@ class EpisodeIndex:
 
     def of_open(self, entries: Array) -> dict[str, Array]:
         """Return what `append` takes as `others`, to enter these open episodes again."""
-        names = ("length", "final", "slot", "identity", "lane", "text", "continues")
+        names = ("length", "final", "slot", "identity", "lane", "text", "continues", "is_rest")
         return {name: self.columns[name][entries] for name in names}
 
     def remove(self, entries: Array) -> None:

@@ -16,7 +16,7 @@ from episodestore.replay.index import NONE, EpisodeIndex
 from episodestore.replay.open_episodes import Beginnings, OpenEpisodes
 from episodestore.replay.priorities import Priorities
 from episodestore.replay.steps import Checked, Columns
-from episodestore.storage import table
+from episodestore.storage import runs, table
 from episodestore.storage.bundle import Bundle
 from episodestore.storage.eviction import in_row_order, newest
 from episodestore.storage.snapshot import Snapshot
@@ -185,6 +185,7 @@ class LiveBuffer:
         lengths = columns["length"][entries] - is_cut
         finals = columns["final"][entries] | is_cut
         tasks = columns["text"][entries].tolist()
+        identities = self._identities(entries, lengths)
         bundle = Bundle(
             signature=self.signature,
             parts=pending.parts(columns["start"][entries], columns["slot"][entries], lengths, finals),
@@ -192,7 +193,7 @@ class LiveBuffer:
             lengths=lengths,
             finals=finals,
             endings=kinds,
-            origins=self._origins(entries, lengths),
+            origins=identities | runs.CUT if is_cut else identities,
             tasks=tasks,
             attrs=list(map(_with_link, attrs, columns["continues"][entries].tolist())) if self._has_cut else attrs,
         )
@@ -204,18 +205,19 @@ class LiveBuffer:
         try:
             self.commits.add(bundle, may_wait=self._pending_steps + size <= self._most_pending_steps())
         except BaseException:
-            self._tried |= dict(zip(bundle.origins.tolist(), lengths.tolist()))
+            self._tried |= dict(zip(identities.tolist(), lengths.tolist()))
             raise
         self.open.close(entries)
         columns["length"][entries] = lengths
         columns["final"][entries] = finals
+        columns["cut"][entries] = is_cut
         columns["terminated"][entries] = kinds == table.TERMINATED
         columns["truncated"][entries] = kinds == table.TRUNCATED
         self._ended_steps += steps
         self._pending_steps += size
         return bundle.ids
 
-    def _origins(self, entries: Array, lengths: Array) -> Array:
+    def _identities(self, entries: Array, lengths: Array) -> Array:
         """Return the episodes' marks. A second try is recognised by them, unless steps were added since."""
         identities = self.open.index.columns["identity"]
         if self._tried:

@@ -119,7 +119,8 @@ class OpenEpisodes:
         """Begin episodes with the last step of those that were cut, which had these columns and starts."""
         count = len(starts)
         kept = {name: old[name] for name in ("final", "slot", "text")}
-        entries = self._enter(old["lane"], np.full(count, _LEAST_ROOM), length=1, continues=stored_ids, **kept)
+        rooms = np.full(count, _LEAST_ROOM)
+        entries = self._enter(old["lane"], rooms, length=1, continues=stored_ids, is_rest=True, **kept)
         self.pending.lead(self.index.columns["start"][entries], starts + old["length"] - 1, old["final"] + 1)
         self.steps += count
 
@@ -138,7 +139,8 @@ class OpenEpisodes:
         counts = kept["length"] + kept["final"]
         starts = self.pending.restart(snapshot, old.columns["start"][entries], counts, rooms, kept["slot"])
         were = old.find(index.columns["identity"])
-        index.columns["lane"][were > 0] = old.columns["lane"][were[were > 0]]
+        for name in ("lane", "is_rest"):
+            index.columns[name][were > 0] = old.columns[name][were[were > 0]]
         self.lanes.entries[kept["lane"]] = index.append(ids, starts, rooms, **kept)
         self.lanes.forget_idle()
         self.index = index

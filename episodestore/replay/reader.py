@@ -149,13 +149,13 @@ class BufferReader(LiveReader):
         if live.priorities:
             leaves = anchors["leaf"] + anchors["step"]
             read.batch["sample/weight"] = live.priorities.weights(self.anchors.tree, leaves, beta)
+            self._as_own(live, read.batch)
         return read
 
     def draw(self, count: int, rng: np.random.Generator, weights: Weights, *, to_send: bool = False) -> Drawn:
         with self.handle.lock:
-            live = self.handle.current()
-            batch, _, unread = self.sample(live, count, rng, weights, to_send=to_send)
-        return self._as_own(live, batch), unread
+            batch, _, unread = self.sample(self.handle.current(), count, rng, weights, to_send=to_send)
+        return batch, unread
 
     def finish(self, drawn: Drawn) -> Batch:
         batch: Batch = drawn[0]
@@ -229,6 +229,7 @@ class BufferReader(LiveReader):
         """Add what a prioritized buffer's samples have. Those that were not drawn by priority need no weight."""
         if live.priorities:
             count = len(batch["sample/index"])
-            batch.setdefault("sample/weight", np.ones(count, np.float32))
+            if "sample/weight" not in batch:
+                batch["sample/weight"] = np.ones(count, np.float32)
             batch[BUFFER_KEY] = np.full(count, self.handle.number)
         return batch

@@ -55,7 +55,10 @@ def _follow_renumbered(old: EpisodeIndex, new: EpisodeIndex, ids: Array, entries
 
 def _is_own(batch: Mapping[str, Given], number: int, has_demos: bool) -> Array | bool:
     if BUFFER_KEY in batch:
-        return np.equal(flat_integers(batch[BUFFER_KEY], BUFFER_KEY), number)
+        is_own = np.equal(flat_integers(batch[BUFFER_KEY], BUFFER_KEY), number)
+        if "sample/source" not in batch and not is_own.all():
+            raise UsageError("this batch is from another buffer; give it to that one's update_priorities")
+        return is_own
     if "sample/source" not in batch:
         return True
     if not has_demos:

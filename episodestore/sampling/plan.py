@@ -17,7 +17,8 @@ from episodestore.storage.snapshot import Snapshot
 
 Batch = dict[str, Array]
 #: Where samples are. For each: its `step`, and its episode's `start`, `length`, `slot`, and the bools `final`,
-#: `terminated`, `truncated` and `open`. In a store, its episode's `position` in the snapshot too.
+#: `terminated`, `truncated` and `open`. In a store, its episode's `position` in the snapshot too. Where a buffer has
+#: cut an open episode, the part is `cut`, and what follows it in that buffer `is_rest`.
 Anchors = Mapping[str, Array]
 #: Gives a batch whose reading has begun, and waits for it if need be.
 Finish = Callable[[], Batch]

@@ -104,8 +104,8 @@ class SequenceSpec:
                     reads[f"next/{name}"] = Read(name, next_rows, has_next, zero=True)
         known = {
             "sample/mask": np.ones(step.shape, bool),
-            "sample/is_first": step == 0,
+            "sample/is_first": (step == 0) & ~at["is_rest"],
             "sample/terminated": is_last & at["terminated"],
-            "sample/truncated": is_last & at["truncated"],
+            "sample/truncated": is_last & at["truncated"] & ~at["cut"],
         }
         return Plan(reads, known)

@@ -22,6 +22,7 @@ from episodestore.sampling.step_weights import weights_at
 from episodestore.sampling.valid_steps import LeftOut
 from episodestore.sampling.weights import ByField, Draw, Weights, drawing, drawing_by_sample
 from episodestore.storage.own_rows import NO_ROW
+from episodestore.storage.runs import were_cut
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
@@ -198,6 +199,8 @@ def anchor_columns(selection: Selection) -> dict[str, Array]:
     columns["task"] = selection.column("task")
     columns["final"] = columns.pop("has_final")
     columns["open"] = np.zeros(len(columns["final"]), bool)
+    columns["cut"] = were_cut(selection.whole.column("origin"))
+    columns["is_rest"] = np.zeros(len(columns["final"]), bool)
     columns["slot"] = selection.column("slot")
     columns["position"] = selection.whole.snapshot_positions
     return columns

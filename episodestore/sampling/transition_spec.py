@@ -172,7 +172,7 @@ class TransitionSpec:
         known["sample/n_step"] = count
         if self._returns_to_end is not None:
             known["sample/return"] = self._returns_to_end.at(at, source)
-            known["mask/sample/return"] = ~at["open"]
+            known["mask/sample/return"] = ~(at["open"] | at["cut"])
         plan = Plan(self._reads(at, rows, next_rows), known)
         if self.relabelling and chance:
             self.relabelling.add_to(plan, at, source, chance)

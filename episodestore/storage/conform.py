@@ -39,7 +39,9 @@ def check_names(given: Collection[str], wanted: Collection[str], signature: Sign
         return
     for name in given:
         if name not in signature or name == CLOCK:
-            remedy = f"the fields are {listing(without_clock(signature))}; leave it out, or use writer.add_field"
+            remedy = (
+                f"the fields are {listing(without_clock(signature))}; leave it out, or add it with a Writer's add_field"
+            )
             raise SignatureError(f"{what} has the unknown field {name!r}; {remedy}")
         if name not in wanted:
             kind = "per-episode; give it in values=" if signature[name].per_episode else "a field of the steps"

@@ -1,6 +1,7 @@
 """Whose episodes are whose. A buffer marks those that it stores with its run, and deletes no others.
 
-The mark is in the table's `origin` column: the two top bits, then the run's number, then a serial.
+The mark is in the table's `origin` column: the two top bits, a flag for a part that was cut off an open episode, the
+run's number, and a serial.
 """
 
 import contextlib
@@ -22,12 +23,20 @@ _SERIAL_BITS = 42
 #: As an int64, this has the two top bits set and no other.
 _FIRST_MARK = -(1 << 62)
 _UNMARKED = -1
+#: The flag.
+CUT = 1 << 61
 
 
 def run_numbers(origins: Array) -> Array:
     """Return the number of the run that each origin marks, or -1 if it is no buffer's mark."""
     marked = (origins >= _FIRST_MARK) & (origins < 0)
-    return np.where(marked, (origins - _FIRST_MARK) >> _SERIAL_BITS, _UNMARKED)
+    return np.where(marked, ((origins & ~CUT) - _FIRST_MARK) >> _SERIAL_BITS, _UNMARKED)
+
+
+def were_cut(origins: Array) -> Array:
+    """Say for each origin whether its episode is only a part, and goes on in another."""
+    found: Array = (origins >= _FIRST_MARK + CUT) & (origins < 0)
+    return found
 
 
 def unmarked(records: Array) -> Array:

@@ -59,6 +59,14 @@ def test_a_tree_of_any_depth_draws_in_proportion(size):
     assert_fair(counts[leaves], values)
 
 
+def test_another_buffers_batch_is_refused(path, tmp_path):
+    one, other = (es.ReplayBuffer(folder, SIGNATURE, prioritized=True) for folder in (path, tmp_path / "other"))
+    for buffer in (one, other):
+        play(buffer, 0, 3)
+    with pytest.raises(ValueError, match="from another buffer"):
+        other.update_priorities(one.sample(1), [9])
+
+
 def test_any_part_of_a_batch_is_a_fair_draw(path):
     buffer = es.ReplayBuffer(path, SIGNATURE, prioritized=True)
     play(buffer, 0, 10)

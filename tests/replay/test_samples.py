@@ -89,6 +89,22 @@ def test_blocks_across_episodes_follow_their_env(path, prioritized):
             check_across(next(batches), lambda name: envs.env_of.index(envs.env_of[name], name + 1))
 
 
+@pytest.mark.usefixtures("grouped")
+def test_a_cut_is_no_beginning_and_no_return_stops_at_one(path):
+    envs = Envs(4, shortest=30, longest=30)
+    with es.ReplayBuffer(path, SIGNATURE, capacity=130, returns=True, gamma=1) as buffer:
+        blocks = es.Sequences(buffer, 8, stride=1, across_episodes=True)
+        for _ in range(30):
+            buffer.add_batch(**envs.step())
+        check_across(blocks[:], follower=None)
+        batches = [buffer.sample(500), es.Transitions(es.open(path), returns=True, gamma=1)[:]]
+    for batch in batches:
+        known = batch["mask/sample/return"]
+        assert 0 < known.mean() < 1
+        assert batch["sample/return"][known].tolist() == [sum(range(int(at) + 1, 31)) for at in batch["obs"][known, 1]]
+    assert es.ReplayBuffer(path).num_steps == 120
+
+
 def test_blocks_across_a_stores_episodes_go_by_id_and_are_all_whole(path):
     with es.ReplayBuffer(path, SIGNATURE | {"goal": es.Field((), "int8", per_episode=True)}) as buffer:
         for name, length in enumerate([3, 1, 1, 6, 2]):

@@ -52,7 +52,8 @@ class Destination:
             may_lack = name in self._fields and self._fields[name].optional
             if not may_lack and not present[stepping].all():
                 raise SignatureError(
-                    f"a step has no entry for {name!r} in its info, which has {info.keys()}; for one that only some "
+                    f"env {info.env_at((stepping & ~present).argmax())} has no entry for {name!r} in this step's info "
+                    f"(any env's keys: {info.keys()}); for one that only some "
                     "steps have, record to a path or a Writer, with info={key: es.Field(..., optional=True)}"
                 )
         if self._unknown:

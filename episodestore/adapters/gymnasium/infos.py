@@ -55,6 +55,9 @@ class InfoRows:
             self.present[name] &= ~was_reset
             self._take(name, final, was_reset)
 
+    def env_at(self, position: np.intp) -> int:
+        return int(position if self._kept is None else self._kept[position])
+
     def keys(self) -> str:
         return listing(self._info[0] if isinstance(self._info, list) else self._info)
 

@@ -155,8 +155,9 @@ def record(
         mix_fps: Accept a store with another rate, and give each episode its own. A writer that you pass needs it too.
         envs: The numbers of the only envs to record, such as `range(64)`: thousands can outrun a disk.
         info: Keys of the info that `step` returns, to store with each step as `info/<key>`; `"a/b"` reaches into a
-            dict. A new store takes their shapes from the first step. For one that only some steps have, give a dict
-            like `{"score": es.Field((), "float32", optional=True)}`.
+            dict. A new store takes their shapes from the first step, and a buffer's signature must have them. For
+            one that only some steps have, record to a path or a writer, and give a dict like
+            `{"score": es.Field((), "float32", optional=True)}`.
 
     Returns:
         The wrapper, to use in place of the env.

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -205,10 +205,6 @@ class StoreSamples(Samples):
         self._reader = reader_for(buffer, Request(spec, rule, list(episode_values), description))
 
 
-@overload
-def reader_of(samples: StoreSamples) -> StoreReader: ...
-@overload
-def reader_of(samples: Samples) -> SampleReader: ...
 def reader_of(samples: Samples) -> SampleReader:
     """Return the reader behind a sample set. It does not run the set's `transform`."""
     return samples._reader  # noqa: SLF001 (it unwraps this module's facade)
@@ -218,7 +214,7 @@ def store_reader_of(samples: StoreSamples) -> StoreReader:
     """Return that reader, for a caller that cannot take a replay buffer's."""
     reader = reader_of(samples)
     if not isinstance(reader, StoreReader):
-        raise only_for_stores("this")
+        raise only_for_stores(f"this use of {type(samples).__name__}")
     return reader
 
 

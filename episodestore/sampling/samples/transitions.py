@@ -53,7 +53,8 @@ class Transitions(StoreSamples):
             one from LeRobot does.
         goals: `Goals`, or a list of them, to relabel the samples in hindsight.
         returns: Add `sample/return`, the discounted sum of the rewards from the anchor to the episode's end. Its
-            `mask/sample/return` is False in a replay buffer's open episodes. It does not go with `goals`.
+            `mask/sample/return` is False in a replay buffer's open episodes, and in parts that it has cut off one. It
+            does not go with `goals`.
         transform: A function from batch to batch.
     """
 
