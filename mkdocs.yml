@@ -40,6 +40,7 @@ nav:
       - guides/sensors.md
       - guides/import.md
       - guides/curate.md
+      - guides/review.md
       - guides/train.md
       - guides/lerobot.md
       - guides/rl.md

@@ -69,11 +69,17 @@ class Columns:
                 keys = [sort_key(cell) for cell in cells]
         return Column(keys=keys, codes=codes)
 
+    def numbers(self, name: str) -> Array | None:
+        """Return the ids, the lengths or a score, with NaN for one that is missing. Any other column gives None."""
+        source, _, rest = self.full_name(name).partition(".")
+        if source == "scores":
+            return self._scores(rest)
+        return self.episodes.column(source) if source in ("id", "length") else None
+
     def ranks(self, name: str, *, reverse: bool) -> Array:
         """Return a number for each episode to be sorted by. Missing values come last, in either direction."""
-        source, _, rest = self.full_name(name).partition(".")
-        if source in ("id", "length", "scores"):
-            numbers = self._scores(rest) if source == "scores" else self.episodes.column(source)
+        numbers = self.numbers(name)
+        if numbers is not None:
             return -numbers if reverse else numbers  # NumPy sorts NaN last.
         keys, codes = self.named(name)
         ordered = sorted({key for key in keys if key}, reverse=reverse)

@@ -87,6 +87,9 @@ def meeting(columns: Columns, condition: Condition) -> Array:
         keys, codes = columns.named(name)
         return np.array([(key is None) == (condition.sign == "=") for key in keys], bool).take(codes)
     wanted = _wanted(name, condition)
+    numbers = columns.numbers(name)
+    if numbers is not None:
+        return np.asarray(_TESTS[condition.sign](numbers, wanted[False].value))
     keys, codes = columns.named(name)
     if keys and not any(keys):
         check_known(columns, name)

@@ -13,7 +13,7 @@ from episodestore.inspect.offsets import Offsets, by_field, parse_offsets
 from episodestore.inspect.series import label
 from episodestore.sampling.aligning import lead_to_own_rows
 from episodestore.sampling.plan import Read
-from episodestore.sampling.samples.base import reader_of
+from episodestore.sampling.samples.base import store_reader_of
 from episodestore.sampling.samples.windows import Windows
 from episodestore.sampling.units import Readings, Seconds
 from episodestore.storage.own_rows import NO_ROW
@@ -74,7 +74,7 @@ def _listed(offsets: list[int] | Readings | Seconds) -> list[float]:
 
 def _reads(episode: Episode, windows: Windows, index: int) -> dict[str, Read]:
     """Return where a sample's values come from. Unlike its masks, that tells padding from what is missing."""
-    reader = reader_of(windows)
+    reader = store_reader_of(windows)
     anchors = reader.locate(np.array([index]))
     plan = reader.spec.plan(anchors, snapshot_of(episode))
     lead_to_own_rows(plan, anchors, snapshot_of(episode))
@@ -85,7 +85,7 @@ def _first_anchor(windows: Windows) -> int:
     """Return the step of the first sample. One episode's samples are at consecutive steps from there."""
     if not len(windows):
         return 0
-    return int(reader_of(windows).locate(np.zeros(1, np.int64))["step"][0])
+    return int(store_reader_of(windows).locate(np.zeros(1, np.int64))["step"][0])
 
 
 def _placing(episode: Episode, step: int, offsets: list[int] | Readings | Seconds, read: Read) -> dict[str, Json]:
