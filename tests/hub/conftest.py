@@ -24,7 +24,7 @@ def hub(tmp_path):
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "EPISODESTORE_CACHE_DIR": str(tmp_path / "cache"),
             "all_proxy": server.url,
-            "no_proxy": "127.0.0.1",
+            "no_proxy": "127.0.0.1,localhost",
         }
         for name, value in settings.items():
             patch.setenv(name, value)

@@ -76,7 +76,8 @@ class Hub:
         self.link_age = 0
         self.before = lambda route, path: None
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
-        self.url, self.large_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        self.url = f"http://127.0.0.1:{self._servers[0].server_port}"
+        self.large_url = f"http://localhost:{self._servers[1].server_port}"  # A client tells hosts apart by name.
         for server in self._servers:
             server.hub = self
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -2,17 +2,17 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import episodestore as es
-from episodestore.formats.download import local_source
-from episodestore.formats.options import Options
+from episodestore.cli.main import cli
 from tests.formats.array_sets import rows
 from tests.formats.lerobot.sets import CAMERA, EPISODES, build, edit_table
 from tests.hub.server import Refusal
 
 
 def fetch(url, path, **options):
-    es.import_dataset(local_source(url, Options(**options)), path, **options)
+    es.import_dataset(url, path, **options)
     return es.open(path)
 
 
@@ -33,6 +33,13 @@ def test_only_the_episodes_that_are_asked_for_are_downloaded(hub, tmp_path, path
     assert [len(episode) for episode in fetch(url, path)] == [4, 6, 5]
     assert not any(stem in name for name in payload(hub))
     assert es.import_dataset(root, path).existing == 3
+
+
+def test_the_command_takes_an_address_and_episodes(hub, tmp_path, path):
+    url = hub.push("lab/demos", build(tmp_path / "set", "v2.1"), private=True)
+    result = CliRunner().invoke(cli, ["import", url, str(path), "--episodes", "1-", "--fields", "action"])
+    assert "Imported 2 episodes" in result.output
+    assert payload(hub) == ["episode_000001.parquet", "episode_000002.parquet"]
 
 
 def test_a_camera_that_is_left_out_is_not_downloaded(hub, tmp_path, path):
