@@ -11,7 +11,8 @@ QUICK_TESTS = tests/arrays tests/fields tests/frozen tests/storage tests/store t
 	tests/sampling/samples tests/replay/test_runs.py tests/replay/test_steps.py \
 	tests/formats/test_d4rl.py tests/formats/test_robomimic.py tests/cli/test_edit.py tests/cli/test_reports.py \
 	--ignore tests/arrays/test_checks.py --ignore tests/sampling/samples/test_against_slow_loops.py
-THOROUGH_TESTS = tests/adapters/sb3 tests/adapters/test_ray.py tests/durability tests/rigs tests/sampling tests/test_docs.py
+# Those that try more under `make thorough`. It also runs every test that is marked `thorough`.
+THOROUGH_TESTS = tests/durability tests/rigs tests/sampling tests/test_docs.py
 
 .PHONY: demo check lint test thorough docs bench check-lerobot check-callers
 
@@ -32,7 +33,8 @@ test: $(VENV)/dev
 
 # Every fault at every call, many more random examples, whole training runs, and the code of the first release's manual.
 thorough: $(VENV)/dev
-	EPISODESTORE_THOROUGH=1 $(PYTEST) $(or $(ARGS),$(THOROUGH_TESTS))
+	EPISODESTORE_THOROUGH=1 $(PYTEST) -m "not thorough" $(THOROUGH_TESTS)
+	EPISODESTORE_THOROUGH=1 $(PYTEST) -m thorough
 
 docs: $(VENV)/dev
 	$(BIN)/python -m mkdocs build --strict
