@@ -146,7 +146,8 @@ class Disk:
     def truncate(self, path, size):
         self._call("truncate")
         os.truncate(path, size)
-        self._find(path).change((size, None))
+        if os.path.getsize(path) == size:  # On Windows a mapped file keeps its size, with no error.
+            self._find(path).change((size, None))
 
     def replace(self, source, target):
         self._call("rename")

@@ -315,5 +315,5 @@ def test_ranks_fill_one_cache_while_it_is_deleted_and_one_is_killed(path, tmp_pa
                 shutil.rmtree(tmp_path / "cache", ignore_errors=True)
             if number == 200:
                 second.kill()
-    assert first.returncode == 0 and second.returncode in (0, -9)
+    assert first.returncode == 0 and second.returncode in (0, 1 if sys.platform == "win32" else -9)
     check(store, tmp_path / "cache")
