@@ -39,7 +39,7 @@ class Normalizer:
     Args:
         stats: Each key's statistics, from `store.stats`, or after another transform from `samples.stats`. An entry
             that `Windows` renames needs naming too: `{"obs/state": stats, "goal": stats}`. With `per_offset=True`,
-            each place of a window has its own center and scale.
+            each place of a window has its own center and scale; one that no episode reaches takes its neighbour's.
         mode: What goes to -1 and 1; one for all keys, or a dict by key. `"mean_std"`: `mean - std` and `mean + std`.
             `"min_max"`: `min` and `max`. `"quantile"`: the two `quantiles`, or `min` and `max` where those are equal.
         quantiles: The lower and the higher one, for the mode `"quantile"`.

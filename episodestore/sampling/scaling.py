@@ -65,9 +65,14 @@ class Scaling:
         # Scaling rounding noise up to 1 would make the first real movement enormous.
         noise = np.clip(_NOISE_FRACTION * np.abs(center), *_NOISE_BOUNDS)
         moves = (scale > noise) & np.isfinite(scale)
-        center = np.where(np.isfinite(center), center, 0.0)
+        scale = np.where(moves, scale, 1.0)
         per_offset = isinstance(stats, OffsetStats)
-        return cls(center=center, scale=np.where(moves, scale, 1.0), pad=pad, names=stats.names, per_offset=per_offset)
+        if per_offset:  # A place that only padding reaches would otherwise stay in the data's units.
+            nearest = _nearest_places(np.isfinite(center))
+            center = np.take_along_axis(center, nearest, axis=0)
+            scale = np.take_along_axis(scale, nearest, axis=0)
+        center = np.where(np.isfinite(center), center, 0.0)
+        return cls(center=center, scale=scale, pad=pad, names=stats.names, per_offset=per_offset)
 
     @classmethod
     def from_json(
@@ -158,3 +163,10 @@ class Scaling:
                 f"{key!r} has the shape {shape}, which does not end in that of its statistics, {own}; "
                 "take them from what the Normalizer will see, with samples.stats(key)"
             )
+
+
+def _nearest_places(known: Array) -> Array:
+    """Return, along the first axis, the last known place up to each, or else the first known one."""
+    places = np.indices(known.shape)[0]
+    earlier = np.maximum.accumulate(np.where(known, places, -1), axis=0)
+    return np.where(earlier < 0, known.argmax(axis=0), earlier)

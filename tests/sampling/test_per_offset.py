@@ -61,6 +61,16 @@ def test_a_normalizer_scales_each_place_and_treats_padding_as_ever(store, tmp_pa
         np.testing.assert_allclose(normalizer.invert({"action": expected[0]})["action"], raw["action"][0])
 
 
+@pytest.mark.parametrize("key", ["action", "level"])
+@pytest.mark.parametrize("mode", ["mean_std", "quantile"])
+def test_a_place_that_no_episode_reaches_is_scaled_like_its_neighbour(store, key, mode):
+    samples = es.Windows(store, {key: range(-10, 11)})
+    samples.transform = es.Normalizer({key: samples.stats(key, per_offset=True)}, mode=mode)
+    values = everything(samples)[key]
+    for place, neighbour in (0, 2), (1, 2), (19, 18), (20, 18):
+        np.testing.assert_array_equal(values[:, place], values[:, neighbour])
+
+
 def test_only_whole_windows_fit(store):
     normalizer = es.Normalizer({"action": es.Windows(store, {"action": range(4)}).stats("action", per_offset=True)})
     for shape in [(2,), (3, 2), (5, 1, 2)]:
