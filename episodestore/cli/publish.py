@@ -13,7 +13,11 @@ from episodestore.wording import counted, size_text
 @store_argument
 @click.argument("url")
 @click.option("--prune", is_flag=True, help="Then delete what was compacted or evicted. Running readers may need it.")
-@click.option("--public", is_flag=True, help="Let anyone read a new repository on the Hub. By default it is private.")
+@click.option(
+    "--public",
+    is_flag=True,
+    help="Let anyone read it on the Hub. Otherwise a new repository is private, and a public one gets no new store.",
+)
 @refused_at_option(
     "every kept version and tag is published, and readers choose one with --at. To publish one alone, first copy it "
     "with `episodestore merge STORE NEW --at VERSION`"

@@ -14,7 +14,7 @@ from episodestore.io.remote.hub.revision import Revision
 from episodestore.io.remote.hub.staging import CARD, Staging
 from episodestore.io.retry import retried
 from episodestore.storage import held_back
-from episodestore.storage.names import CONTROL
+from episodestore.storage.names import COMMIT, CONTROL
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
 from episodestore.store.store import Store
@@ -59,7 +59,8 @@ def publish(
         storage_options: The keywords of obstore's `from_url`, or for the Hub `token` and `endpoint`.
         prune: Delete the objects that no kept version or tag needs. Those who still read them get
             StaleSnapshotError.
-        public: Let anyone read a repository on the Hub that this call creates. One that exists stays as it is.
+        public: Let anyone read a repository on the Hub that this call creates. One that exists stays as it is;
+            if that one is public, a store's first publication to it needs this too.
 
     Raises:
         FormatError: The URL holds other objects, another store, a later state of this one, or a copy that has since
@@ -85,13 +86,13 @@ def publish(
             Publication(source, place, RemoteFolder(place), report).run(prune)
         else:
             place.create(public=public)
-            _publish_to_hub(source, place, report, prune)
+            _publish_to_hub(source, place, report, prune, public)
 
     retried(attempt, on=StaleSnapshotError, attempts=_ATTEMPTS)  # A compaction or an eviction may get in between.
     return report
 
 
-def _publish_to_hub(source: Snapshot, repository: Repository, report: Published, prune: bool) -> None:
+def _publish_to_hub(source: Snapshot, repository: Repository, report: Published, prune: bool, public: bool) -> None:
     """Put the store's files and its card into one commit."""
     head = repository.head()
     report.public = head.is_public
@@ -99,7 +100,13 @@ def _publish_to_hub(source: Snapshot, repository: Repository, report: Published,
     store = Store(Selection(source))
     with tempfile.TemporaryDirectory(prefix="episodestore-publish-") as folder, without_progress_bars():
         staging = Staging(repository, parent, _HUB_MARKS, Path(folder))
-        Publication(source, staging, RemoteFolder(parent), report).run(prune)
+        publication = Publication(source, staging, RemoteFolder(parent), report)
+        if head.is_public and not public and COMMIT not in staging.sizes():
+            raise UsageError(
+                f"{repository.id} is public, so anyone could read the store and its history, deleted episodes "
+                "included; pass --public (public=True in Python), or first make the repository private in its settings"
+            )
+        publication.run(prune)
         found = staging.get(CARD, _MOST_CARD_BYTES)
         old = bytes(found.data).decode(errors="surrogateescape") if found else None
         card = card_for(store, repository.url, old)

@@ -62,6 +62,23 @@ def test_only_a_new_repository_is_made_public(hub, path):
     assert hub.repos["lab/demos"].private
 
 
+@pytest.mark.parametrize("url", [URL, f"{URL}/stores/a.zarr"])
+def test_a_store_first_goes_to_a_public_repository_only_when_asked(hub, path, url):
+    hub.push("lab/demos", {"README.md": b"Made in a browser"}, private=False)
+    with pytest.raises(ValueError, match=r"is public.*pass --public"):
+        es.publish(record(path, 1), url)
+    assert not {"put_large", "preupload", "commit"} & {request.route for request in hub.log}
+    assert es.publish(path, url, public=True).public
+    assert es.publish(record(path, 1), url).episodes == 2
+
+
+def test_a_branch_that_is_not_there_creates_no_repository(hub, path):
+    with pytest.raises(es.FormatError, match="no dataset lab/demos"):
+        es.publish(record(path, 1), f"{URL}@dev")
+    assert not hub.repos
+    assert es.publish(path, f"{URL}@main").episodes == 1
+
+
 def test_one_frame_is_read_without_its_shard_and_after_its_link_has_expired(hub, path):
     es.publish(record(path, 4), URL)
     store = es.open(URL)
@@ -123,7 +140,7 @@ def test_another_store_or_dataset_is_not_replaced(hub, path, tmp_path):
     es.publish(record(path, 1), URL)
     with pytest.raises(es.FormatError, match="another store"):
         es.publish(record(tmp_path / "other", 1), URL)
-    other = hub.push("lab/other", {"meta/info.json": b"{}"})
+    other = hub.push("lab/other", {"meta/info.json": b"{}"}, private=True)
     with pytest.raises(es.FormatError, match="is not an episode store"):
         es.publish(path, other)
     with pytest.raises(es.FormatError, match=r"not an episode store.*episodestore import"):
@@ -153,7 +170,7 @@ def test_the_card_follows_the_store_and_keeps_what_people_wrote(hub, path):
     es.publish(record(path, 1), URL)
     card = hub.repos["lab/demos"].files["README.md"].decode()
     assert "2 episodes" in card and card.endswith("Recorded in May.")
-    es.publish(path, hub.push("lab/own", {"README.md": b"All mine \xff"}))
+    es.publish(path, hub.push("lab/own", {"README.md": b"All mine \xff"}, private=True))
     assert hub.repos["lab/own"].files["README.md"] == b"All mine \xff"
 
 

@@ -86,7 +86,9 @@ class Repository:
         return Head(commit=info.sha, is_public=not info.private)
 
     def create(self, *, public: bool) -> None:
-        """Make the repository, unless it exists."""
+        """Make the repository, unless it exists, or the address names a revision that a new one would lack."""
+        if self.revision not in (None, "main"):
+            return
         with self.explained("create"):
             self.api.create_repo(self.id, repo_type="dataset", private=not public, exist_ok=True)
 
