@@ -10,6 +10,7 @@ from episodestore.formats.exporting.target import Target
 from episodestore.formats.lerobot.exporting.columns import Columns, Places
 from episodestore.formats.lerobot.exporting.language import Language
 from episodestore.formats.lerobot.exporting.plan import Plan
+from episodestore.formats.lerobot.exporting.vectors import ACTION
 
 
 class Items:
@@ -22,12 +23,15 @@ class Items:
         self.cameras = {plan.keys[name]: camera for name, camera in plan.cameras.items()}
         self.features = {key: camera.feature() for key, camera in self.cameras.items()}
         self.features |= self.columns.features | self._language.features
+        parts = plan.joined.get(ACTION) or [name for name, key in plan.keys.items() if key == ACTION]
+        #: The columns that say where the action's parts are real; none if some part always is.
+        self._action_flags = [plan.presence[name] for name in parts] if plan.presence.keys() >= set(parts) else []
 
     def read(self, rows: Array, offsets: Mapping[str, Sequence[int]]) -> dict[str, Array]:
         """Return the cameras and the columns at these rows.
 
         A key with `offsets` gets an axis for them, and flags in `<key>_is_pad` where its episode's first or last step
-        stands in.
+        stands in. A step with no action is flagged too, or a policy would learn the zeros in its place.
         """
         anchors = self.columns.places(rows)
         first = self.columns.borders[anchors.positions, None]
@@ -39,9 +43,12 @@ class Items:
                 continue
             wanted = rows[:, None] + np.asarray(offsets[key], np.int64)
             found = wanted.clip(first, last)
-            values = self._values(key, self.columns.places(found.ravel()))
+            places = self.columns.places(found.ravel())
+            values = self._values(key, places)
             batch[key] = values.reshape(*wanted.shape, *values.shape[1:])
             batch[f"{key}_is_pad"] = wanted != found
+            if key == ACTION and self._action_flags:
+                batch[f"{key}_is_pad"] |= ~self._has_action(places).reshape(wanted.shape)
         return batch
 
     def language(self, row: int) -> dict[str, list[Attrs]]:
@@ -52,6 +59,10 @@ class Items:
         episode = self._store[place.positions[0]]
         columns = self._language.columns(episode, place.steps, self._language.persistent_rows(episode))
         return {key: list(map(_with_parsed_calls, column.to_pylist()[0])) for key, column in columns.items()}
+
+    def _has_action(self, places: Places) -> Array:
+        flags = [self.columns.values(key, places).reshape(len(places.rows), -1) for key in self._action_flags]
+        return np.asarray(np.hstack(flags).any(axis=1))
 
     def _values(self, key: str, places: Places) -> Array:
         if key in self.cameras:

@@ -6,19 +6,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from episodestore.adapters.lerobot.arguments import check_options, is_resumed, options_in, tracking_arguments
 from episodestore.adapters.lerobot.serving import STORAGE_FORMAT, Served, served
 from episodestore.errors import UsageError
 from episodestore.extras import require
 from episodestore.store.store import Store
 
-#: The trainer's options that say where the data is.
-_OWN_OPTIONS = ("dataset.repo_id", "dataset.root", "dataset.revision", "dataset.subfolder", "dataset.repo_type")
-
 
 def dataset(store: Store, *, fps: float | None = None, state: Sequence[str] = (), **options: Any) -> Any:
     """Return a `LeRobotDataset` that reads the store in place. Its items and its `meta` are those of an export.
 
-    Episodes are numbered by their position in the view, and the statistics are the view's own.
+    Episodes are numbered by their position in the view, and the statistics are the view's own. Unlike an export's,
+    `action_is_pad` also flags the steps that have no action.
 
     Args:
         store: A store or a view, of any version, and resized or not.
@@ -42,6 +41,8 @@ def train(
 ) -> None:
     """Run `lerobot-train` on the store, in this process. It spawns workers, so guard the call with `__main__`.
 
+    The run's log stays on this machine, unless the arguments or Trackio's variables say where it goes.
+
     Args:
         store: As for `dataset`.
         arguments: Those of `lerobot-train`, such as "--policy.type=act", without the dataset's id and root.
@@ -52,18 +53,17 @@ def train(
     Raises:
         ValueError: The run is resumed on other data than it began with.
     """
+    options = options_in(arguments)
+    check_options(options)
     _register()
-    parser = require("lerobot.configs.parser", "lerobot")
-    for name in _OWN_OPTIONS:
-        if parser.parse_arg(name, arguments) is not None:
-            raise UsageError(f"the store is the dataset, so leave out --{name}")
     with served(store, fps, state) as found:
-        if (parser.parse_arg("resume", arguments) or "").lower() in ("true", "yes", "on", "1"):
-            _check_same_data(found, Path(parser.parse_arg("config_path", arguments) or ""))
+        if is_resumed(options):
+            _check_same_data(found, Path(options.get("config_path", "")))
         for kind, text in sorted(found.notes):
             tell(f"{kind}: {text}")
         given = sys.argv
-        sys.argv = ["lerobot-train", *arguments, f"--dataset.repo_id={found.repo_id}", f"--dataset.root={found.root}"]
+        data = [f"--dataset.repo_id={found.repo_id}", f"--dataset.root={found.root}"]
+        sys.argv = ["lerobot-train", *arguments, *tracking_arguments(options), *data]
         try:
             require("lerobot.scripts.lerobot_train", "lerobot").main()  # It takes its arguments from nowhere else.
         finally:

@@ -1,5 +1,6 @@
 """A store as LeRobot's dataset, against the real one on its own format."""
 
+import json
 import pickle
 from pathlib import Path
 
@@ -46,6 +47,28 @@ def test_a_window_stays_within_its_episode_of_the_view(store):
     assert batch["episode_index"].tolist() == [0, 1] and batch["next.done"].tolist() == [True, False]
     np.testing.assert_array_equal(batch["observation.images.front"][1], store[2]["obs/front"][0])
     assert not found.root.exists()
+
+
+@pytest.mark.parametrize("names", [["action"], ["action/arm", "action/hand"]])
+def test_a_step_without_an_action_counts_as_padding(path, names):
+    signature = {"obs": es.Field((2,), "float32")} | dict.fromkeys(names, es.Field((2,), "float32", optional=True))
+    with es.Writer(path, signature) as writer, writer.episode() as episode:
+        for has_action in (False, True, False, True):
+            episode.add({"obs": [1, 2]} | dict.fromkeys(names if has_action else [], (3, 4)))
+    with served(es.open(path), fps=10, state=()) as found:
+        batch = items_at(found.root).read(np.array([0, 2]), {"action": [0, 1, 2]})
+    assert batch["action_is_pad"].tolist() == [[True, False, True], [True, False, True]]
+
+
+def test_an_episodes_value_counts_on_each_of_its_steps(path):
+    signature = {"action": es.Field((2,), "float32"), "goal": es.Field((2,), "float32", per_episode=True)}
+    with es.Writer(path, signature) as writer:
+        for length, goal in (1, 0), (3, 4):
+            writer.add_episode({"action": np.ones((length, 2))}, values={"goal": [goal, goal]})
+    with served(es.open(path), fps=10, state=()) as found:
+        stats = json.loads((found.root / "meta/stats.json").read_text())["goal"]
+    assert stats["mean"] == [3, 3] and stats["count"] == [4]
+    np.testing.assert_allclose(stats["std"], np.std([0, 4, 4, 4]))
 
 
 def test_other_data_has_another_id(store):

@@ -1,5 +1,6 @@
 """`episodestore lerobot-train` against LeRobot's trainer on its own format. Each run takes a few steps."""
 
+import json
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from episodestore.demo.task import record
 from tests.formats.lerobot.sets import run_lerobot
 
 SMALL_RUN = """
-    --policy.device=cpu --policy.push_to_hub=false --trackio.enable=false --save_checkpoint=false
+    --policy.device=cpu --policy.push_to_hub=false --save_checkpoint=false
     --steps=3 --batch_size=2 --num_workers=0 --log_freq=1 --seed=7
 """
 POLICIES = {
@@ -51,7 +52,7 @@ def folder(request, shared, tmp_path_factory):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_first_losses_are_those_on_lerobots_own_format(folder, policy):
     options = SMALL_RUN + POLICIES[policy]
-    own_format = f"--dataset.repo_id=local/set --dataset.root=set --output_dir=theirs/{policy}"
+    own_format = f"--dataset.repo_id=local/set --dataset.root=set --output_dir=theirs/{policy} --trackio.enable=false"
     theirs = losses(folder, "lerobot.scripts.lerobot_train", own_format + options)
     ours = losses(folder, "episodestore", f"lerobot-train store.zarr --output_dir=ours/{policy}" + options)
     print(theirs, ours)
@@ -66,6 +67,8 @@ def test_a_run_on_a_tagged_view_resumes_only_on_the_same_episodes(path, tmp_path
     command = "lerobot-train store.zarr --resize 32x32 --cache frames"
     options = f"{SMALL_RUN} {POLICIES['act']} --save_checkpoint=true --save_freq=2 --output_dir=run --num_workers=1"
     whole = losses(tmp_path, "episodestore", f"{command} --at some {options} --dataset.eval_split=0.3")
+    saved = tmp_path / "run/checkpoints/000002/pretrained_model/train_config.json"
+    assert json.loads(saved.read_text())["trackio"]["push_to_hub"] is False
     assert any(file.is_file() for file in (tmp_path / "frames").rglob("*"))
     resume = "--resume=true --config_path=run/checkpoints/000002/pretrained_model/train_config.json --num_workers=0"
     with pytest.raises(AssertionError, match="this run began on local/store-v"):

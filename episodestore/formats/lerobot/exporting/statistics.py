@@ -112,7 +112,7 @@ def _figures(stats: Stats) -> Figures:
 def _measure_field(view: Store, name: str) -> _Measured:
     field = view.signature[name]
     shape = field.shape or (1,)
-    if not may_be_missing(field):
+    if not may_be_missing(field) and not field.per_episode:
         stats = view.stats(name)
         steps = view.num_steps
     else:
@@ -125,12 +125,15 @@ def _measure_field(view: Store, name: str) -> _Measured:
 
 
 def _real_values(view: Store, name: str) -> Iterator[Array]:
-    """Yield what the steps have. `Store.stats` would count all of a stream's readings, which are not all written."""
+    """Yield what the steps have. `Store.stats` would count all of a stream's readings, and an episode's value once."""
     field = view.signature[name]
     for episode in view:
         real = real_steps(episode, name)
         for block in blocks(len(real), row_bytes(field)):
             values = view.take(name, episode.id, real[block])
+            if not may_be_missing(field):
+                yield values
+                continue
             mask = view.take(f"mask/{name}", episode.id, real[block])
             yield np.ma.MaskedArray(values, ~mask) if field.optional == "entries" else values[mask]
 
