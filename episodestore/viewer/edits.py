@@ -16,6 +16,7 @@ from episodestore.edits import episodes as episode_edits
 from episodestore.edits import tags
 from episodestore.edits.applying import apply_fixes, preview_fixes
 from episodestore.edits.fixes import Fix
+from episodestore.edits.restore import restore
 from episodestore.edits.segments import Annotation, annotate
 from episodestore.edits.split import split_episodes
 from episodestore.edits.undo.reversal import undo
@@ -158,6 +159,13 @@ def _undo(change: Change, body: Body) -> None:
     undo(change, body.required("version", int))
 
 
+def _restore(change: Change, body: Body) -> None:
+    """It takes back all that came after the version, so the page must have listed all of that."""
+    if body.required("newest", int) != change.base.commit.version:
+        raise ChangedError("the store has got newer versions in the meantime")
+    restore(change, body.required("version", int))
+
+
 def _tag(change: Change, body: Body) -> None:
     """Name the listed episodes as the page showed them, whatever has been written since."""
     episodes = _shown(change, body)
@@ -179,6 +187,7 @@ _EDITS: dict[str, Callable[[Change, Body], None]] = {
     "annotate": _annotate,
     "apply": _apply,
     "undo": _undo,
+    "restore": _restore,
     "tag": _tag,
     "untag": _untag,
 }

@@ -97,14 +97,14 @@ class Findings:
         """Return the first findings of each check, among those of the listed episodes and of the whole store."""
         groups = []
         for check, found in self._among(listed).items():
-            counts = {"count": len(found), "fixes": len(_joint_fixes(found))}
+            counts = {"count": len(found), "fixes": len(_joint_fixes(found, self._ids[listed]))}
             shown = list(map(_for_page, found[:_MOST_OF_A_CHECK]))
             groups.append({"check": check, "findings": shown} | CHECKS[check]._asdict() | counts)
         return groups
 
     def fixes(self, check: str, listed: Array) -> list[dict[str, Json]]:
         """Return those of a check's fixes that can be one edit."""
-        return _joint_fixes(self._among(listed).get(check, []))
+        return _joint_fixes(self._among(listed).get(check, []), self._ids[listed])
 
     def _among(self, listed: Array) -> dict[str, list[ReportedFinding]]:
         ids = set(self._ids[listed].tolist()) if self.standing else set()
@@ -115,9 +115,11 @@ class Findings:
         return groups
 
 
-def _joint_fixes(findings: list[ReportedFinding]) -> list[dict[str, Json]]:
+def _joint_fixes(findings: list[ReportedFinding], listed_ids: Array) -> list[dict[str, Json]]:
+    """A finding may be about several episodes. Its fix is left out if it changes one that is not listed."""
+    listed = set(listed_ids.tolist())
     fixes = dict.fromkeys(finding.fix for finding in findings if finding.fix and finding.fix.field is None)
-    return list(map(dataclasses.asdict, fixes))
+    return [dataclasses.asdict(fix) for fix in fixes if listed.issuperset(fix.ids)]
 
 
 def _for_page(finding: ReportedFinding) -> dict[str, Json]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from episodestore.aliases import Array, Json
+from episodestore.errors import UsageError
 from episodestore.inspect.attributes import as_text, typed_value
 from episodestore.inspect.columns import Columns
 from episodestore.inspect.filters import parse_condition, passing, terms
@@ -33,6 +34,21 @@ class Order(NamedTuple):
 
     filter: str
     sort: str
+
+
+def _terms(filter: str) -> list[str]:
+    """Split a filter. Beside a comparison, "and" and "or" are not words to look for in the tasks."""
+    found = terms(filter)
+    kept = []
+    for at, term in enumerate(found):
+        joins = any(map(parse_condition, found[max(at - 1, 0) : at + 2]))
+        if joins and term.lower() in ("or", "|", "||"):
+            raise UsageError(
+                f'an episode must fit every term, so there is no {term!r}; write "{term}" to find it in tasks'
+            )
+        if not (joins and term.lower() in ("and", "&", "&&", ",")):
+            kept.append(term.removesuffix(",") if parse_condition(term) else term)
+    return kept
 
 
 class Listing:
@@ -95,7 +111,7 @@ class Listing:
 
     def passing(self, filter: str) -> Array:
         """Say for each episode whether it fits every term of the filter."""
-        return functools.reduce(np.logical_and, map(self._passing, terms(filter)), np.ones(len(self._store), bool))
+        return functools.reduce(np.logical_and, map(self._passing, _terms(filter)), np.ones(len(self._store), bool))
 
     def _positions(self, order: Order) -> Array:
         """Return the listed episodes' positions. Ties stay in order of id."""
@@ -129,7 +145,7 @@ class Listing:
         return passing(self._columns, term)
 
     def _why_none(self, filter: str) -> str:
-        for term in terms(filter):
+        for term in _terms(filter):
             if self._passing(term).any():
                 continue
             if parse_condition(term):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from episodestore.inspect.doctor.report import examine
 from tests.viewer.browsing import drag, expect, frame, listed, press, reach, told
 from tests.viewer.stores import LENGTHS, MARKUP, pixels
 
@@ -161,6 +160,56 @@ def test_history_tags_the_filter_and_shows_an_old_version(visit, store):
     assert (len(store.refresh()), store.refresh().version) == (6, store.version + 2)
 
 
+def test_history_restores_the_shown_version_and_undo_takes_that_back(visit, store):
+    page = visit(store, f"#at={store.version - 2}")
+    listed(page, [0, 1, 2, 3])
+    press(page, "h")
+    page.get_by_label(f"Restore version {store.version - 2}").click()
+    expect(page.locator("#past")).to_be_hidden()
+    assert store.refresh().episodes["id"].tolist() == [0, 1, 2, 3]
+    press(page, "z")
+    listed(page, range(6))
+    assert len(store.refresh()) == 6
+
+
+def test_a_verdict_in_the_grid_names_its_attribute_and_uses_up_the_ticks(visit, store):
+    page = visit(store, "#view=grid&verdict=keep")
+    page.click(".tile[data-id='1'] [type=checkbox]")
+    page.click("#actions >> text=keep: false")
+    expect(page.locator(".tile[data-id='1'] .verdict")).to_have_text("false")
+    expect(page.locator("#marked")).to_be_hidden()
+    page.click(".tile[data-id='2'] [type=checkbox]")
+    press(page, "s")
+    told(page, "Set keep to true in 1 marked episode")
+    assert [episode.attrs.get("keep") for episode in store.refresh()] == [None, False, True, None, None, None]
+
+
+def test_a_review_stays_on_its_take_through_a_reload_and_an_undone_verdict_that_changed_nothing(visit, store):
+    page = visit(store, "#episode=1&review=on", width=390)
+    expect(page.locator("#judged")).to_contain_text("All 6")
+    expect(page.locator("#facts .verdict")).to_be_in_viewport(ratio=1)
+    press(page, "m", "ArrowDown")
+    page.wait_for_url("**episode=2*")
+    page.reload()
+    expect(page.locator("#judged")).to_contain_text("All 6")
+    press(page, "f", "s", "z")
+    told(page, "Back at episode 3")
+    reach(page, 3)
+    assert [episode.attrs["success"] for episode in store.refresh()] == [True, False, False, True, True, False]
+
+
+@pytest.mark.thorough
+def test_leaving_asks_first_while_edits_wait_and_a_trim_tells_of_a_lost_ending(visit, store):
+    page = visit(store, "#episode=0&step=2")
+    reach(page, 0, 2)
+    leave = "!dispatchEvent(new Event('beforeunload', {cancelable: true}))"
+    keys = "for (const key of 'ot') document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}));"
+    assert page.evaluate(f"() => {{ {keys} return {leave}; }}")
+    told(page, "no longer terminated")
+    assert (len(store.refresh()[0]), store.refresh()[0].terminated) == (3, False)
+    assert not page.evaluate(leave)
+
+
 def test_the_grid_plays_each_episodes_own_frames_and_the_overview_filters(visit, store):
     page = visit(store, "#view=grid&filter=jar")
     expect(page.locator(".tile[data-step]")).to_have_count(4)
@@ -189,7 +238,7 @@ def test_findings_show_on_rows_and_timeline_and_a_fix_previews_what_it_then_does
             moving = np.sin(np.r_[np.zeros(idle), np.arange(60)] / 9 + number)[:, None] * [1, 2]
             writer.add_episode({"obs": moving, "action": np.gradient(moving, axis=0)})
     store = es.open(path)
-    fixes = {finding.episode: finding.fix for finding in examine(store).findings if finding.check == "idle"}
+    fixes = {fix.ids[0]: fix for fix in es.idle_trims(store)}
     page = visit(store, "#episode=3", examine=True)
     page.wait_for_selector("[data-checkup=done]", timeout=120_000)
     expect(page.locator("#rows .row:has([title='Idle steps']) .id")).to_have_text(["1", "3", "4"])

@@ -150,6 +150,15 @@ def test_bad_edits_get_a_reason_and_change_nothing(port, store):
     assert store.refresh().version == store.version
 
 
+def test_a_restore_is_refused_if_it_would_take_back_what_the_page_has_not_listed(port, store):
+    post = as_shown(port)
+    post("delete", ids=[[0, 0]])
+    assert post("restore", version=store.version - 1, newest=store.version)[0] == 409
+    assert store.refresh().episodes["id"].tolist() == [1, 2, 3, 4, 5]
+    assert post("restore", version=store.version - 1, newest=store.version + 1)[0] == 200
+    assert store.refresh().episodes["id"].tolist() == [0, 1, 2, 3, 4]
+
+
 def test_attrs_come_back_from_the_form_as_they_went_in(port, store):
     attrs = {"big": 2**60 + 1, "digits": "007", "number": "12", "word": "False", "list": [1, "a"], "quoted": '"x"'}
     with es.Writer(store.path) as writer:

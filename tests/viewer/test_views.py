@@ -81,6 +81,29 @@ def test_an_empty_list_says_which_term_fits_nothing(sample):
         assert hint in ask("rows", filter=filter, first=0, count=1)["hint"]
 
 
+def test_words_and_commas_between_comparisons_are_not_looked_for_in_the_tasks(path):
+    with es.Writer(path) as writer:
+        for number, task in enumerate(["pick and place", "open the door", "push", "push"]):
+            writer.add_episode({"x": np.zeros(3)}, task=task, attrs={"success": number == 3})
+    ask = asking(es.open(path))
+    for joint in (" and ", " AND ", " && ", ", ", " , "):
+        assert ids_listed(ask, f"success=false{joint}steps>2") == [0, 1, 2]
+    assert (ids_listed(ask, "pick and place"), ids_listed(ask, 'steps>2 "or"')) == ([0], [1])
+    with pytest.raises(ValueError, match="there is no 'or'"):
+        ids_listed(ask, "success=false or steps>2")
+
+
+def test_fix_all_changes_no_episode_that_the_filter_hides(path):
+    with es.Writer(path) as writer:
+        for seed in (0, 0, 1, 1):
+            writer.add_episode({"action": np.random.default_rng(seed).random((20, 2))})
+    store = es.open(path)
+    episodes = selection_of(store)
+    results = Results(episodes.column("id"), episodes.column("digest"), scores={}, findings=examine(store).findings)
+    fixes = Findings(episodes, results).fixes("duplicate", np.array([True, False, True, True]))
+    assert [fix["ids"] for fix in fixes] == [(3,)]
+
+
 def test_labels_over_a_text_field_are_what_the_player_shows(store):
     with es.Writer(store.path) as writer:
         writer.annotate(0, "subtask", 2, 3, "grasp")
@@ -94,6 +117,20 @@ def test_the_checks_take_a_store_that_is_still_empty(path):
     es.Writer(path).close()
     *_, results = checkup._stages(es.open(path), {})
     assert (results.findings, [len(values) for values in results.scores.values()]) == ([], [0] * len(SCORES))
+
+
+def test_the_fix_for_idle_steps_keeps_a_margin_and_the_ending(path):
+    with es.Writer(path, attrs={"fps": 20}) as writer:
+        for number, idle in enumerate([0, 30, 0]):
+            moving = np.sin(np.pad(np.arange(60), idle, "edge") / 9 + number)[:, None] * [1, 2]
+            writer.add_episode({"obs": moving, "action": np.gradient(moving, axis=0)}, terminated=True)
+        store = es.open(path)
+        *_, results = checkup._stages(store, {})
+        idle = [finding for finding in results.findings if finding.check == "idle"]
+        assert [finding.fix for finding in idle] == es.idle_trims(store) * 2
+        assert not any("terminated" in finding.message for finding in idle)
+        writer.apply(idle[1].fix)
+    assert (len(store.refresh()[1]), store.refresh()[1].terminated) == (pytest.approx(70, abs=2), True)
 
 
 def test_findings_and_scores_leave_an_episode_whose_steps_have_changed(path):

@@ -19,6 +19,7 @@ from episodestore.wording import counted
 
 #: An idle stretch is at least one in so many of its episode's steps.
 _ONE_IN = 12
+CLEARS_ENDING = " (a trim clears `terminated`)"
 
 
 def idle(given: DoctorInput) -> Iterator[Finding]:
@@ -48,5 +49,5 @@ def _findings(record: Record, name: str, at_start: int, at_end: int, shortest: f
         steps = Steps(first=length - at_end, last=length - 1)
         message = f"nothing moves for the last {counted(at_end, 'step')}"
         if record.ending == TERMINATED:
-            message += " (a trim clears `terminated`)"
+            message += CLEARS_ENDING
         yield finding(message, steps=steps, remedy=Trim(start=0, stop=steps.first + 1))

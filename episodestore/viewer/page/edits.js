@@ -2,6 +2,7 @@
 
 import { upon } from "./api.js";
 import { counted, grouped, stepsNamed } from "./format.js";
+import * as marks from "./marks.js";
 import * as player from "./player.js";
 import * as range from "./range.js";
 import { nextToJudge } from "./review.js";
@@ -12,11 +13,14 @@ import { isOnMarked, target } from "./target.js";
 /** If the server does not answer, the edit is tried all the same, and then says that it was not saved. */
 const nextInReview = () => (state.reviewing && !isOnMarked() ? nextToJudge().catch(upon(0)) : undefined);
 
+/** In the grid a verdict uses up the ticks, which would else be out of sight on the next page, and get its verdict too. */
 export async function judge(isGood) {
   const { name, body } = target();
   const attrs = { [state.verdict]: String(isGood) };
   const words = `Set ${state.verdict} to ${isGood} in ${name}`;
-  return save("relabel", { ...body, attrs }, { words, next: await nextInReview() });
+  const usesTicks = state.view === "grid" && isOnMarked();
+  const error = await save("relabel", { ...body, attrs }, { words, next: await nextInReview() });
+  if (usesTicks && !error) marks.clear();
 }
 
 export async function remove() {
@@ -29,9 +33,11 @@ export async function trim() {
   const { name, body } = target();
   const [head, tail] = [range.start, state.episode.length - range.stop];
   const cuts = [head && `the first ${counted(head, "step")}`, tail && `the last ${counted(tail, "step")}`];
+  const { ending } = state.episode;
+  const loss = tail && ending === "terminated" ? "; it is no longer terminated" : "";
   const words = isOnMarked()
     ? `Cut ${cuts.filter(Boolean).join(" and ")} of ${name}`
-    : `Trimmed ${name} to ${stepsNamed(range.start, range.stop)}`;
+    : `Trimmed ${name} to ${stepsNamed(range.start, range.stop)}${loss}`;
   const [step, { id, digest }] = [player.step, state.episode];
   if (await save("trim", { ...body, start: head, stop: tail ? -tail : null }, { words })) return;
   range.reset();

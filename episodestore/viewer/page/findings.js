@@ -54,7 +54,8 @@ function group({ check, level, title, advice, count, fixes, findings }) {
   );
   const rows = findings.map((finding, n) => findingRow(finding, `${check} ${n}`, { titled: false }));
   const more = count > rows.length && el("p.dim", {}, `and ${grouped(count - rows.length)} more`);
-  const element = el("section", {}, heading, advice !== "" && el("p.dim", {}, advice), ...rows, more);
+  const adviceParts = advice.split("`").map((part, n) => (n % 2 ? el("code", {}, part) : part));
+  const element = el("section", {}, heading, advice !== "" && el("p.dim", {}, ...adviceParts), ...rows, more);
   element.dataset.check = check;
   return element;
 }

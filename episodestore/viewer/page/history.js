@@ -1,4 +1,4 @@
-// The history panel: versions to show or to undo, and tags that name training sets.
+// The history panel: versions to show, undo or restore, and tags that name training sets.
 
 import { ask } from "./api.js";
 import { $, copy, el, redrawFor } from "./dom.js";
@@ -18,8 +18,15 @@ let count = PAGE;
 const button = (selector, name, text, action) =>
   el(selector, { name, ariaLabel: name, onclick: () => act(action) }, text);
 
-function versionRow({ version, time, summary, tags, is_edit: isEdit, undone }, n) {
+async function restore(version, newest) {
+  const error = await save("restore", { version, newest }, { words: `Restored version ${version}` });
+  if (!error) await showVersion(null);
+}
+
+function versionRow({ version, time, summary, tags, is_edit: isEdit, undone }, n, [newest]) {
   const isShown = version === state.store.version;
+  const canRestore = n > 0 && state.at === String(version); // A tag may show only a part of its version.
+  const bringBack = () => restore(version, newest.version);
   const takeBack = () => save("undo", { version }, { words: `Took back version ${version}` });
   const show = () => showVersion(n ? String(version) : null);
   const about = [time && WHEN.format(new Date(time)), undone && "undone", !n && "current"].filter(Boolean).join(" · ");
@@ -30,6 +37,7 @@ function versionRow({ version, time, summary, tags, is_edit: isEdit, undone }, n
     el("b", {}, String(version)),
     el("div", {}, el("p", {}, capital(summary)), el("p.dim", {}, about, ...names)),
     isEdit && !undone && button("button.small.edits", `Undo version ${version}`, "Undo", takeBack),
+    canRestore && button("button.small.writes", `Restore version ${version}`, "Restore", bringBack),
     !isShown && button("button.small", `Show version ${version}`, "Show", show),
   );
 }
@@ -53,7 +61,7 @@ const load = coalesced(async () => {
   $("tag-note").textContent = `A tag keeps what the table lists, ${listed}, safe from later edits.`;
   const { versions, more, tags } = await ask("versions", { count });
   redrawFor($("tags"), tags, () => (tags.length ? [el("h3", {}, "Tags"), ...tags.map(tagCard)] : []));
-  redrawFor($("versions"), [versions, state.store.version], () => versions.map(versionRow));
+  redrawFor($("versions"), [versions, state.store.version, state.at], () => versions.map(versionRow));
   $("older").hidden = !more;
 });
 

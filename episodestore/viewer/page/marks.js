@@ -2,7 +2,7 @@
 
 import { ask, upon } from "./api.js";
 import { forTab } from "./kept.js";
-import { emit, order, state } from "./state.js";
+import { emit, on, order, state } from "./state.js";
 
 let ids = new Set();
 
@@ -39,7 +39,15 @@ export function set(someRuns, isMarked) {
 
 export const toggle = (id) => set([[id, id]], !has(id));
 export const clear = () => set(runs(), false);
-export const restore = () => set(forTab.get(keptName()) ?? [], true);
+
+/** After a reload the edits act on what they did before it. */
+export function restore() {
+  ids = new Set(idsIn(forTab.get(keptName()) ?? []));
+  state.onMarked = forTab.get(`use of ${keptName()}`) ?? false;
+  changed();
+}
+
+on("marks mode", () => ids.size && forTab.set(`use of ${keptName()}`, state.onMarked));
 
 /** Drop the marks that have no row, and return how many that were. */
 export async function prune() {

@@ -49,12 +49,20 @@ const drawProgress = coalesced(async () => {
   $("judged").title = isDone ? "To start afresh, judge under another name, such as keep." : "";
 });
 
+/** The chosen attribute outlasts the review, so its buttons say what they set. */
+function nameButton(command, usual, value) {
+  const words = document.querySelector(`[data-do=${command}]`).firstChild;
+  words.textContent = state.verdict === "success" ? usual : `${state.verdict}: ${value}`;
+}
+
 let shownFor = null;
 
 on("list", drawProgress);
 on("mode", () => {
   $("review").hidden = !state.reviewing;
   if (document.activeElement !== $("verdict")) $("verdict").value = state.verdict;
+  nameButton("success", "Success", true);
+  nameButton("failure", "Failure", false);
   const subject = state.reviewing && state.verdict;
   if (subject !== shownFor) drawProgress();
   shownFor = subject;

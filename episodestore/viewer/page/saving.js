@@ -8,7 +8,7 @@ import { notify } from "./notices.js";
 import { change, emit, state } from "./state.js";
 import { act, dropActions } from "./turns.js";
 
-/** This tab's edits, and those that it has undone. Each has its `words`, and the request that goes `back` from it. */
+/** This tab's edits, and those that it has undone. Each has its `words`, and any request that goes `back` from it. */
 const stack = (name) => (state.store && forTab.get(`${name} in ${state.store.identity}`)) || [];
 
 function setStacks(stacks) {
@@ -46,8 +46,9 @@ export async function save(name, body, { words, next, back } = {}) {
   const { error, version, summary } = await send([name, body]);
   if (error?.status === 409) await refresh();
   if (error) return error;
-  if (version || back) {
-    const entry = { words: words ?? summary, back: back ?? ["undo", { version }], shown };
+  // A verdict that a take had already makes no version. If it leads on, Undo must return, not take back an older edit.
+  if (version || back || next !== undefined) {
+    const entry = { words: words ?? summary, back: version ? ["undo", { version }] : back, shown };
     setStacks({ done: [...stack("done"), entry], undone: [] });
     notify(entry.words, { buttons: [button("Undo", undo)] });
   } else {
@@ -63,12 +64,13 @@ async function reverse(from, to, tell) {
   const entry = stack(from).at(-1);
   if (!entry) return;
   if (state.at !== null) return notify("First go back to the current version, where the change would be.");
-  const { error, version } = await send(entry.back);
+  const { error, version } = entry.back ? await send(entry.back) : {};
   const isHopeless = error?.status === 400 || error?.status === 404;
   if (!error || isHopeless) setStacks({ [from]: stack(from).slice(0, -1) });
   if (error) return;
   if (version) setStacks({ [to]: [...stack(to), { ...entry, back: ["undo", { version }] }] });
-  tell(entry.words, Boolean(version));
+  if (entry.back) tell(entry.words, Boolean(version));
+  else notify(`Back at episode ${entry.shown}, which had that verdict before.`);
   await reloadList();
   await settle(entry.shown);
 }

@@ -18,22 +18,25 @@ function draw() {
   const { id, task, length, key, attrs, fields, scores, findings } = state.episode;
   Object.assign($("task"), { textContent: task || `Episode ${id}`, title: task });
   const labels = key === null ? attrs : [...attrs, ["key", key]];
-  const short = labels.filter(([name, text]) => name.length + text.length <= SHORT_ATTR).slice(0, MOST_SHORT);
+  const judged = attrs.find(([name, text]) => name === state.verdict && text.length <= SHORT_ATTR);
+  const others = labels.filter((label) => label !== judged);
+  const short = others.filter(([name, text]) => name.length + text.length <= SHORT_ATTR).slice(0, MOST_SHORT);
   const seconds = secondsOf(state.episode);
   const scored = Object.entries(scores).map(([name, score]) => ({ name, ...score, ...state.store.scores[name] }));
   const suspect = ({ name, text, meaning }) => [`${name} `, el("b.suspect", { title: meaning }, text)];
   const facts = [
     task && [`Episode ${id}`],
+    judged && [`${state.verdict} `, verdict(judged[1])], // Early, as a phone has room for few.
     [counted(length, "step")],
     seconds && [duration(seconds)],
     [ending(state.episode.ending)],
-    ...short.map(([name, text]) => [`${name} `, name === state.verdict ? verdict(text) : el("b", {}, text)]),
+    ...short.map(([name, text]) => [`${name} `, el("b", {}, text)]),
     ...scored.filter((score) => score.suspect).map(suspect),
   ];
   $("facts").replaceChildren(...facts.filter(Boolean).map((parts) => el("li", {}, ...parts)));
   const details = [
     ...fields.filter((field) => field.kind === "value").map((field) => [field.name, field.value ?? field.error]),
-    ...labels.filter((label) => !short.includes(label)),
+    ...others.filter((label) => !short.includes(label)),
     ...scored.map(({ name, text, meaning }) => [name, text, meaning]),
   ];
   const entry = ([name, text, title = ""]) => [el("dt", { title }, name), el("dd", {}, text)];

@@ -57,6 +57,9 @@ export async function act(action) {
   return inTurn(() => (pending.delete(ticket) ? action() : undefined));
 }
 
+// Edits that wait for their turn would go with the page, so the browser asks first.
+addEventListener("beforeunload", (event) => pending.size && event.preventDefault());
+
 /** Wrap async work so that one call runs at a time, and those made meanwhile become one more run. */
 export function coalesced(work) {
   let running = null;
