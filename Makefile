@@ -13,8 +13,11 @@ QUICK_TESTS = tests/arrays tests/fields tests/frozen tests/storage tests/store t
 	--ignore tests/arrays/test_checks.py --ignore tests/sampling/samples/test_against_slow_loops.py
 # Those that try more under `make thorough`. It also runs every test that is marked `thorough`.
 THOROUGH_TESTS = tests/durability tests/rigs tests/sampling tests/test_docs.py
+# What runs on Windows too. .github/workflows/tests.yml lists the same.
+PORTABLE_TESTS = tests/arrays tests/edits tests/fields tests/frozen tests/storage tests/store tests/upkeep tests/writing \
+	tests/durability tests/adapters/torch/test_loader.py tests/cli tests/test_wording.py
 
-.PHONY: demo check lint test thorough docs bench check-lerobot check-callers
+.PHONY: demo check lint test thorough docs bench check-lerobot check-callers check-windows check-newest check-lowest
 
 demo: $(VENV)/core
 	$(BIN)/episodestore demo
@@ -33,6 +36,7 @@ test: $(VENV)/dev
 
 # Every fault at every call, many more random examples, whole training runs, and the code of the first release's manual.
 thorough: $(VENV)/dev
+	$(INSTALL) --group thorough
 	EPISODESTORE_THOROUGH=1 $(PYTEST) -m "not thorough" $(THOROUGH_TESTS)
 	EPISODESTORE_THOROUGH=1 $(PYTEST) -m thorough
 
@@ -52,6 +56,16 @@ check-lerobot: $(VENV)/dev
 # The drop-ins inside their real callers. ARGS gives each one's checkout and Python: see docs/reference/adapters.md.
 check-callers: $(VENV)/core
 	$(BIN)/python -m tools.callers $(ARGS)
+
+# These three need micromamba. The first also needs Debian's wine and wine64, and takes an hour or more.
+check-windows:
+	tools/platforms.sh windows $(or $(ARGS),$(PORTABLE_TESTS))
+
+check-newest:
+	tools/platforms.sh newest $(or $(ARGS),$(QUICK_TESTS))
+
+check-lowest:
+	tools/platforms.sh lowest $(or $(ARGS),$(QUICK_TESTS) tests/adapters/torch/test_loader.py)
 
 $(VENV)/core: pyproject.toml episodestore/arrays/gather_kernel.c
 	$(PYTHON) -m venv $(VENV)

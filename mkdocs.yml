@@ -57,4 +57,5 @@ nav:
       - reference/viewer.md
       - reference/durability.md
       - reference/object-storage.md
+      - reference/platforms.md
   - Inside: [benchmarks.md, format.md, architecture.md]

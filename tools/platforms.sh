@@ -35,7 +35,7 @@ install_windows() {
 install_newest() {
     create "$home/python" python
     install --python "$home/python" --editable . "${test_packages[@]}"
-    for extra in images video hdf5 arrow protobuf ros umi remote; do
+    for extra in images video hdf5 arrow protobuf ros umi remote hub; do
         install --python "$home/python" --only-binary :all: --requirements pyproject.toml --extra "$extra" 2>/dev/null ||
             echo "The extra '$extra' has no wheels for this Python yet, so the tests that need it will skip."
     done

@@ -32,8 +32,9 @@ def link_store(source: Folder, target: Folder) -> None:
     for layout in commit.arrays.values():
         unsynced.update(metadata.make_groups(target, layout.path))
         metadata.update_shape(target, layout)
-        for name in (layout.shard_name(shard) for part in layout.parts() for shard in part.shards):
-            files.link(source.locate(name), target.locate(name))
+        for shard in (shard for part in layout.parts() for shard in part.shards):
+            name = layout.shard_name(shard)
+            files.link(source.locate(name), target.locate(name), may_grow=shard in layout.shards[-1:])
             unsynced.add(target.locate(name))
     files.make_folder(target.locate(CONTROL))
     disguise = f"{CONTROL}/{metadata.NAME}"

@@ -139,7 +139,7 @@ class Transaction:
             self._make(new)
             for shard in (shard for part in old.parts() for shard in part.shards):
                 target = self.folder.locate(new.shard_name(shard))
-                files.link(self.folder.locate(old.shard_name(shard)), target)
+                files.link(self.folder.locate(old.shard_name(shard)), target, may_grow=shard in old.shards[-1:])
                 self._unsynced.add(target)
 
     def retire(self, name: str, start: int) -> None:
