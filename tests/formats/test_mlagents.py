@@ -119,3 +119,13 @@ def test_a_cut_file_names_the_record(tmp_path):
 def test_damage_raises_only_format_errors(tmp_path):
     file = demo(tmp_path / "toy.demo", FLAGS[:3])
     assert refusals(MLAgents, file, file, 400) > 150
+
+
+def test_a_header_may_be_empty_but_no_other_message(tmp_path, path):
+    file = demo(tmp_path / "toy.demo", FLAGS, closed=False)
+    file.write_bytes(bytes(33) + file.read_bytes()[33:])
+    store, _ = imported(file, path)
+    assert [episode["reward"].tolist() for episode in store] == [[1, 2], [4], [6]]
+    file.write_bytes(bytes(100))
+    with pytest.raises(FormatError, match="damaged at byte 33"):
+        episodes(MLAgents, file)

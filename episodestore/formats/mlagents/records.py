@@ -73,7 +73,7 @@ class Contents(NamedTuple):
 
 def contents(path: Path) -> Contents:
     with path.open("rb") as file:
-        header = _next_message(file, "DemonstrationMeta")
+        header = _next_message(file, "DemonstrationMeta", may_be_empty=True)
         if not 0 <= header.version <= 1:
             raise FormatError(f"the demo has version {header.version}; 0 and 1 can be read")
         file.seek(HEADER_BYTES)
@@ -114,11 +114,12 @@ def text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _next_message(file: IO[bytes], type_name: str) -> Message:
+def _next_message(file: IO[bytes], type_name: str, *, may_be_empty: bool = False) -> Message:
     start = file.tell()
     size = _next_size(file)
+    is_missing = size == 0 and not may_be_empty
     # The library's own reader of such sizes would ask for that much memory before it finds the file too short.
-    if not size or file.tell() + size > os.fstat(file.fileno()).st_size:
+    if size is None or is_missing or file.tell() + size > os.fstat(file.fileno()).st_size:
         raise FormatError(f"the file is cut short or damaged at byte {start:,}; get it again")
     return _SCHEMA.parse(type_name, file.read(size))
 

@@ -3,7 +3,6 @@
 import attr
 import numpy as np
 import pytest
-from mlagents.trainers.demo_loader import write_demo
 from mlagents.trainers.settings import NetworkSettings
 from mlagents.trainers.stats import StatsReporter
 from mlagents.trainers.tests import dummy_config
@@ -81,11 +80,6 @@ def test_sac_past_the_size_of_its_buffer():
 
 
 def test_gail_and_cloning_learn_from_our_demo_loader(simple_record, monkeypatch):  # noqa: F811
-    def write_as_unity_does(path, header, brain, steps):
-        header.number_steps = len(steps)  # The test leaves the header empty.
-        write_demo(path, header, brain, steps)
-
-    monkeypatch.setattr(test_simple_rl, "write_demo", write_as_unity_does)
     monkeypatch.setattr(rl_trainer, "AgentBuffer", AgentBuffer)
     monkeypatch.setattr(gail_reward_provider, "demo_to_buffer", demo_to_buffer)
     monkeypatch.setattr(cloning, "demo_to_buffer", demo_to_buffer)
