@@ -83,6 +83,7 @@ def pieces_of(parts: Sequence[Part], source: Source, *, keeps_names: bool) -> li
         pieces.append(piece)
     if len(pieces) > 1:
         _set_fixed_apart(pieces)
+        _share_timeouts(pieces)
         _share_dtypes(pieces)
     return pieces
 
@@ -135,12 +136,15 @@ def split(leaves: Leaves, source: Source, is_strict: bool = False) -> tuple[dict
     """Return the leaves as columns and attrs, and report those that are neither."""
     columns: dict[str, Column] = {}
     attrs: Attrs = {}
+    has_own_ends = is_strict or any(map(names.is_done, leaves))  # imitation's tables list their ends instead.
     for name, leaf in leaves.items():
         first = first_of(leaf) if is_sequence(leaf) else leaf
         if isinstance(leaf, Attr):
             attrs[re.sub(r"(^|/)@", r"\1", name, count=1)] = leaf.value
         elif isinstance(first, Opaque):
             _leave_out(name, f"it holds {first.name!r}, and {first.reason}", source, TRANSITION)
+        elif has_own_ends and names.row_mark(name) == "last_flags" and _are_flags_with_gaps(leaf):
+            columns[name] = np.array([bool(row) for row in leaf])
         elif is_sequence(leaf) and any(row is None for row in leaf):
             _leave_out(name, "only some steps have it", source, TRANSITION if is_strict else ())
         elif is_strict and is_sequence(leaf) and _is_tuple_space(leaf):
@@ -151,6 +155,14 @@ def split(leaves: Leaves, source: Source, is_strict: bool = False) -> tuple[dict
             if is_strict and name == "reward" and is_sequence(leaf) and type(first) is int:
                 columns[name] = np.array(leaf, np.float64)  # Another episode's rewards may have fractions.
     return columns, attrs
+
+
+def _are_flags_with_gaps(rows: Tree) -> bool:
+    """Gym puts `TimeLimit.truncated` in a step's info only when the time is up."""
+    if not is_sequence(rows):
+        return False
+    stated = [row for row in rows if row is not None]
+    return 0 < len(stated) < len(rows) and all(np.isscalar(row) and row in (0, 1) for row in stated)
 
 
 def _is_tuple_space(rows: Sequence[Tree]) -> bool:
@@ -242,6 +254,19 @@ def _set_fixed_apart(pieces: Sequence[Piece]) -> None:
             for piece in pieces:
                 if piece.is_episode:
                     piece.fixed[name] = piece.columns.pop(name)
+
+
+def _share_timeouts(pieces: Sequence[Piece]) -> None:
+    """An episode that did not run out of time may have no flag for that in its steps' infos."""
+    timeouts = {
+        name
+        for piece in pieces
+        for name, column in piece.columns.items()
+        if "/" in name and names.is_timeout(name) and column.shape == (roles.steps_of(piece.columns),)
+    }
+    for piece in pieces:
+        for name in sorted(timeouts - piece.columns.keys()):
+            piece.columns[name] = np.zeros(max(0, roles.steps_of(piece.columns)), bool)
 
 
 def _share_dtypes(pieces: Sequence[Piece]) -> None:

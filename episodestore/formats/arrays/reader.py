@@ -39,7 +39,9 @@ class Arrays(Columnar):
     Steps may be rows, dicts, tuples, groups or files. Groups named `train` or `test` give the attr `split`, and others
     the attr `group`. Within an episode, an end flag that stays set cuts nothing. Rows that nothing marks are one
     episode, unless the observations jump after every so many steps. A `dones` that is set while the next observations
-    go on is read as its opposite.
+    go on is read as its opposite. Shuffled or interleaved rows are read whole and sorted, if an episode number and a
+    step count give their order. An end flag that only some steps have, such as `TimeLimit.truncated`, is unset in the
+    others.
 
     **Names** are read in any case, and without words such as `expert_` or `_buffer`:
 

@@ -37,6 +37,7 @@ _NEXT_OBS = {
     "keep": "they are measurements of their own, to keep as fields",
     "drop": "the following row's observation is the one to use",
 }
+_NO_FIELD = "holds neither numbers of one shape, text nor pictures"
 MAX_ATTR_VALUES = 4096
 #: An array with this many rows may be a sensor's at another rate, rather than metadata.
 _FEWEST_READINGS = 16
@@ -150,8 +151,13 @@ class Columnar(Source):
                     raise FormatError(f"{name!r} has shape {column.shape}, but there are {length} steps")
                 episode.attrs.update(self.metadata({name: column}))
                 continue
-            declared = self._declare(name, column, has_final) if self.options.wants(name) else None
+            if not self.options.wants(name):
+                continue
+            declared = self._declare(name, column, has_final)
+            if declared is None and under(name, "obs", "action", "reward"):
+                raise self._unstorable(name, columns)
             if declared is None:
+                self.note("skipped", f"{name!r}: it {_NO_FIELD}")
                 continue
             episode.steps[name] = declared.steps(column, length)
             if has_next(name, columns):
@@ -164,10 +170,6 @@ class Columnar(Source):
         """Add the column's field to `fields`, and return it. None leaves the column out."""
         declared = field_of(name, column, observation=has_final or named_like_observation(name))
         if declared is None:
-            trouble = "holds neither numbers of one shape, text nor pictures"
-            if under(name, "obs", "action", "reward"):
-                raise question(self.options, f"{name!r} {trouble}", [_leave_out(name)])
-            self.note("skipped", f"{name!r}: it {trouble}")
             return None
         field = declared.field
         kind = self.kind(name)
@@ -175,6 +177,14 @@ class Columnar(Source):
             field = dataclasses.replace(field, kind=kind)
         self.fields[name] = field
         return declared
+
+    def _unstorable(self, name: str, columns: Columns) -> FormatError:
+        """Return a refusal whose command leaves out this column, and all others that would be refused next."""
+        needed = [key for key in columns if under(key, "obs", "action", "reward") and self.options.wants(key)]
+        others = [key for key in needed if key != name and field_of(key, columns[key], observation=False) is None]
+        flags = tuple(flag for key in (name, *others) for flag in ("--exclude", key))
+        meaning = "leave it out, and the others like it" if others else "leave it out"
+        return question(self.options, f"{name!r} {_NO_FIELD}", [Reading(meaning=meaning, flags=flags)])
 
     def _add_finals(self, episode: SourceEpisode, finals: _Finals) -> None:
         """An episode has a final value for every observation or for none, so where one lacks it the rest are attrs."""

@@ -9,7 +9,7 @@ import numpy as np
 from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError
 from episodestore.formats.containers import columnar
-from episodestore.formats.containers.borders import layout, names
+from episodestore.formats.containers.borders import layout, names, spare_rows
 from episodestore.formats.containers.borders.bounds import LIST_KINDS
 from episodestore.formats.containers.borders.endings import Endings
 from episodestore.formats.containers.columnar import Columnar
@@ -135,6 +135,9 @@ class Table:
             return "step"
         if rows == steps + len(self._spare_after) and not under(name, "next_obs", "action", "reward"):
             return "observation"
+        if rows == steps + len(self._spare_after) and under(name, "reward"):
+            spare_rows.first_row(self._source.options, name)
+            return "observation"
         if under(name, *TRANSITION):
             raise FormatError(f"{name!r} has {rows} rows, but there are {steps} steps")
         return "episode" if rows == self.layout.episodes else "dataset"
@@ -143,7 +146,11 @@ class Table:
         steps = self.layout.steps(index)
         columns: dict[str, Column] = {}
         for name, column in self._by_extent["observation"].items():
-            columns[name] = Span(column, *self._observation_rows(index, steps))
+            start, stop = self._observation_rows(index, steps)
+            if under(name, "reward"):
+                start += spare_rows.first_row(self._source.options, name)
+                stop = start + len(steps)
+            columns[name] = Span(column, start, stop)
         for name, column in self._by_extent["step"].items():
             columns[name] = Span(column, *self._step_rows(name, steps))
         return columns
@@ -179,6 +186,10 @@ class Table:
         layout = self.layout
         if layout.padding:
             note("skipped", f"{layout.padding:,} rows of padding")
+        if layout.is_sorted:
+            note("converted", "the rows were out of order, and are sorted by episode and step")
+        for name in [*layout.trimmed, *(name for name in self._by_extent["observation"] if under(name, "reward"))]:
+            note("skipped", f"the {self._source.options.settings['spare_row']} row of {name!r}, which is no step's")
         if "action" in layout.late:
             note("converted", "each row holds the action and reward that led to it, so they move up a row")
             if "step_type" in layout.columns and layout.columns["step_type"][:1].any():
@@ -187,7 +198,7 @@ class Table:
     def _report_doubts(self) -> None:
         note = self._source.note
         layout = self.layout
-        flags = [mark.name for mark in layout.marks if mark.kind == "last_flags"]
+        flags = [mark.name for mark in layout.marks if mark.kind in ("last_flags", "continues")]
         if layout.listed_ends is not None and not layout.marks:
             if layout.episodes > len(layout.listed_ends):
                 note("warning", "rows after the last listed episode were kept as an unfinished one")
@@ -228,4 +239,4 @@ def _lists_among(attrs: Attrs, columns: Columns) -> dict[str, Column]:
 
 
 def _says_no_timeout(name: str) -> bool:
-    return names.is_terminal(name) or names.is_done(name)
+    return names.is_terminal(name) or names.is_done(name) or names.row_mark(name) == "continues"

@@ -42,11 +42,22 @@ class LogReader:
             return
         self.separator = settings.separator or find_separator(sample)
         self._table = Table(self._lines, self.separator, settings.has_header, self._skip)
+        self._is_turned = settings.steps == "columns"
+        if self._is_turned and self._table.has_header:
+            raise FormatError("--set steps=columns reads only a file with no header")
+        if settings.steps is None and self._table.may_be_turned:
+            raise FormatError(
+                "it has a few long lines and no header, so each line may be an array with a cell for each step; "
+                "if so add --set steps=columns, and name the lines as in --set columns=obs_0:obs,obs_1:action; "
+                "if each line is a step, add --set steps=rows"
+            )
         if not self._table.has_header:
             note("guessed", "there is no header, so the columns are obs; add one to name them")
 
     def __iter__(self) -> Iterator[Row]:
-        return self._steps(self._objects()) if self._table is None else iter(self._table)
+        if self._table is None:
+            return self._steps(self._objects())
+        return self._table.turned() if self._is_turned else iter(self._table)
 
     def _sample(self) -> list[str]:
         sample = []

@@ -12,6 +12,7 @@ HELP = {
     "encoding": "the text's encoding, such as gbk or cp1251, if it is neither Unicode nor Windows-1252",
     "separator": "the character between cells, if it is guessed wrongly",
     "header": "yes or no: whether a first row of numbers, such as 0,1,2, names the columns",
+    "steps": "rows or columns: what the steps are, in a file of a few long lines with no header",
     "decimal": "the decimal mark, . or , where the file does not show it",
     "columns": "OLD:NEW,... reads a column, or a group of numbered columns, under another name",
     "text": "NAME,... keeps these columns as text",
@@ -23,6 +24,7 @@ HELP = {
 _CHOICES = {
     "decimal": (".", ","),
     "header": ("yes", "no"),
+    "steps": ("rows", "columns"),
     "repeats": ("cut", "join"),
     "pairing": ("same", "next", "next-reward", "final"),
 }
@@ -35,6 +37,7 @@ class Settings:
     encoding: str | None
     separator: str | None
     has_header: bool | None
+    steps: str | None
     decimal: str | None
     columns: Mapping[str, str]
     text: frozenset[str]
@@ -53,6 +56,7 @@ def parse_settings(given: Mapping[str, str]) -> Settings:
         encoding=_encoding(given.get("encoding")),
         separator=_separator(given.get("separator")),
         has_header=given["header"] == "yes" if "header" in given else None,
+        steps=given.get("steps"),
         decimal=given.get("decimal"),
         columns=dict(_renaming(pair) for pair in _names(given.get("columns", ""))),
         text=frozenset(_names(given.get("text", ""))),

@@ -15,6 +15,8 @@ from episodestore.formats.logs.names import column_name
 from episodestore.formats.logs.text import BLANK, MAX_LINE
 
 MAX_COLUMNS = 1 << 16
+_MOST_ARRAYS = 8
+_FEWEST_TURNED_STEPS = 64
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 18
 _OPENS_LIST = re.compile(r"([\w.]+\()?[\[(][\[(\s']*([-+.\d]|np\.|array|tensor|nan|inf|True|False)")
@@ -65,6 +67,8 @@ class Table:
         named = [index + 1 for index, label in enumerate(layout.labels) if label]
         self._least_cells = max(named, default=len(self._names))
         self._first_step = start[layout.first_step].cells
+        is_few = 2 <= len(start) - layout.first_step <= _MOST_ARRAYS
+        self.may_be_turned = not self.has_header and is_few and len(self._names) >= _FEWEST_TURNED_STEPS
 
     def __iter__(self) -> Iterator[Row]:
         names = self._names
@@ -83,6 +87,12 @@ class Table:
                 after = after or ("an empty line" if record.follows_gap else None)
                 yield Row(line=record.line, cells=dict(zip(names, record.cells)), after=after)
                 after = None
+
+    def turned(self) -> Iterator[Row]:
+        """Yield a step for each column, from a file that has a line for each array."""
+        lines = list(self)
+        for name in self._names:
+            yield Row(line=lines[0].line, cells={f"obs_{index}": line.cells[name] for index, line in enumerate(lines)})
 
     def _body(self) -> Iterator[Record]:
         rows = records(self._lines, self._separator)

@@ -109,7 +109,7 @@ class RowMarks:
         """A number that changes on most rows may count something else, or be of interleaved episodes."""
         mark = self.by_row(name, "ids")
         runs = mark.episodes
-        if runs <= self.rows * 3 // 4:
+        if runs <= self.rows * 3 // 4 or self.options.settings.get("order") == "file":
             return [mark]
         values = self.values(name)
         if len(np.unique(values)) >= runs:

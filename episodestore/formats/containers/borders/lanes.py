@@ -195,6 +195,8 @@ class _Stack:
         flagged = self._to_first_flag()
         if self._blanks_follow_flags(before_blanks, flagged):
             return flagged
+        if self._blanks_are_nan(before_blanks):
+            return before_blanks
         readings = []
         if (before_blanks < self.steps).any() and before_blanks.any():
             readings.append(setting("rows of zeros or NaN at an episode's end are padding", "padding", "blank"))
@@ -215,6 +217,19 @@ class _Stack:
         if not np.isin(before_blanks - flagged, (0, 1)).all():
             return False
         return bool((self._before_blanks("action", "reward") <= flagged).all())
+
+    def _blanks_are_nan(self, before_blanks: Array) -> bool:
+        """Say whether some lanes end in blank rows, and the first of each has NaN for actions. Zeros may be steps."""
+        actions = self.columns.get("action")
+        padded = np.flatnonzero(before_blanks < self.steps).tolist()
+        if actions is None or actions.dtype.kind != "f" or not padded:
+            return False
+        for lane in padded:
+            stop = before_blanks[lane]
+            rows = _block(actions, self.axis, slice(lane, lane + 1), slice(max(0, stop - 1), stop + 1))[0]
+            if not np.isnan(rows[-1]).all() or (stop and np.isnan(rows[0]).all()):
+                return False
+        return True
 
     def _before_blanks(self, *groups: str) -> Array:
         """Return each lane's length without the rows at its end whose observation, action and reward are blank."""

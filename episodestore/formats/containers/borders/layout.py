@@ -7,7 +7,7 @@ import numpy as np
 from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError
 from episodestore.formats.containers.ambiguity import whole_number
-from episodestore.formats.containers.borders import autoreset, padding, pairing
+from episodestore.formats.containers.borders import autoreset, ordering, padding, pairing, spare_rows
 from episodestore.formats.containers.borders.bounds import bounds_at, stay_set
 from episodestore.formats.containers.borders.by_row import Mark
 from episodestore.formats.containers.borders.choosing import Borders
@@ -22,7 +22,9 @@ SETTINGS = {
     "padding": "what tells padding from steps: an array of lengths or a mask, 'blank', 'flagged' or 'none'",
     "rows": "how many of the first rows are data",
     **autoreset.SETTINGS,
+    **ordering.SETTINGS,
     **pairing.SETTINGS,
+    **spare_rows.SETTINGS,
 }
 
 
@@ -42,6 +44,8 @@ class Layout:
         scalars: The single values.
         rows: The number of rows that are left. Observations may have more.
         padding: The number of rows that were left out.
+        trimmed: The rewards and flags that had one row too many.
+        is_sorted: Whether the rows were put in another order.
         lanes: The bounds of the lanes, if the arrays had an axis for them.
         marks: The arrays that cut the table.
         bounds: The first row of each episode, then the number of rows.
@@ -69,6 +73,14 @@ class Layout:
         self._dataset_attrs = dataset_attrs
 
         columns = self._real_rows(columns, is_told=is_flat or listed_ends is not None)
+        trimmed = spare_rows.trimmed(options, columns)
+        self.trimmed = list(trimmed)
+        columns = {**columns, **trimmed}
+        may_sort = not is_flat and listed_ends is None and self.lanes is None
+        order = ordering.row_order(options, columns) if may_sort else None
+        self.is_sorted = order is not None
+        if order is not None:
+            columns = ordering.in_order(columns, order)
         self.rows = count_steps(columns)
         self.scalars = {name: column for name, column in columns.items() if not column.shape}
         self._unbuffered = with_rows(columns)  # What is read whole, once, need not be held.

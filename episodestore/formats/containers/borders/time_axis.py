@@ -15,11 +15,13 @@ from episodestore.formats.containers.columns import (
     Columns,
     count,
     flat_values,
+    is_blank,
     one_value_a_row,
     under,
 )
 
 _FEWEST_LANES = 4
+_MOST_SEARCHED = 1 << 24  # Values of an array that is read whole to look for padding.
 _SAMPLED = 64  # Indices of each axis that are looked at for continuity.
 
 
@@ -94,7 +96,7 @@ def shown(columns: Columns, grid: tuple[int, int]) -> int | None:
     if grid[0] == 1:
         return 1
     # From the surest sign to the least sure.
-    for signs in (_final_rows, _next_observations, _lengths, _by_marks, _continuity, _common_end):
+    for signs in (_final_rows, _next_observations, _lengths, _by_marks, _continuity, _common_end, _blank_ends):
         axes = set(signs(columns, grid))
         if len(axes) == 1:
             return axes.pop()
@@ -169,6 +171,18 @@ def _common_end(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
             is_common = (lined == lined[:, :1]).all(axis=(1, 2)) & lined.any(axis=(1, 2))
             is_at_end = is_common[0] or (is_common[-1] and len(lined) == column.shape[axis])
             if lined.shape[1] >= _FEWEST_LANES and is_at_end and is_common.mean() < 0.5:
+                yield axis
+
+
+def _blank_ends(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
+    """Yield the axis along which blank readings come only after all the others, as padding does."""
+    for column in _observed(columns, grid):
+        if column.dtype.kind != "f" or math.prod(column.shape) > _MOST_SEARCHED:
+            continue
+        real = ~is_blank(np.asarray(column[:]), leading=2)
+        for axis in (0, 1):
+            lines = real if axis else real.T
+            if not real.all() and lines[:, 0].all() and has_one_run_each(lines):
                 yield axis
 
 
