@@ -8,7 +8,7 @@ import numpy as np
 
 from episodestore.aliases import Attrs
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.arrays import positions, roles, spelling, stacking
+from episodestore.formats.arrays import edges, positions, roles, spelling, stacking
 from episodestore.formats.arrays.parts import Part
 from episodestore.formats.arrays.spelling import Given
 from episodestore.formats.arrays.tree import (
@@ -70,7 +70,12 @@ def pieces_of(parts: Sequence[Part], source: Source, *, keeps_names: bool) -> li
         if not (keeps_names or given):
             _check_no_previous(source.options, leaves)
         if not keeps_names:
-            leaves = _with_gaps_closed(roles.without_filler(roles.with_roles(leaves)), source)
+            leaves = roles.with_roles(leaves)
+            if part.is_episode or len(parts) == 1:
+                leaves = edges.with_first_observation(source.options, leaves)
+            if part.is_episode:
+                leaves = edges.with_nan_as_none(leaves)
+            leaves = _with_gaps_closed(roles.without_filler(leaves), source)
             if not given and (part.is_episode or roles.steps_of(leaves) >= 0):
                 leaves = _observed_if_nothing_acts(leaves, source)
         columns, attrs = split(leaves, source, is_strict=not keeps_names)
@@ -85,6 +90,7 @@ def pieces_of(parts: Sequence[Part], source: Source, *, keeps_names: bool) -> li
         _set_fixed_apart(pieces)
         _share_timeouts(pieces)
         _share_dtypes(pieces)
+        edges.check_first_actions(source.options, [piece.columns for piece in pieces])
     return pieces
 
 

@@ -16,7 +16,7 @@ from typing import IO, Any, Literal
 from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError
 from episodestore.extras import require
-from episodestore.formats.arrays import spelling
+from episodestore.formats.arrays import spelling, turning
 from episodestore.formats.arrays.tree import Opaque, Plain, Tree, nested
 from episodestore.formats.containers import hdf5, npy, parquet, pickles, torch_files, zarr_arrays
 from episodestore.formats.containers.columns import Column
@@ -97,8 +97,10 @@ def _read_whole(path: Path, container: Container, size: int, changed: int) -> Tr
     with _opened(path) as file:
         if container == "pickle":
             content = _pickled(file, size)
+        elif container == "json":
+            content = turning.from_pandas_json(json.load(file))
         else:
-            content = json.load(file) if container == "json" else [json.loads(line) for line in file if line.strip()]
+            content = [json.loads(line) for line in file if line.strip()]
         return Plain(max(size, file.tell())).of(content)
 
 

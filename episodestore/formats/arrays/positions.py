@@ -38,7 +38,11 @@ def names_by_position(options: Options, parts: Sequence[Leaves]) -> dict[str, st
     named |= entries.flag_names(flags, following)
     named |= {position: "infos" for position in free[-1:] if position in entries.groups}
     readings = [named | {position: "reward"} for position in rewards] or [named]
-    if entries.is_number(action) and not are_whole(entries.values[action]):
+    is_float = entries.is_number(action) and entries.values[action].dtype.kind == "f"
+    vectors = [position for position in free if position not in numbers and entries.may_be_action(position)]
+    if is_float and vectors and not rewards:
+        readings.append(named | {action: "reward", vectors[0]: "action"})
+    elif is_float and (rewards or not are_whole(entries.values[action])):
         readings += _with_reward_first(entries, named, action, rewards, flags)
     elif not following and entries.width(action) > entries.width("0") and not free:
         readings.append({"0": "action", action: "obs"})
@@ -84,6 +88,9 @@ class _Entries:
     def is_number(self, position: str) -> bool:
         is_numeric = self.values[position].dtype.kind in "biuf"
         return is_numeric and self.width(position) == 1 and position not in self.groups
+
+    def may_be_action(self, position: str) -> bool:
+        return self.values[position].dtype.kind in "iuf" and position not in self.groups
 
     def following(self, positions: Sequence[str]) -> str | None:
         """Return the position that holds the next observation."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from episodestore.aliases import Attrs
 from episodestore.errors import FormatError, UsageError
-from episodestore.formats.arrays import columns, files, folders, items, refusals, roles, spelling
+from episodestore.formats.arrays import columns, edges, files, folders, items, refusals, roles, spelling, turning
 from episodestore.formats.arrays.columns import Piece
 from episodestore.formats.arrays.parts import Finder, Part
 from episodestore.formats.arrays.tree import Tree, is_sequence, rows_of
@@ -31,8 +31,8 @@ _TASKS = (*TASK_ATTRS, "task_description", "task_name", "language", "lang", "pro
 class Arrays(Columnar):
     """Whatever a script saved: npy, npz, HDF5, Zarr, pickle, joblib, `torch.save`, JSON, Parquet or Arrow, or a folder
     with such a file for each array or each step. Pickles and JSON may be gzip, bz2 or xz. No code in a file is run: an
-    object is read as its attributes, a pandas table as its columns, and a named tuple as a tuple. npy, npz, HDF5 and
-    Zarr are read a block at a time, and the others whole.
+    object is read as its attributes, a pandas table as its index and columns, and a named tuple as a tuple. npy, npz,
+    HDF5 and Zarr are read a block at a time, and the others whole.
 
     **Episodes** may be files, folders, groups or the items of a list, at any depth; numbered arrays such as
     `actions_3`; lists of arrays of different lengths; a leading axis; or rows end to end, cut as `d4rl` describes.
@@ -62,8 +62,8 @@ class Arrays(Columnar):
 
     **Tuples** start with the observation. The next observation is the entry that holds the following row's, and the
     action the first of the others. Then a single number is the reward, one flag is `done` (or its opposite, if it is
-    mostly set), and two are `terminated` and `truncated`. A first or last step whose action is None holds only an
-    observation.
+    mostly set), and two are `terminated` and `truncated`. A first or last step whose action is None or NaN holds only
+    an observation.
 
     **Cameras** in MP4 files or numbered pictures join the table that they lie beside or are named after, if a folder
     is imported and they have a frame for each step. So do the pictures that a column names.
@@ -74,6 +74,8 @@ class Arrays(Columnar):
         "arrays that get one name are joined",
         "root": "the group or item that holds the episodes, as in 'results/expert'",
         **items.SETTINGS,
+        **edges.SETTINGS,
+        **turning.SETTINGS,
         **TABLE_SETTINGS,
         **missing_rows.SETTINGS,
     }
@@ -221,9 +223,10 @@ class Arrays(Columnar):
 
     @functools.cached_property
     def _found(self) -> tuple[Finder, list[Part]]:
+        tree = turning.with_time_first(self.options, self._tree)
         for takes_any in (False, True):
             finder = Finder(self.options, takes_any=takes_any)
-            parts = finder.parts(self._tree)
+            parts = finder.parts(tree)
             if parts:
                 return finder, parts
         raise refusals.no_steps(self._tree)

@@ -6,9 +6,11 @@ import numpy as np
 
 from episodestore.formats.containers.pickles import Inert, Unpickled
 
+_MOST_LABELS = 1 << 25
+
 
 def columns_of(frame: Inert) -> dict[str, Unpickled] | None:
-    """Return a DataFrame's columns by name, or None if it is not laid out as expected.
+    """Return a DataFrame's index and columns by name, or None if it is not laid out as expected.
 
     A column of a type of pandas' own, such as a category, stays `Inert`.
     """
@@ -28,9 +30,33 @@ def columns_of(frame: Inert) -> dict[str, Unpickled] | None:
             indices = range(len(names))[slice(*places.args)] if isinstance(places, Inert) else places.tolist()
             found.update(zip(indices, values if isinstance(values, np.ndarray) else [_values(values)], strict=True))
         columns = {str(names[index]): found[index] for index in range(len(names))}
+        index = _index_columns(axes[1].args[1])
     except (AttributeError, LookupError, TypeError, ValueError):
         return None
-    return columns if len(columns) == len(found) else None
+    return index | columns if len(columns) == len(found) else None
+
+
+def _index_columns(index: dict[str, Unpickled]) -> dict[str, Unpickled]:
+    """Return an index that has a name, or the levels of a MultiIndex, as `reset_index` would."""
+    if "levels" not in index:
+        return {str(index["name"]): _labels(index)} if index.get("name") is not None else {}
+    columns = {}
+    for number, (name, level, codes) in enumerate(zip(index["names"], index["levels"], index["codes"])):
+        labels = _labels(level.args[1])
+        if not isinstance(labels, Inert):
+            labels = np.asarray(labels).tolist()
+            labels = [labels[code] if code >= 0 else None for code in codes.tolist()]
+        columns[f"level_{number}" if name is None else str(name)] = labels
+    return columns
+
+
+def _labels(index: dict[str, Unpickled]) -> Unpickled:
+    if "data" in index:
+        return _values(index["data"])
+    labels = range(index["start"], index["stop"], index["step"])
+    if len(labels) > _MOST_LABELS:
+        raise ValueError("the index is longer than any table that is read whole")
+    return np.array(labels)
 
 
 def _values(array: Unpickled) -> Unpickled:

@@ -167,3 +167,76 @@ def test_arrow_files_and_streams(tmp_path, path, writer):
     with getattr(arrow.ipc, writer)(tmp_path / "a.arrow", content.schema) as file:
         file.write_table(content, max_chunksize=5)
     check(imported(tmp_path / "a.arrow", path)[0])
+
+
+@pytest.mark.parametrize("saved_as", ["index", "levels", "columns", "split"])
+def test_a_pandas_table(tmp_path, path, saved_as):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"episode": IDS, "t": STEPS, "obs": list(SEEN), "action": list(ACTIONS)})
+    if saved_as in ("columns", "split"):
+        source = tmp_path / "a.json"
+        frame.to_json(source, orient=saved_as)
+    else:
+        indexed = frame.set_index(["episode", "t"]) if saved_as == "levels" else frame.set_index("episode")
+        source = pickled(tmp_path / "a.pkl", indexed[["obs", "action"]])
+    store, _ = imported(source, path)
+    assert lengths(store) == LENGTHS
+    assert np.allclose(rows(store, "obs"), SEEN)
+    assert np.allclose(rows(store, "action"), ACTIONS)
+
+
+def test_a_reward_before_the_action_in_a_tuple(tmp_path, path):
+    steps = list(zip(np.tile(SEEN, 2), REWARDS.tolist(), ACTIONS))
+    stores = answers(pickled(tmp_path / "a.pkl", steps), path, "tuples have no names")
+    assert np.array_equal(rows(stores["columns=0:obs,1:reward,2:action"], "action"), ACTIONS)
+
+
+def episodes_with(tmp_path, make):
+    """Save what `make` returns for each episode's T + 1 observations and T actions."""
+    found = [make(np.r_[seen, -seen[:1]], actions) for seen, actions in zip(cut(SEEN), cut(ACTIONS))]
+    return pickled(tmp_path / "a.pkl", found)
+
+
+def test_a_first_observation_that_is_kept_apart(tmp_path, path):
+    source = episodes_with(tmp_path, lambda seen, actions: {"init_obs": seen[0], "obs": seen[1:], "actions": actions})
+    check(answers(source, path, "not the first")["first_obs=init_obs"])
+    source = episodes_with(tmp_path, lambda seen, actions: {"init_obs": seen[0], "obs": seen[:-1], "actions": actions})
+    check(imported(source, path)[0])
+
+
+def test_a_first_action_of_zeros_in_every_episode(tmp_path, path):
+    source = episodes_with(tmp_path, lambda seen, actions: {"obs": seen, "actions": np.insert(actions, 0, 0, axis=0)})
+    check(answers(source, path, "first row has no action")["pairing=next"])
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_an_action_of_nan_at_one_end_is_no_step(tmp_path, path, is_first):
+    def make(seen, actions):
+        return {"obs": seen, "actions": np.insert(actions, 0 if is_first else len(actions), np.nan, axis=0)}
+
+    check(imported(episodes_with(tmp_path, make), path)[0])
+
+
+def test_matrices_with_a_column_for_each_step(tmp_path, path):
+    source = episodes_with(tmp_path, lambda seen, actions: {"x": seen.T, "u": actions[:, :1].T})
+    with pytest.raises(es.FormatError, match="--set time_axis=last"):
+        imported(source, path)
+    store, _ = imported(source, path, settings={"time_axis": "last"})
+    assert lengths(store) == LENGTHS
+    assert np.array_equal(rows(store, "obs"), SEEN)
+
+
+@pytest.mark.parametrize("has_final", [True, False])
+@pytest.mark.parametrize("filler", ["constant", "repeated", "leading"])
+def test_other_kinds_of_padding_are_asked_about(tmp_path, path, filler, has_final):
+    def padded(values, missing):
+        widths = [(missing, 0) if filler == "leading" else (0, missing), (0, 0)]
+        how = {"constant": {"constant_values": -1}, "repeated": {"mode": "edge"}, "leading": {}}[filler]
+        return np.pad(values, widths, **how)
+
+    seen = [padded(np.r_[part, -part[:1]] if has_final else part, 7 - len(part)) for part in cut(SEEN)]
+    actions = [padded(part, 7 - len(part)) for part in cut(ACTIONS)]
+    source = table(tmp_path, obs=np.stack(seen), actions=np.stack(actions))
+    with pytest.raises(es.FormatError, match=f"--set padding={filler}"):
+        imported(source, path, settings={"episode_axis": "0"})
+    check(imported(source, path, settings={"episode_axis": "0", "padding": filler})[0])

@@ -7,7 +7,8 @@ each episode, then the number of rows. A *lane* is one index of an axis for epis
 what the file shows. If the file leaves it open, the import stops and asks.
 
 1. Is each row a step? `time_axis` looks for a second leading axis, and `lanes` lays the lanes end to end.
-2. Are the last rows data? `padding` goes by a mask, a length or blank rows. (`lanes` does the same for each lane.)
+2. Are the last rows data? `padding` goes by a mask, a length or blank rows. (`lanes` does the same for each lane,
+   with `fillers` for other kinds of padding.)
    `spare_rows` trims rewards and flags that have a row too many, and `ordering` sorts rows that are out of order.
 3. Which marks cut the table? `choosing` takes those of --split-on, else the format's own list, else those that go by
    their `names`. `by_row` reads the marks that have a value for each row, and `by_list` those with one for each

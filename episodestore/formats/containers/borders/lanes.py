@@ -9,7 +9,7 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.errors import FormatError, UsageError
 from episodestore.formats.containers.ambiguity import choice, question, setting
-from episodestore.formats.containers.borders import names, time_axis
+from episodestore.formats.containers.borders import fillers, names, time_axis
 from episodestore.formats.containers.borders.bounds import are_flags, are_whole
 from episodestore.formats.containers.columns import (
     BLOCK_BYTES,
@@ -152,6 +152,9 @@ class _Stack:
             return None, starts, whole
         if asked in ("blank", "flagged"):
             return None, starts, self._before_blanks() if asked == "blank" else self._to_first_flag()
+        filler = self._fillers().get(asked) if asked in fillers.NAMES else None
+        if filler:
+            return None, filler.starts, filler.stops
         for name in self.columns if asked is None else [asked]:
             span = self._span(name, is_asked_for=asked is not None)
             if span is not None:
@@ -193,13 +196,15 @@ class _Stack:
         """Return each lane's length where no array states it. Raises if rows look like padding, and may not be."""
         before_blanks = self._before_blanks()
         flagged = self._to_first_flag()
-        if self._blanks_follow_flags(before_blanks, flagged):
+        is_explained = self._blanks_follow_flags(before_blanks, flagged)
+        if is_explained and ((flagged < self.steps).any() or not self._fillers()):
             return flagged
         if self._blanks_are_nan(before_blanks):
             return before_blanks
         readings = []
         if (before_blanks < self.steps).any() and before_blanks.any():
             readings.append(setting("rows of zeros or NaN at an episode's end are padding", "padding", "blank"))
+        readings += [setting(filler.meaning, "padding", name) for name, filler in self._fillers().items()]
         ends = self._end_flags()
         if ends[:, -2:].all(axis=1).any() and self.steps > 1:
             readings.append(setting("rows after an episode's first end flag are padding", "padding", "flagged"))
@@ -217,6 +222,18 @@ class _Stack:
         if not np.isin(before_blanks - flagged, (0, 1)).all():
             return False
         return bool((self._before_blanks("action", "reward") <= flagged).all())
+
+    def _fillers(self) -> dict[str, fillers.Filler]:
+        """Return the other kinds of padding that the actions and the first readings may have."""
+        actions = self.columns.get("action")
+        if actions is None or actions.dtype.kind not in "iuf" or not math.prod(actions.shape):
+            return {}
+        for column in time_axis.observed(self.columns, (actions.shape[0], actions.shape[1])):
+            is_small = 0 < math.prod(column.shape) <= time_axis.MOST_SEARCHED
+            if column.dtype.kind == "f" and is_small and self._spare_steps(column) is not None:
+                blocks = (_block(each, self.axis, slice(None), slice(None)) for each in (column, actions))
+                return fillers.fillers_in(*(block.reshape(*block.shape[:2], -1) for block in blocks))
+        return {}
 
     def _blanks_are_nan(self, before_blanks: Array) -> bool:
         """Say whether some lanes end in blank rows, and the first of each has NaN for actions. Zeros may be steps."""

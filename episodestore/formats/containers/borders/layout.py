@@ -19,7 +19,8 @@ SETTINGS = {
     "max_steps": "the time limit, for a file that does not mark timeouts; a `dones` at exactly that step is a timeout",
     "marks": "how to read the array of --split-on, such as 'starts' or 'lengths'; 'none' cuts by no array",
     "episode_axis": "0 or 1 for arrays with an axis for episodes beside the one for time, or 'none'",
-    "padding": "what tells padding from steps: an array of lengths or a mask, 'blank', 'flagged' or 'none'",
+    "padding": "what tells padding from steps: an array of lengths or a mask, 'blank', 'flagged', 'constant', "
+    "'repeated', 'leading' or 'none'",
     "rows": "how many of the first rows are data",
     **autoreset.SETTINGS,
     **ordering.SETTINGS,

@@ -21,7 +21,7 @@ from episodestore.formats.containers.columns import (
 )
 
 _FEWEST_LANES = 4
-_MOST_SEARCHED = 1 << 24  # Values of an array that is read whole to look for padding.
+MOST_SEARCHED = 1 << 24  # Values of an array that is read whole to look for padding.
 _SAMPLED = 64  # Indices of each axis that are looked at for continuity.
 
 
@@ -157,7 +157,7 @@ def _runs_along_lines(name: str, values: Array) -> bool:
     return has_one_run_each(values) and bool(values[:, 0].all() or values[:, -1].all()) and values.sum(axis=1).min() > 1
 
 
-def _observed(columns: Columns, grid: tuple[int, int]) -> list[Column]:
+def observed(columns: Columns, grid: tuple[int, int]) -> list[Column]:
     """Return the observations that are numbers. Where there are none, states stand for them."""
     found = _group(columns, "obs") or [*_group(columns, "states"), *_group(columns, "state")]
     return [column for column in found if column.dtype.kind in "iuf" and _spans(column, grid)]
@@ -165,7 +165,7 @@ def _observed(columns: Columns, grid: tuple[int, int]) -> list[Column]:
 
 def _common_end(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
     """Yield the axis at whose start or end all observations are one state, though elsewhere they differ."""
-    for column in _observed(columns, grid):
+    for column in observed(columns, grid):
         for axis in (0, 1):
             lined = np.moveaxis(_sample(column), axis, 0)
             is_common = (lined == lined[:, :1]).all(axis=(1, 2)) & lined.any(axis=(1, 2))
@@ -176,8 +176,8 @@ def _common_end(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
 
 def _blank_ends(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
     """Yield the axis along which blank readings come only after all the others, as padding does."""
-    for column in _observed(columns, grid):
-        if column.dtype.kind != "f" or math.prod(column.shape) > _MOST_SEARCHED:
+    for column in observed(columns, grid):
+        if column.dtype.kind != "f" or math.prod(column.shape) > MOST_SEARCHED:
             continue
         real = ~is_blank(np.asarray(column[:]), leading=2)
         for axis in (0, 1):
@@ -188,7 +188,7 @@ def _blank_ends(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
 
 def _continuity(columns: Columns, grid: tuple[int, int]) -> Iterator[int]:
     """Yield the axis along which neighbouring observations are alike, and more so than distant ones."""
-    for column in _observed(columns, grid):
+    for column in observed(columns, grid):
         values = np.nan_to_num(_sample(column).astype(np.float64))
         near = [_distance(values, axis, 1) for axis in (0, 1)]
         far = [_distance(values, axis, max(2, values.shape[axis] // 2)) for axis in (0, 1)]
