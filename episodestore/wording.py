@@ -49,6 +49,10 @@ def runs_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
     return runs
 
 
+def command_line(words: Iterable[str]) -> str:
+    return " ".join(map(quoted, words))
+
+
 def quoted(word: str) -> str:
     """Return one word of a command for this system's shell, which on Windows is cmd or PowerShell."""
     if sys.platform != "win32":

@@ -2,7 +2,6 @@
 
 import dataclasses
 import fnmatch
-import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from episodestore.fields.field import CODECS, Field, is_lossy, is_media
 from episodestore.fields.roles import is_colour_camera, is_picture
 from episodestore.fields.signature import with_codec
 from episodestore.formats.pace import check_fps
-from episodestore.wording import listing
+from episodestore.wording import command_line, listing
 
 ENDINGS = ("terminated", "truncated", "none")
 
@@ -171,4 +170,4 @@ def import_command(sources: Iterable[Path], store: Path, format: str | None, opt
     for flag, pairs in mappings.items():
         for name, text in pairs.items():
             words += [flag, f"{name}={text}"]
-    return shlex.join(words)
+    return command_line(words)

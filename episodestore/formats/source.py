@@ -12,7 +12,7 @@ class Toy(Source):
         return [Unit(name=self.path.name, digest=fingerprint(self.path))]
 
     def read(self, unit):
-        record = json.loads(self.path.read_text())
+        record = json.loads(self.path.read_text(encoding="utf-8"))
         steps = {"obs": np.array(record["states"]), "action": np.array(record["moves"])}
         return [SourceEpisode(steps, ending="terminated")]
 ```

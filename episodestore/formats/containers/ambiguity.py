@@ -1,12 +1,11 @@
 """Refusing a file that can be read in several ways, and taking the user's answer."""
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from episodestore.errors import FormatError, UsageError
 from episodestore.formats.source import Options
-from episodestore.wording import listing
+from episodestore.wording import command_line, listing
 
 
 class QuestionError(FormatError):
@@ -34,7 +33,7 @@ def question(options: Options, problem: str, readings: Iterable[Reading]) -> For
     lines = [f"{problem}. Say how to read it:"]
     for reading in readings:
         lines.append(f"  {reading.meaning}:")
-        lines.append(f"    {options.command} {shlex.join(reading.flags)}")
+        lines.append(f"    {options.command} {command_line(reading.flags)}")
     return QuestionError("\n".join(lines) + "\n")
 
 

@@ -5,7 +5,7 @@ write. Its docstring is the format's entry in the reference.
 
 ```python
 def export(target):
-    with target.path.open("w") as file:
+    with target.path.open("w", encoding="utf-8") as file:
         for episode in target.episodes():
             print(json.dumps({"moves": episode["action"].tolist()}), file=file)
     target.note("skipped", "all but the actions")

@@ -1,6 +1,5 @@
 """A second run: where a stored episode is not what the source and the options give now."""
 
-import shlex
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from episodestore.formats.source import Options, Source, SourceEpisode, Steps
 from episodestore.storage.conform import conform_steps, pad
 from episodestore.store.episode import Episode, portion_of, snapshot_of
 from episodestore.store.store import Store
-from episodestore.wording import listing, shell_word
+from episodestore.wording import listing, quoted, shell_word
 
 _NEW_STORE = "import into a new store"
 
@@ -34,7 +33,7 @@ def unmet_labels(store: Store, id_: int, past: Past, options: Options) -> list[s
     path = shell_word(store.path)
     unmet = []
     if options.task and stored.task != options.task:
-        unmet.append(f"--task: use `episodestore relabel {path} --set-task {shlex.quote(options.task)}`")
+        unmet.append(f"--task: use `episodestore relabel {path} --set-task {quoted(options.task)}`")
     if options.ending and options.ending != _ending(stored) and len(stored) == past.first_length(id_):
         unmet.append(f"--ending: use `episodestore relabel {path} --set-ending {options.ending}`")
     rate = rate_of(store.attrs, stored.attrs) if options.fps else None

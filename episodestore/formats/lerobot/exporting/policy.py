@@ -5,12 +5,11 @@ features under "observation." reach it. LeRobot's own recordings with depth need
 """
 
 import json
-import shlex
 from collections.abc import Mapping
 
 from episodestore.aliases import Attrs
 from episodestore.formats.lerobot.exporting.vectors import ENVIRONMENT, STATE
-from episodestore.wording import listing
+from episodestore.wording import listing, quoted
 
 _VECTOR_TYPES = {STATE: "STATE", ENVIRONMENT: "ENV"}
 
@@ -33,4 +32,4 @@ def training_advice(features: Mapping[str, Attrs]) -> str | None:
     cause = f"ACT takes only the RGB cameras among the observations, not {listing(left_out)}"
     if inputs.keys() <= {STATE}:
         return f"{cause}, and needs one of those or {ENVIRONMENT}"
-    return f"{cause}; give lerobot-train --policy.input_features={shlex.quote(json.dumps(inputs))}"
+    return f"{cause}; give lerobot-train --policy.input_features={quoted(json.dumps(inputs))}"
