@@ -32,7 +32,7 @@ _STYLE_OF_LEVEL = {"error": "error", "warning": "warning", "note": "chart"}
 def doctor(path: str, at: str | None, everything: bool, criteria: Criteria, as_json: bool) -> None:
     """Find data that is intact but will hurt training.
 
-    Each finding comes with the command that mends it; nothing is changed, and `undo` takes a command back. An error
+    A finding comes with any command that mends it; nothing is changed, and `undo` takes a command back. An error
     breaks training, a warning is most likely a fault, and a note may well be meant. The exit status is 1 if there is an
     error. An earlier version gets no commands, since they would act on the current one. For damaged files, use verify.
 

@@ -80,7 +80,7 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="episodestore", prog_name="episodestore")
 def cli() -> None:
-    """Record, inspect, mend and convert stores of robot and RL episodes.
+    """Inspect, curate, convert and share stores of robot and RL episodes.
 
     Commands that choose episodes share --ids, --task, --where, --length and --ended. An episode must meet all that
     are given. A task or a single id that the store lacks is an error.

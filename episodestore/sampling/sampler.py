@@ -44,7 +44,7 @@ class Sampler:
         samples: `Windows`, `Transitions`, `Sequences` or a `Mixture`.
         batch_size: The samples in a batch, on each rank.
         order: `"shuffle"` and `"sequential"` visit every sample once an epoch, over all ranks together. `"random"`
-            draws with replacement. The default is `"shuffle"`, or `"random"` for a `Mixture` that has weights.
+            draws with replacement. The default is `"shuffle"`, or `"random"` for a buffer or a weighted `Mixture`.
         weights: For `"random"`: each group's total share, which is spread evenly over its samples. `"episode"` and
             `"task"` give equal shares. Or give a dict with every task, or one number for each episode. `ByField`
             gives each sample a weight of its own.
