@@ -74,7 +74,7 @@ class ReplayBuffer(Buffer):
 
     Args:
         path: The store's folder.
-        signature: The fields, of any kind or codec. Leave it out to open a store that exists.
+        signature: The fields, of any codec, but none optional or a stream. Leave it out to open a store that exists.
         capacity: The most steps of its own to hold, open episodes included. With None nothing is deleted. One below
             the steps that earlier buffers left is refused. `"last"` is that of the folder's last buffer, or None.
         adopt: Mark the folder's episodes that no buffer has marked as this one's, for good.
