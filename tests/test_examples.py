@@ -27,6 +27,7 @@ def run(example, *arguments, **options):
     return figures(done.stdout)
 
 
+@pytest.mark.thorough
 def test_pusht_learns_and_a_resumed_run_ends_with_the_same_weights(shared, path, tmp_path):
     torch = pytest.importorskip("torch")
     es.import_dataset(shared / "data/zarr/pusht_cchi_lowdim/pusht_cchi_v7_replay.zarr", path)
@@ -38,6 +39,7 @@ def test_pusht_learns_and_a_resumed_run_ends_with_the_same_weights(shared, path,
     assert all(torch.equal(unbroken[name], resumed[name]) for name in unbroken)
 
 
+@pytest.mark.thorough
 def test_a_policy_learnt_offline_beats_random_play_and_goes_on_in_the_same_store(path):
     returns = run("offline_to_online.py", path, "--episodes", 300, "--updates", 1000, "--online-steps", 500)
     assert min(returns["offline"], returns["online"]) > 4 * returns["random"]

@@ -11,8 +11,10 @@ import click
 import episodestore
 from episodestore import adapters
 from episodestore.cli.main import cli
+from episodestore.edits.applying import Effect
 from episodestore.edits.compact import Compaction
 from episodestore.formats.report import Report
+from episodestore.inspect.doctor.report import ReportedFinding
 from episodestore.stats.moments import Stats
 from episodestore.store.versions import Version
 from episodestore.upkeep.damage import Damage
@@ -22,7 +24,19 @@ from episodestore.upkeep.repair import Repair
 from episodestore.writing.recording import Recording
 
 # Users get these from calls and never name them, but their members are public all the same.
-RETURNED = (Compaction, Damage, Published, Recording, Recovered, Repair, Report, Stats, Version)
+RETURNED = (
+    Compaction,
+    Damage,
+    Effect,
+    Published,
+    Recording,
+    Recovered,
+    Repair,
+    Report,
+    ReportedFinding,
+    Stats,
+    Version,
+)
 NOT_CONSTRUCTED = (*RETURNED, episodestore.Episode, episodestore.Store)
 
 

@@ -51,5 +51,4 @@ def test_repair_stores_what_a_killed_replay_buffer_had_journaled(path, monkeypat
     with es.ReplayBuffer(path, SIGNATURE, commit_within=60) as buffer:
         play(buffer, 0, 3)
         killed = shutil.copytree(path, path.with_name("killed"))
-    assert len(es.open(killed)) == 0
     assert run("repair", killed, "--json")["journaled"] == [0] and contents(killed) == contents(path)

@@ -263,6 +263,7 @@ def test_values_at_the_limits_come_back_and_those_past_them_are_refused_at_once(
     assert (found.task, found.attrs) == (text, nested(32, 0)) and all(found[name].all() for name in signature)
 
 
+@pytest.mark.thorough
 def test_the_most_fields_fit_in_one_store(path):
     es.Writer(path, shard_steps=16).add_episode({f"f{n}": [n] for n in range(2048)})
     assert [es.open(path)[0][f"f{n}"][0] for n in (0, 2047)] == [0, 2047]

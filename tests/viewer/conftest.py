@@ -15,6 +15,14 @@ from tests.viewer import stores
 from tools.screenshot import QUIET, find_chromium, serving
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give all browser tests to one worker. Two Chromiums that start together have stalled 2 cores for minutes."""
+    for item in items:
+        if "page" in item.fixturenames and item.path.parent.name == "viewer":
+            item.add_marker(pytest.mark.xdist_group("browser"))
+
+
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
     """A store that no test changes."""

@@ -214,6 +214,7 @@ def test_lerobot_shows_the_videos_own_frame_and_dimension_names(visit, shared, p
 
 
 def test_screenshot_of_the_demo_is_small_enough_for_the_readme(page, path, tmp_path):
+    page.set_viewport_size({"width": 1400, "height": 818})
     screenshot(page, day_of_takes(path, 10), tmp_path / "viewer.png", examine=False)
     for file in (tmp_path / "viewer.png", Path(__file__).parents[2] / "docs/viewer.png"):
         assert 20_000 < file.stat().st_size < 200_000
