@@ -1,4 +1,4 @@
-"""Two actors in their own processes fill one buffer, and a learner solves a maze from it. One actor is killed midway."""
+"""Two actors in their own processes fill one buffer, and a learner solves a maze from it. One actor is killed."""
 
 import multiprocessing
 import sys
