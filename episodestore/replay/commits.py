@@ -26,7 +26,7 @@ from episodestore.io.folder import Folder
 from episodestore.storage.bundle import Bundle
 from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit
-from episodestore.storage.commit_file import read_commit
+from episodestore.storage.commit_file import commit_bytes, read_commit
 from episodestore.storage.eviction import evict
 from episodestore.storage.journal import Journal, Unstored, not_yet_stored
 from episodestore.storage.names import CONTROL
@@ -70,6 +70,8 @@ class RunCommits:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._last_seen = _state_of(read_commit(folder))
+        #: Those of a commit that was found to have that state.
+        self._bytes_seen: bytes | None = None
         self._next_id = self._last_seen.next_id
         self._reserved: set[int] = set()
         #: The episodes in the journal, and when they must be committed.
@@ -96,7 +98,15 @@ class RunCommits:
     def others_have_committed(self) -> bool:
         """Say whether someone else has changed the store since `go_on_from`."""
         with self._lock:
-            return not self._in_doubt and (self.store_changed or _state_of(read_commit(self.folder)) != self._last_seen)
+            if self._in_doubt or self.store_changed:
+                return not self._in_doubt
+            data = commit_bytes(self.folder)
+            if data == self._bytes_seen:  # Parsing would take as long as a draw.
+                return False
+            if _state_of(read_commit(self.folder)) != self._last_seen:
+                return True
+            self._bytes_seen = data
+            return False
 
     def reserve_ids(self, count: int) -> Array:
         """Return the ids of episodes that start now."""

@@ -40,6 +40,12 @@ def read_commit(folder: Folder) -> Commit:
     )
 
 
+def commit_bytes(folder: Folder) -> bytes:
+    """Return the current commit as it is stored, or nothing if there is none."""
+    with files.explained(f"read {folder.path}", "check the path and the permissions"):
+        return _read(folder, COMMIT)
+
+
 def _read(folder: Folder, name: str) -> bytes:
     try:
         return folder.read(name, _MOST_BYTES)
