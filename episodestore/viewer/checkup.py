@@ -16,11 +16,9 @@ from typing import Any, Literal, NamedTuple
 
 from episodestore.aliases import Array
 from episodestore.errors import EpisodeStoreError, StaleSnapshotError
-from episodestore.inspect.doctor.idle import CLEARS_ENDING
 from episodestore.inspect.doctor.report import ReportedFinding, examine
 from episodestore.inspect.scores.kinds import SCORES
 from episodestore.inspect.scores.scoring import scores
-from episodestore.inspect.scores.trimming import idle_trims
 from episodestore.storage.names import ABOUT
 from episodestore.storage.selection import Selection
 from episodestore.store.store import Store, selection_of
@@ -172,18 +170,7 @@ def _stages(store: Store, memo: dict[Any, Any]) -> Iterator[Results]:
     quick = scores(store, [name for name, score in SCORES.items() if not score.reads_frames], memo=memo)
     results = Results(ids=episodes.column("id"), digests=episodes.column("digest"), scores=quick, findings=None)
     yield results
-    results = results._replace(findings=_findings(store, memo))
+    results = results._replace(findings=examine(store, memo=memo).findings)
     yield results
     slow = scores(store, [name for name in SCORES if name not in quick], memo=memo)
     yield results._replace(scores=quick | slow)
-
-
-def _findings(store: Store, memo: dict[Any, Any]) -> list[ReportedFinding]:
-    """Idle steps are cut as `trim --idle` does it, which keeps a margin, the ending and every label."""
-    findings = examine(store, memo=memo).findings
-    idle = [finding for finding in findings if finding.check == "idle" and finding.fix and finding.fix.action == "trim"]
-    trims = {fix.ids: fix for fix in idle_trims(store, memo=memo)} if idle else {}
-    for finding in idle:
-        finding.fix = trims.get(tuple(finding.episodes))
-        finding.message = finding.message.removesuffix(CLEARS_ENDING)
-    return findings

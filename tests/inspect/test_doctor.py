@@ -118,8 +118,8 @@ FAULTS = {
     "frozen": (put("obs/camera", ..., lambda v: v[0]), ("frozen-camera", 3, "obs/camera", [0, 79]), "delete --ids 3"),
     "spike": (put("obs/state", (33, 2), 15), ("spike", 3, "obs/state", [33, 33]), "delete --ids 3"),
     "spike in noise": (put("obs/force", 4, -40), ("spike", 3, "obs/force", [4, 4]), "trim --ids 3 --start 5"),
-    "idle start": (rest(slice(20), 20), ("idle", 3, "obs/state", [0, 20]), "trim --ids 3 --start 20"),
-    "idle end": (rest(slice(61, T), 60), ("idle", 3, "obs/state", [60, 79]), "trim --ids 3 --stop -19"),
+    "idle start": (rest(slice(20), 20), ("idle", 3, "obs/state", [0, 20]), "trim --ids 3 --idle"),
+    "idle end": (rest(slice(61, T), 60), ("idle", 3, "obs/state", [60, 79]), "trim --ids 3 --idle"),
     "all idle": (rest(slice(T), 0), ("idle", 3, "obs/state", [0, 79]), "delete --ids 3"),
     "copy": (copy, ("duplicate", 7, None, None), "delete --ids 7"),
     "short": (lambda e: e.append(healthy(20, 6)), ("length", 12, None, None), "delete --ids 12"),
@@ -211,7 +211,7 @@ def test_the_printed_commands_run_in_a_shell_and_do_not_cut_twice(tmp_path, epis
     store = es.open(path)
     assert examined(path) == ([], []) and list(tmp_path.iterdir()) == [path]
     assert len(store) == 11 and {episode.task for episode in store} == {episodes[1]["task"]}
-    np.testing.assert_array_equal(store.by_id(3)["action"], episodes[3]["steps"]["action"][20:61])
+    np.testing.assert_array_equal(store.by_id(3)["action"], episodes[3]["steps"]["action"][16:65])  # With the margins.
 
 
 def test_no_field_is_dropped_for_a_selection_nor_ever_the_action(path, episodes):

@@ -59,13 +59,24 @@ def test_a_finding_has_its_episodes_and_each_stretch(path, writer):
     assert not any(finding.fix for finding in examine(es.open(path, version=2)).findings)
 
 
+def test_the_fix_and_the_command_for_idle_steps_cut_as_trim_idle_does(path):
+    stored(path, [take(waiting(arm(seed), after=40)) | {"terminated": True} for seed in range(2)])
+    with es.Writer(path) as writer:
+        writer.annotate(1, "subtask", T + 39, T + 40, "rest")
+    cut, labelled = examine(es.open(path)).findings
+    assert [cut.fix] == es.idle_trims(es.open(path))
+    assert (labelled.fix, labelled.command) == (None, None) and labelled.message.endswith("would cut off a label)")
+    run(*shlex.split(cut.command)[1:])
+    assert [(len(episode), episode.terminated) for episode in es.open(path)] == [(T + 5, True), (T + 40, True)]
+
+
 def test_many_fixes_are_one_edit_and_survive_labels_and_compaction(path, writer):
     found = fixes(path)
     writer.relabel([0, 3], attrs={"success": True})
     writer.delete(1)
     writer.compact(keep_days=0)
     effect = writer.apply(found.values())
-    assert (effect.kept, effect.deleted, effect.steps) == ({0: (6, T + 1)}, [3], 6 + 39 + T)
+    assert (effect.kept, effect.deleted, effect.steps) == ({0: (6, T + 5)}, [3], 6 + 35 + T)
     assert es.open(path)[0].attrs == {"success": True}
     assert not es.verify(path)
 

@@ -21,7 +21,7 @@ class Check(NamedTuple):
 _MOST_RANGES = 100
 _IF_HELD = "Samples mask what is stale. A stream that is sent only when it changes needs max_age=math.inf."
 
-#: Gravest first, which is the order of a report.
+#: Gravest first, which is the order of a report. Idle steps follow every check whose command names steps.
 CHECKS = {
     "not-finite": Check("error", "NaN or infinity"),
     "units": Check("warning", "Other units than the rest"),
@@ -39,7 +39,7 @@ CHECKS = {
         "Streams that drift",
         advice="Give all sensors the times of one clock. Writer.update_field can give a stream other times.",
     ),
-    "idle": Check("warning", "Idle steps", advice="`episodestore trim --idle` cuts those of all episodes at once."),
+    "idle": Check("warning", "Idle steps"),
     "lost-reward": Check(
         "warning",
         "Final rewards that Transitions leaves out",
@@ -82,6 +82,13 @@ class Trim:
 
 
 @dataclasses.dataclass(frozen=True)
+class TrimIdle:
+    """Keep these steps of the episode, and its ending, as `trim --idle` does."""
+
+    kept: range
+
+
+@dataclasses.dataclass(frozen=True)
 class Terminate:
     """Mark the episode as terminated."""
 
@@ -107,7 +114,7 @@ class Convert:
     dimensions: tuple[int, ...]
 
 
-Remedy = Convert | Delete | DeleteCopy | Trim | Terminate | DropField | RenameTask
+Remedy = Convert | Delete | DeleteCopy | Trim | TrimIdle | Terminate | DropField | RenameTask
 
 
 class Steps(NamedTuple):

@@ -1,7 +1,7 @@
 """From findings to the commands that mend them.
 
 Each distinct command may be run once, in order, whichever are skipped. So that step numbers stay true, all of an
-episode's trims are one command, and nothing follows its deletion.
+episode's trims by number are one command, which comes before `trim --idle`; and nothing follows its deletion.
 """
 
 import collections
@@ -21,6 +21,7 @@ from episodestore.inspect.doctor.findings import (
     RenameTask,
     Terminate,
     Trim,
+    TrimIdle,
 )
 from episodestore.inspect.shell import editable, last_argument, quote
 from episodestore.storage.selection import Selection
@@ -34,7 +35,9 @@ class _Edit(NamedTuple):
 
     verb: str
     options: str = ""
-    field: str = ""
+
+
+_DELETE = _Edit("delete")
 
 
 class _Batch(NamedTuple):
@@ -74,7 +77,7 @@ def _batches(episodes: Selection, findings: Sequence[Finding]) -> list[_Batch | 
     """Return for each finding the batch that mends its episode, or None if it edits no episode."""
     trims = _joined_trims(findings)
     sizes: collections.Counter[tuple[_Edit, str]] = collections.Counter()
-    by_id_and_verb: dict[tuple[int, str, str], _Batch] = {}
+    by_id_and_edit: dict[tuple[int, _Edit], _Batch] = {}
     batches: list[_Batch | None] = []
     for finding in findings:
         id_ = finding.episode
@@ -85,11 +88,11 @@ def _batches(episodes: Selection, findings: Sequence[Finding]) -> list[_Batch | 
         edit = _edit(finding, trims.get(id_, Trim(start=0, stop=length)), length)
         if isinstance(finding.remedy, Convert) and finding.field:
             edit = _conversion(episodes, finding.field, finding.remedy)
-        batch = by_id_and_verb.get((id_, "delete", "")) or by_id_and_verb.get((id_, edit.verb, edit.field))
+        batch = by_id_and_edit.get((id_, _DELETE)) or by_id_and_edit.get((id_, edit))
         if batch is None:
             batch = _Batch(edit=edit, check=finding.check, number=sizes[edit, finding.check] // _MOST_IDS)
             sizes[edit, finding.check] += 1
-            by_id_and_verb[id_, edit.verb, edit.field] = batch
+            by_id_and_edit[id_, edit] = batch
         batches.append(batch)
     return batches
 
@@ -107,7 +110,9 @@ def _joined_trims(findings: Sequence[Finding]) -> dict[int, Trim]:
 
 def _edit(finding: Finding, kept: Trim, length: int) -> _Edit:
     if isinstance(finding.remedy, Delete | DeleteCopy) or kept.start >= kept.stop:
-        return _Edit("delete")
+        return _DELETE
+    if isinstance(finding.remedy, TrimIdle):
+        return _Edit("trim", options=" --idle")
     if isinstance(finding.remedy, Terminate) and kept.stop == length:
         return _Edit("relabel", options=" --set-ending terminated")
     start = f" --start {kept.start}" if kept.start > 0 else ""
@@ -124,7 +129,7 @@ def _conversion(episodes: Selection, name: str, remedy: Convert) -> _Edit:
         options = f" --scale {remedy.factor:g}"
     if len(remedy.dimensions) < math.prod(episodes.signature[name].shape):
         options += f" --dims {id_list(remedy.dimensions)}"
-    return _Edit("field update", options=f"{options} {last_argument(name)}", field=name)
+    return _Edit("field update", options=f"{options} {last_argument(name)}")
 
 
 def _for_the_store(finding: Finding, store: str) -> str | None:

@@ -14,6 +14,7 @@ from episodestore.inspect.doctor.findings import (
     RenameTask,
     Terminate,
     Trim,
+    TrimIdle,
 )
 from episodestore.storage.selection import Selection
 from episodestore.storage.table import TERMINATED, Record
@@ -23,8 +24,10 @@ from episodestore.wording import counted
 def fix_of(everything: Selection, finding: Finding) -> Fix | None:
     """Return a finding's own fix. Unlike its command, that takes no account of the episode's other findings."""
     remedy = finding.remedy
-    if isinstance(remedy, Trim):
+    if isinstance(remedy, Trim | TrimIdle):
         record = everything.record(int(everything.positions_of(np.array(finding.episode))))
+        if isinstance(remedy, TrimIdle):
+            return trim_fix(everything, record, remedy.kept, keeps_ending=True)
         return trim_fix(everything, record, range(remedy.start, remedy.stop), keeps_ending=False)
     fix = _unsealed(everything, finding)
     return sealed(fix, everything) if fix else None

@@ -8,10 +8,9 @@ from episodestore.arguments import whole_number
 from episodestore.edits.fixes import Fix
 from episodestore.inspect.doctor.doctor_input import DoctorInput, Memo
 from episodestore.inspect.doctor.fixing import trim_fix
-from episodestore.inspect.doctor.outcomes import cuts_outcome
+from episodestore.inspect.doctor.idle_cut import idle_cut
 from episodestore.inspect.doctor.stillness import idle_ends, never_moves
 from episodestore.storage.selection import Selection
-from episodestore.storage.table import Record
 from episodestore.store.store import Store, selection_of
 
 
@@ -51,32 +50,17 @@ def plan_idle_trims(episodes: Selection, keep: int | None, memo: Memo | None = N
         return plan
     given = DoctorInput(episodes, usual=Selection(episodes.snapshot), memo=memo)
     with np.errstate(all="ignore"):  # The data may hold anything.
-        at_start, at_end = idle_ends(given)
-    for position in np.flatnonzero(at_start + at_end > 0).tolist():
+        ends = idle_ends(given)
+    for position in np.flatnonzero(ends.at_start + ends.at_end > 0).tolist():
         record = episodes.record(position)
-        if never_moves(at_start[position], at_end[position], record.length):
+        if never_moves(ends.at_start[position], ends.at_end[position], record.length):
             plan.spared.append(Spared(record.id, "nothing ever moves"))
             continue
-        margin = keep or int(given.pauses[position]) // 2
-        start = max(0, int(at_start[position]) - margin)
-        stop = min(record.length, record.length - int(at_end[position]) + margin)
-        kept = _with_every_label(given, record, range(start, stop))
-        outcome = cuts_outcome(given, record, kept)
-        if outcome:
-            plan.spared.append(Spared(record.id, f"the end has the highest {outcome!r}"))
-            kept = range(kept.start, record.length)
-        outcome = cuts_outcome(given, record, kept, at_start=True)
-        if outcome:
-            plan.spared.append(Spared(record.id, f"the start has the highest {outcome!r}"))
-            kept = range(kept.stop)
-        if len(kept) < record.length:
-            plan.fixes.append(trim_fix(given.usual, record, kept, keeps_ending=True))
+        cut = idle_cut(given, ends, position, keep)
+        if cut.outcome_at_end:
+            plan.spared.append(Spared(record.id, f"the end has the highest {cut.outcome_at_end!r}"))
+        if cut.outcome_at_start:
+            plan.spared.append(Spared(record.id, f"the start has the highest {cut.outcome_at_start!r}"))
+        if len(cut.kept) < record.length:
+            plan.fixes.append(trim_fix(given.usual, record, cut.kept, keeps_ending=True))
     return plan
-
-
-def _with_every_label(given: DoctorInput, record: Record, kept: range) -> range:
-    """Widen a trim until it keeps a step of each labelled segment."""
-    segments = [one for named in given.episodes.snapshot.segments(record.attrs).values() for one in named]
-    start = min([kept.start, *(segment.stop - 1 for segment in segments)])
-    stop = max([kept.stop, *(segment.start + 1 for segment in segments)])
-    return range(start, stop)
