@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from episodestore.adapters.lerobot.items import Items
-from episodestore.errors import NoSamplesError, UsageError
-from episodestore.formats.exporting import rate
-from episodestore.formats.exporting.target import Amount, Target
+from episodestore.errors import UsageError
+from episodestore.formats.exporting.rate import rate_by_times, rates_of
+from episodestore.formats.exporting.target import Amount, Target, check_episodes
 from episodestore.formats.lerobot.exporting.description import describe
 from episodestore.formats.lerobot.exporting.episodes import EpisodeTable
 from episodestore.formats.lerobot.exporting.plan import make_plan
 from episodestore.formats.lerobot.exporting.statistics import Statistics
-from episodestore.formats.pace import check_fps
 from episodestore.formats.source import fingerprint
 from episodestore.store.store import Store, selection_of
 
@@ -64,22 +63,14 @@ def items_at(root: str | Path) -> Items:
 
 
 def _target(store: Store, root: Path, fps: float | None, state: Sequence[str]) -> Target:
-    if not isinstance(store, Store):
-        raise UsageError(f"LeRobot reads a store or a view, got {store!r:.60}; call es.open(path)")
-    selection_of(store)  # It refuses a view of segments.
-    if not len(store):
-        raise NoSamplesError("there are no episodes to train on; the store or the selection is empty")
-    check_fps(fps)
-    rates = rate.episode_rates(store)
-    measured = rate.measured_rates(store, rates)
-    if fps is not None:
-        rate.check_measured(store, measured, fps)
+    check_episodes(store, "train on")
+    rates = rates_of(store, fps)
     return Target(
         store=store,
         path=root,
         dest=root,
-        fps=rate.common_rate(store, rates, fps) or rate.rate_by_times(rates, measured),
-        rates=rates,
+        fps=rates.common or rate_by_times(rates.stated, rates.measured),
+        rates=rates.stated,
         state=(state,) if isinstance(state, str) else tuple(state),
         written=Amount(episodes=len(store), steps=store.num_steps),
         progress=None,

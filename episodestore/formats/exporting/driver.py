@@ -9,19 +9,12 @@ from episodestore.aliases import PathLike
 from episodestore.errors import NoSamplesError, UsageError
 from episodestore.formats import TARGETS, interrupts, load
 from episodestore.formats.exporting.losses import note_losses
-from episodestore.formats.exporting.rate import (
-    check_measured,
-    common_rate,
-    episode_rates,
-    measured_rates,
-    rate_by_times,
-)
-from episodestore.formats.exporting.target import Amount, Target
-from episodestore.formats.pace import check_fps
+from episodestore.formats.exporting.rate import rate_by_times, rates_of
+from episodestore.formats.exporting.target import Amount, Target, check_episodes
 from episodestore.formats.report import Report
 from episodestore.io import files
 from episodestore.io.scratch import scratch, sweep
-from episodestore.store.store import Store, selection_of
+from episodestore.store.store import Store
 from episodestore.wording import listing
 
 #: The formats that look at `Target.state`.
@@ -72,18 +65,9 @@ def export_dataset(
     dest = Path(dest).expanduser()
     globs = (state,) if isinstance(state, str) else tuple(state or ())
     _check_format(format, globs)
-    check_fps(fps)
-    if not isinstance(store, Store):
-        raise UsageError(f"an export takes a store or a view, got {store!r:.60}; call es.open(path)")
-    selection_of(store)  # It refuses a view of segments.
-    if not len(store):
-        raise NoSamplesError("there are no episodes to export; the store or the selection is empty")
+    check_episodes(store, "export")
     _check_free(dest)
-    rates = episode_rates(store)
-    measured = measured_rates(store, rates)
-    if fps is not None:
-        check_measured(store, measured, fps)
-    fps = common_rate(store, rates, fps)
+    rates = rates_of(store, fps)
     export = cast(Callable[[Target], None], load(TARGETS[format]))
     dest.parent.mkdir(parents=True, exist_ok=True)
     sweep(dest.parent)
@@ -92,14 +76,14 @@ def export_dataset(
             store=store,
             path=folder / dest.name,
             dest=dest,
-            fps=fps,
-            rates=rates,
+            fps=rates.common,
+            rates=rates.stated,
             state=globs,
             written=Amount(episodes=len(store), steps=store.num_steps),
             progress=progress,
         )
         if format not in _TIMED:
-            _take_measured_rates(target, measured)
+            _take_measured_rates(target, rates.measured)
             note_losses(target)
         export(target)
         if not target.written.episodes:

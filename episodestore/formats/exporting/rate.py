@@ -2,23 +2,50 @@
 
 import statistics
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from episodestore.errors import UsageError
 from episodestore.fields.rates import has_own_times, rate_of, same_rate
-from episodestore.formats.pace import MEASURED_STEPS, clock_name, fits_measured, measured_rate, plain_rate, steady_rate
+from episodestore.formats.pace import (
+    MEASURED_STEPS,
+    check_fps,
+    clock_name,
+    fits_measured,
+    measured_rate,
+    plain_rate,
+    steady_rate,
+)
 from episodestore.store.store import Store
 from episodestore.wording import shell_word
 
 
-def episode_rates(store: Store) -> dict[int, float | None]:
+class Rates(NamedTuple):
+    #: The one that all episodes state, or that was given for them.
+    common: float | None
+    #: By id, what each episode states; and for those that state none, what their times show.
+    stated: dict[int, float | None]
+    measured: dict[int, float | None]
+
+
+def rates_of(store: Store, given: float | None) -> Rates:
+    """Return the episodes' rates, or raise if they contradict the given one."""
+    check_fps(given)
+    stated = _episode_rates(store)
+    measured = _measured_rates(store, stated)
+    if given is not None:
+        _check_measured(store, measured, given)
+    return Rates(common=_common_rate(store, stated, given), stated=stated, measured=measured)
+
+
+def _episode_rates(store: Store) -> dict[int, float | None]:
     """Return each episode's rate, by id."""
     store_attrs = store.attrs
     return {episode.id: rate_of(store_attrs, episode.attrs) for episode in store}
 
 
-def measured_rates(store: Store, rates: Mapping[int, float | None]) -> dict[int, float | None]:
+def _measured_rates(store: Store, rates: Mapping[int, float | None]) -> dict[int, float | None]:
     """Return the steady rate, or None, of each episode that states none. One step alone fits any, and is left out."""
     measured: dict[int, float | None] = {}
     for episode in store:
@@ -39,7 +66,7 @@ def rate_by_times(rates: Mapping[int, float | None], measured: Mapping[int, floa
     return plain_rate(candidate) if fits else None
 
 
-def check_measured(store: Store, measured: Mapping[int, float | None], given: float) -> None:
+def _check_measured(store: Store, measured: Mapping[int, float | None], given: float) -> None:
     """Raise if the times of some episode show another rate than the given one."""
     for id_, rate in measured.items():
         if rate and not fits_measured(rate, given):
@@ -50,7 +77,7 @@ def check_measured(store: Store, measured: Mapping[int, float | None], given: fl
             )
 
 
-def common_rate(store: Store, rates: Mapping[int, float | None], given: float | None) -> float | None:
+def _common_rate(store: Store, rates: Mapping[int, float | None], given: float | None) -> float | None:
     """Return the one rate of all the episodes, or None if they have none or several. Raise if `given` is not theirs."""
     agree = fits_measured if has_own_times(store.signature) else same_rate
     known = {id_: rate for id_, rate in rates.items() if rate}

@@ -19,10 +19,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from episodestore.aliases import Attrs
+from episodestore.errors import NoSamplesError, UsageError
 from episodestore.formats import interrupts
 from episodestore.formats.report import NoteKind
 from episodestore.store.episode import Episode
-from episodestore.store.store import Store
+from episodestore.store.store import Store, selection_of
 
 _BLOCK_BYTES = 8 << 20
 
@@ -94,3 +95,12 @@ def blocks(length: int, step_bytes: int) -> Iterator[range]:
     for start in range(0, length, size):
         interrupts.check()
         yield range(start, min(start + size, length))
+
+
+def check_episodes(store: Store, verb: str) -> None:
+    """Raise unless these are whole episodes, and there are some. `verb` says what for."""
+    if not isinstance(store, Store):
+        raise UsageError(f"give a store or a view to {verb}, not {store!r:.60}; call es.open(path)")
+    selection_of(store)  # It refuses a view of segments.
+    if not len(store):
+        raise NoSamplesError(f"there are no episodes to {verb}; the store or the selection is empty")
