@@ -330,9 +330,8 @@ def with_attrs(store: Store, attrs: Attrs) -> Store:
         known = Selection(selection.snapshot).attr_names()
         unknown = [name for name in attrs if name not in known]
         if unknown:
-            warnings.warn(
-                f"no episode has the attribute {unknown[0]!r}, so none matches; the attributes are "
-                f"{listing(sorted(known))}. To choose by a column of store.episodes, give a mask",
-                stacklevel=3,
-            )
+            remedy = f"the attributes are {listing(sorted(known))}"
+            if unknown[0] in store.episodes:
+                remedy += ". To choose by a column of store.episodes, give a mask"
+            warnings.warn(f"no episode has the attribute {unknown[0]!r}, so none matches; {remedy}", stacklevel=3)
     return Store(matching)
