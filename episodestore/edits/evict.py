@@ -12,6 +12,7 @@ from episodestore.storage import runs, table
 from episodestore.storage.change import Change
 from episodestore.storage.eviction import in_row_order, retire_before
 from episodestore.storage.extent import STEPS, arrays_on
+from episodestore.storage.origins import were_cut
 from episodestore.storage.runs import Run
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
@@ -21,8 +22,10 @@ def adopt(change: Change, run: Run) -> None:
     """Mark every unmarked episode as this run's, so that its capacity counts and evicts them."""
     base = change.base
     positions = np.flatnonzero(runs.unmarked(base.records)).tolist()
+    is_cut = were_cut(base.records[:, table.ORIGIN])
     for position, mark in zip(positions, run.marks()):
-        change.put(base.record(position)._replace(origin=mark), base.checksums(position))
+        origin = mark | runs.CUT if is_cut[position] else mark
+        change.put(base.record(position)._replace(origin=origin), base.checksums(position))
 
 
 def others_hold_too_much(snapshot: Snapshot, run: Run) -> bool:

@@ -14,6 +14,7 @@ from episodestore.storage import table
 from episodestore.storage.change import Change
 from episodestore.storage.draft import Draft, digest_of
 from episodestore.storage.names import ATTRS, payload_arrays
+from episodestore.storage.origins import part_origins
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, within
 from episodestore.storage.selection import Selection
@@ -56,7 +57,7 @@ def _split(change: Change, position: int, parts: list[range]) -> list[int]:
     whole = base.record(position)
     base.check(whole, base.checksums(position))  # New checksums over damaged rows would hide the damage.
     arrays = payload_arrays(base.signature)
-    origin = table.part_origin(int(table.first_ids(base.records[position])))
+    origin = int(part_origins(base.records[position]))
     ids = [whole.id]
     for steps in parts:
         ending = whole.ending if steps.stop == whole.length else table.UNFINISHED

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from episodestore.aliases import Json, PathLike
 from episodestore.arguments import fraction, seed_of, whole_number
-from episodestore.errors import StaleSnapshotError, UsageError
+from episodestore.errors import UsageError
 from episodestore.fields.rates import rate_of
 from episodestore.fields.signature import Signature, resolve
 from episodestore.io.folder import Folder
@@ -362,11 +362,7 @@ class ReplayBuffer(Buffer):
             live = self._handle.current()
             if field not in self._stats:
                 self._stats[field] = RunningStats(self._handle, field)
-            try:
-                return self._stats[field].now(live)
-            except StaleSnapshotError:  # Someone else has compacted the store, or evicted from it.
-                live.reload(always=True)
-                return self._stats[field].now(live)
+            return live.reading(lambda: self._stats[field].now(live))
 
     def _as_store(self) -> Store:
         with self._handle.lock:

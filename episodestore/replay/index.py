@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from episodestore.aliases import Array
 from episodestore.replay.rows import FIRST_ROW
 from episodestore.storage import runs, table
+from episodestore.storage.origins import were_cut
 
 #: The lane of an episode that no env of this buffer has played.
 NO_LANE = -1
@@ -20,7 +21,7 @@ def anchor_columns(records: Array) -> dict[str, Array]:
     columns["terminated"] = records[:, table.ENDING] == table.TERMINATED
     columns["truncated"] = records[:, table.ENDING] == table.TRUNCATED
     columns["open"] = np.zeros(len(records), bool)
-    columns["cut"] = runs.were_cut(records[:, table.ORIGIN])
+    columns["cut"] = were_cut(records[:, table.ORIGIN])
     columns["is_rest"] = np.zeros(len(records), bool)
     return columns
 

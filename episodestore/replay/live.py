@@ -2,13 +2,14 @@
 
 import json
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.edits.evict import others_hold_too_much
-from episodestore.errors import SignatureError, UsageError
+from episodestore.errors import SignatureError, StaleSnapshotError, UsageError
 from episodestore.fields.compare import differences
 from episodestore.fields.signature import Signature
 from episodestore.replay.commits import RunCommits
@@ -20,6 +21,8 @@ from episodestore.storage import runs, table
 from episodestore.storage.bundle import Bundle
 from episodestore.storage.eviction import in_row_order, newest
 from episodestore.storage.snapshot import Snapshot
+
+T = TypeVar("T")
 
 #: Ended episodes stay pending up to this size, since a new snapshot starts with cold page tables.
 _MOST_ENDED_BYTES = 16 << 20
@@ -139,6 +142,14 @@ class LiveBuffer:
             commits.make_room()
             snapshot = Snapshot.latest(commits.folder)
         self._load(snapshot)
+
+    def reading(self, read: Callable[[], T]) -> T:
+        """Return what `read` does. If someone else has compacted the store or evicted from it, reload and ask again."""
+        try:
+            return read()
+        except StaleSnapshotError:
+            self.reload(always=True)
+            return read()
 
     def _end(self, endings: Endings) -> Array:
         entries = self.open.lanes.entries

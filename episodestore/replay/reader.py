@@ -8,7 +8,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays import buffers
-from episodestore.errors import NoSamplesError, OutOfRangeError, StaleSnapshotError, UsageError
+from episodestore.errors import NoSamplesError, OutOfRangeError, UsageError
 from episodestore.fields.field import Field
 from episodestore.replay.anchors import LiveAnchors
 from episodestore.replay.blank import BlankRows, blank_anchor
@@ -19,8 +19,7 @@ from episodestore.sampling.entries import Entry
 from episodestore.sampling.footprint import footprint_of
 from episodestore.sampling.index import Located
 from episodestore.sampling.live import Drawn, LiveReader, Request
-from episodestore.sampling.plan import Batch, Chance, RowSource
-from episodestore.sampling.transition_spec import TransitionSpec
+from episodestore.sampling.plan import Batch, Chance, RowSource, add_places
 from episodestore.sampling.weights import Weights
 from episodestore.storage.snapshot import Snapshot
 
@@ -50,8 +49,7 @@ class BufferReader(LiveReader):
         self._handle: BufferHandle | None = handle
         self._blank = BlankRows(live.signature)
         footprint = footprint_of(self.spec, self.spec.plan(blank_anchor(), self._blank), live.signature)
-        entries = self.spec.entries if isinstance(self.spec, TransitionSpec) else footprint.entries
-        self.entries = entries | dict.fromkeys(self._text_keys, _TEXT)
+        self.entries = footprint.entries | dict.fromkeys(self._text_keys, _TEXT)
         self.bytes_per_sample = footprint.bytes_per_sample
         self.cost = footprint.cost
         self._fingerprint = hashlib.blake2b(repr(request.description).encode(), digest_size=12).hexdigest()
@@ -81,8 +79,8 @@ class BufferReader(LiveReader):
     def update(self, live: LiveBuffer) -> int:
         """Bring the anchors up to date, and return their number."""
         index = live.open.index
-        if index is not self.anchors.index and isinstance(self.spec, TransitionSpec):
-            self.spec.forget_returns()
+        if index is not self.anchors.index:
+            self.spec.forget_rows()
         return self.anchors.update(index)
 
     def count_valid(self, live: LiveBuffer, wanted: int) -> int:
@@ -118,11 +116,7 @@ class BufferReader(LiveReader):
             unread = set_aside(plan, pending) if to_send else None
             return Read(plan.read(pending), anchors, unread)
 
-        try:
-            return attempt()
-        except StaleSnapshotError:  # Someone else has compacted the store, or evicted from it.
-            live.reload(always=True)
-            return attempt()
+        return live.reading(attempt)
 
     def sample(
         self,
@@ -216,12 +210,8 @@ class BufferReader(LiveReader):
         return max(self.anchors.rule.observations_ahead, self.anchors.rule.steps_ahead)
 
     def _label(self, live: LiveBuffer | None, batch: Batch, anchors: Located, indices: Array) -> None:
-        """Add the keys that say where the samples are from."""
-        batch["sample/index"] = indices
-        batch["sample/episode_id"] = anchors["id"]
-        batch["sample/step"] = anchors["step"]
-        batch["sample/length"] = anchors["length"]
-        batch["sample/task"] = anchors["task"]
+        """Add the keys that say where the samples are from, and their tasks as text."""
+        add_places(batch, anchors, indices)
         for key in self._text_keys:
             batch[key] = np.array(list(live.commits.tasks) if live else [""], object)[anchors["task"]]
 

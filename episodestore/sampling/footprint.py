@@ -5,8 +5,8 @@ from typing import NamedTuple
 from episodestore.fields.field import is_mapped, row_bytes
 from episodestore.fields.signature import Signature
 from episodestore.sampling.entries import Entry, planned_entries
-from episodestore.sampling.plan import Plan, SampleSpec
-from episodestore.sampling.transition_spec import TransitionSpec
+from episodestore.sampling.plan import Plan
+from episodestore.sampling.spec import SampleSpec
 
 # Rough memory beyond the values: a sample's anchor and `sample/` keys, and a row's number and masks.
 _BYTES_OF_ANCHOR = 128
@@ -28,8 +28,7 @@ class Footprint(NamedTuple):
 
 def footprint_of(spec: SampleSpec, plan_of_one: Plan, signature: Signature) -> Footprint:
     entries = planned_entries(plan_of_one, signature)
-    if isinstance(spec, TransitionSpec) and spec.relabelling:
-        entries |= {key: spec.entries[key] for key, _ in spec.relabelling.new_keys()}
+    entries |= spec.computed_entries()
     size = _BYTES_OF_ANCHOR
     cost = _COST_OF_ANCHOR
     for read in plan_of_one.reads.values():

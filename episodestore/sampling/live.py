@@ -10,7 +10,8 @@ from episodestore.aliases import Array
 from episodestore.errors import UsageError
 from episodestore.sampling.anchor_rule import AnchorRule
 from episodestore.sampling.entries import Entries
-from episodestore.sampling.plan import Batch, Finish, SampleSpec
+from episodestore.sampling.plan import Batch, Finish
+from episodestore.sampling.spec import SampleSpec
 from episodestore.sampling.weights import Draw, Weights
 from episodestore.storage.selection import Selection
 from episodestore.store.store import Store

@@ -172,20 +172,13 @@ def _blend(source: RowSource, read: Read, blend: Blend, values: Array) -> None:
     values[between] = lower + (upper - lower) * with_axes(blend.weights[between], lower.ndim)
 
 
-class SampleSpec(Protocol):
-    """What one kind of sample is, apart from where its rows are kept."""
-
-    #: The names of the fields and labels that batches hold.
-    fields: list[str]
-    #: Whether a sample is more than its anchor says, as one with goals is.
-    takes_luck: bool
-
-    @property
-    def settings(self) -> Mapping[str, object]:
-        """The arguments that make this spec again. Saved sampler states hash their `repr`, so it must not change."""
-
-    def plan(self, at: Anchors, source: RowSource, chance: Chance | None = None) -> Plan:
-        """Return the plan of the samples at these anchors. One that `takes_luck` needs `chance` to be whole."""
+def add_places(batch: Batch, anchors: Anchors, indices: Array) -> None:
+    """Add the keys that say where the samples are from."""
+    batch["sample/index"] = indices
+    batch["sample/episode_id"] = anchors["id"]
+    batch["sample/step"] = anchors["step"]
+    batch["sample/length"] = anchors["length"]
+    batch["sample/task"] = anchors["task"]
 
 
 def with_axes(mask: Array, axes: int) -> Array:

@@ -13,12 +13,11 @@ from episodestore.sampling.index import Located
 from episodestore.sampling.limits import steps_in_sample
 from episodestore.sampling.offsets import rows_at
 from episodestore.sampling.plan import Anchors, Chance, Plan, Read, RowSource
+from episodestore.sampling.spec import SampleSpec
 
 
-class SequenceSpec:
+class SequenceSpec(SampleSpec):
     """A `SampleSpec` of sequences. Its arguments are those of `Sequences`."""
-
-    takes_luck = False
 
     def __init__(
         self,

@@ -16,13 +16,14 @@ from episodestore.sampling.footprint import Footprint, footprint_of
 from episodestore.sampling.index import Index, Located
 from episodestore.sampling.labelled_rows import LabelledRows
 from episodestore.sampling.masked import masked_lines
-from episodestore.sampling.plan import Anchors, Batch, Chance, Finish, Plan, SampleSpec
+from episodestore.sampling.plan import Anchors, Batch, Chance, Finish, Plan, add_places
 from episodestore.sampling.provenance import IDENTIFYING_COLUMNS
+from episodestore.sampling.spec import SampleSpec
 from episodestore.sampling.step_weights import weights_at
 from episodestore.sampling.valid_steps import LeftOut
 from episodestore.sampling.weights import ByField, Draw, Weights, drawing, drawing_by_sample
+from episodestore.storage.origins import were_cut
 from episodestore.storage.own_rows import NO_ROW
-from episodestore.storage.runs import were_cut
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.selection import Selection
 from episodestore.storage.snapshot import Snapshot
@@ -76,12 +77,7 @@ class StoreReader:
     def start(self, indices: Array, luck: Array | None = None) -> Finish:
         anchors, plan = self._planned(indices, luck)
         finish = plan.start(self._rows)
-        known = plan.known
-        known["sample/index"] = indices
-        known["sample/episode_id"] = anchors["id"]
-        known["sample/step"] = anchors["step"]
-        known["sample/length"] = anchors["length"]
-        known["sample/task"] = anchors["task"]
+        add_places(plan.known, anchors, indices)
         return finish
 
     def locate(self, indices: Array) -> Anchors:

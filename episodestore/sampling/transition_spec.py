@@ -1,6 +1,5 @@
 """What a transition is: n-step returns, frame stacks and action chunks. Stores and the replay buffer share it."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import NotRequired, TypedDict
 
@@ -22,6 +21,7 @@ from episodestore.sampling.offsets import rows_at
 from episodestore.sampling.plan import Anchors, Chance, Plan, Read, RowSource
 from episodestore.sampling.relabelling import Relabelling
 from episodestore.sampling.returns import Returns
+from episodestore.sampling.spec import SampleSpec
 from episodestore.storage.step_labels import without_labels
 from episodestore.wording import listing
 
@@ -44,7 +44,7 @@ class TransitionSettings(TypedDict):
     returns: NotRequired[bool]
 
 
-class TransitionSpec:
+class TransitionSpec(SampleSpec):
     """A `SampleSpec` of transitions. Its arguments are those of `Transitions`.
 
     Attributes:
@@ -97,7 +97,7 @@ class TransitionSpec:
             raise _no_such_field(signature, "action", action)
         self._check_reward()
         self._may_lack_reward = self.reward is not None and may_be_missing(signature[self.reward])
-        self.settings = TransitionSettings(
+        self.settings: TransitionSettings = TransitionSettings(
             n_step=self.n_step,
             gamma=self.gamma,
             frame_stack=self.frame_stack,
@@ -114,10 +114,9 @@ class TransitionSpec:
         if returns:
             self._check_returns()
             self.settings["returns"] = True
-            self.forget_returns()
+            self.forget_rows()
 
-    def forget_returns(self) -> None:
-        """Call it when the rows of the source are numbered anew."""
+    def forget_rows(self) -> None:
         if "returns" in self.settings and self.reward is not None:
             self._returns_to_end = Returns(self.reward, self.gamma)
 
@@ -178,21 +177,12 @@ class TransitionSpec:
             self.relabelling.add_to(plan, at, source, chance)
         return plan
 
-    @functools.cached_property
-    def entries(self) -> dict[str, Entry]:
-        """What a transform is told of the keys."""
+    def computed_entries(self) -> dict[str, Entry]:
         entries = {}
-        for name in self.fields:
-            field = self.signature[name]
-            is_chunk = name in self.actions and self.horizon is not None and not field.per_episode
-            is_stack = field.observation and self.frame_stack is not None
-            leading = 2 if is_chunk or is_stack else 1
-            entries[name] = entry_of(field, leading=leading, pad=self.pad if is_chunk else None)
-            if field.observation:
-                entries[f"next/{name}"] = entries[name]
         for key, like in self.relabelling.new_keys() if self.relabelling else ():
-            leading = 1 if self.frame_stack is None else 2
-            entries[key] = entries.get(like) or entry_of(self.signature[like], leading=leading, pad=None)
+            field = self.signature[like]
+            is_stack = field.observation and self.frame_stack is not None
+            entries[key] = entry_of(field, leading=2 if is_stack else 1, pad=None)
         return entries
 
     def _reads(self, at: Anchors, rows: Array, next_rows: Array) -> dict[str, Read]:

@@ -17,6 +17,7 @@ from episodestore.sampling.choices import PADS, choices_by_key
 from episodestore.sampling.episode_values import TASK_TEXT, is_episode_value
 from episodestore.sampling.offsets import OffsetRows, rows_at
 from episodestore.sampling.plan import Anchors, Chance, Plan, Read, RowSource
+from episodestore.sampling.spec import SampleSpec
 from episodestore.sampling.units import Readings, Seconds, whole_offsets
 from episodestore.storage.selection import Selection
 from episodestore.storage.step_labels import signature_with_labels
@@ -39,15 +40,13 @@ class Window(NamedTuple):
     rows_key: tuple[int, bytes, bool]
 
 
-class WindowSpec:
+class WindowSpec(SampleSpec):
     """A `SampleSpec` of windows. Its arguments are those of `Windows`.
 
     Attributes:
         windows: The keys that read fields and labels.
         episode_values: The other keys, and the name that each reads. A plan leaves them to the reader.
     """
-
-    takes_luck = False
 
     def __init__(
         self,

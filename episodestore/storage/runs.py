@@ -33,8 +33,8 @@ def run_numbers(origins: Array) -> Array:
     return np.where(marked, ((origins & ~CUT) - _FIRST_MARK) >> _SERIAL_BITS, _UNMARKED)
 
 
-def were_cut(origins: Array) -> Array:
-    """Say for each origin whether its episode is only a part, and goes on in another."""
+def flagged_as_cut(origins: Array) -> Array:
+    """Say for each origin whether it is a mark with the flag."""
     found: Array = (origins >= _FIRST_MARK + CUT) & (origins < 0)
     return found
 

@@ -67,7 +67,7 @@ class Record(NamedTuple):
     lead: int
     #: A hash of the content, which copies keep.
     digest: int
-    #: Where the episode came from: 0, a crash log's number (positive), a merge or a replay buffer (negative).
+    #: Where the episode came from: 0, a crash log's number (positive), or a negative one of `origins` or `runs`.
     origin: int
     deleted: int = 0
     #: By the name of each field that may be missing. They are the columns before the check, in table and ledger alike.
@@ -78,10 +78,6 @@ class Record(NamedTuple):
 COLUMNS = (*Record._fields[:-1], "check")
 ID, START, LENGTH, FINAL, ENDING, TASK, KEY, ATTRS, SLOT, LEAD, DIGEST, ORIGIN, DELETED, CHECK = range(len(COLUMNS))
 
-#: A merged episode's origin is this plus its first id. Replay buffers have the negative numbers from -2**62 up.
-_MERGED = -(1 << 63)
-#: This is added to that for each part of an episode that was split, whose first id they share.
-_PART = 1 << 61
 _BLOCK = 2048  # Records checked at once: they stay in the processor's cache.
 
 
@@ -113,28 +109,6 @@ def checksum_columns(portioned: Sequence[str]) -> slice:
 def without_checksums(ledger_rows: Array, portioned: Sequence[str]) -> Array:
     """Return a copy of rows of the ledger as the table has them, but for their check."""
     return np.ascontiguousarray(np.delete(ledger_rows, checksum_columns(portioned), axis=1))
-
-
-def merged_origins(records: Array) -> Array:
-    """Return the origin that each episode gets when it is merged into another store."""
-    origins = records[..., ORIGIN]
-    return np.where(origins < -(1 << 62), origins, records[..., ID] + np.int64(_MERGED))
-
-
-def part_origin(first_id: int) -> int:
-    return _MERGED + _PART + first_id
-
-
-def is_part(origins: Array | int) -> Array:
-    """Say for each origin whether it is that of a part of a split episode."""
-    return np.logical_and(origins >= _MERGED + _PART, origins < -(1 << 62))
-
-
-def first_ids(records: Array) -> Array:
-    """Return the id that each episode had in the store where it was first written, before any merge."""
-    origins = records[..., ORIGIN]
-    is_merged = origins < -(1 << 62)
-    return np.where(is_merged, origins & (_PART - 1), records[..., ID])
 
 
 @functools.cache

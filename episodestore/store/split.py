@@ -4,7 +4,7 @@ import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.hashing import bits_at, key_of
-from episodestore.storage import table
+from episodestore.storage import origins
 from episodestore.storage.selection import Selection
 
 _STREAM = 1 << 31  # Keeps a split's random bits apart from those of an epoch's order.
@@ -12,9 +12,9 @@ _STREAM = 1 << 31  # Keeps a split's random bits apart from those of an epoch's 
 
 def split_positions(episodes: Selection, fraction: float, seed: int, by_task: bool) -> tuple[Array, Array]:
     """Return the ascending positions of about `fraction` of the episodes, and of the rest."""
-    first_ids = table.first_ids(episodes.records)
+    first_ids = origins.first_ids(episodes.records)
     # The segments and the parts of one take count as one, under their first.
-    takes = np.where(table.is_part(episodes.column("origin")), -1 - first_ids, episodes.column("id"))
+    takes = np.where(origins.is_part(episodes.column("origin")), -1 - first_ids, episodes.column("id"))
     _, firsts, take_of = np.unique(takes, return_index=True, return_inverse=True)
     key = key_of(seed, _STREAM)
     ranks = bits_at(key, first_ids[firsts])

@@ -20,12 +20,12 @@ from episodestore.fields.rates import check_rate, has_own_times, rate_of, same_r
 from episodestore.fields.signature import Signature, flatten, lookup, with_codec
 from episodestore.io.folder import Folder
 from episodestore.opening import open as open_store
-from episodestore.storage import table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change
 from episodestore.storage.commit import Commit
 from episodestore.storage.creation import is_vacant
 from episodestore.storage.draft import Draft
+from episodestore.storage.origins import merged_origins, part_origins
 from episodestore.storage.rehearsal import check_writable
 from episodestore.storage.segment_selection import SegmentSelection
 from episodestore.storage.segments import attrs_text, parse_attrs
@@ -193,10 +193,10 @@ class MergeJob:
             recoded = self._recoded_fields(store.signature, signature) | episodes.snapshot.resized.keys()
             if isinstance(episodes, SegmentSelection):
                 drafts = copies_of_segments(episodes, signature, recoded)
-                origins = [table.part_origin(id_) for id_ in table.first_ids(episodes.records).tolist()]
+                origins = part_origins(episodes.records).tolist()
             else:
                 drafts = copies(episodes, signature, recoded)
-                origins = table.merged_origins(episodes.records).tolist()
+                origins = merged_origins(episodes.records).tolist()
             for origin, draft in zip(origins, drafts):
                 draft.origin = origin
                 draft.if_stored = "suffix"

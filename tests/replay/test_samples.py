@@ -3,6 +3,7 @@
 import collections
 import os
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -103,6 +104,36 @@ def test_a_cut_is_no_beginning_and_no_return_stops_at_one(path):
         assert 0 < known.mean() < 1
         assert batch["sample/return"][known].tolist() == [sum(range(int(at) + 1, 31)) for at in batch["obs"][known, 1]]
     assert es.ReplayBuffer(path).num_steps == 120
+
+
+def merged(source, target):
+    es.merge([source], target)
+
+
+def split(source, target):
+    shutil.copytree(source, target)
+    with es.Writer(target) as writer:
+        for episode in es.open(target):
+            if episode.truncated and len(episode) > 1:
+                writer.split_episode(episode.id, 1)
+
+
+def adopted(source, target):
+    es.merge([source], target)
+    es.ReplayBuffer(target, adopt=True).close()
+
+
+@pytest.mark.parametrize("copy", [merged, split, adopted])
+def test_a_part_that_was_cut_stays_one_in_every_copy(path, tmp_path, copy):
+    with es.ReplayBuffer(path, SIGNATURE, capacity=100) as buffer:
+        play(buffer, 0, 60)
+    copy(path, tmp_path / "copy")
+    es.merge([tmp_path / "copy"], tmp_path / "again")
+    for folder in ("copy", "again"):
+        batch = es.Transitions(es.open(tmp_path / folder), returns=True, gamma=1)[:]
+        is_before_cut = batch["obs"][:, 1] < 51
+        assert 0 < is_before_cut.mean() < 1
+        assert np.array_equal(batch["mask/sample/return"], ~is_before_cut)
 
 
 def test_blocks_across_a_stores_episodes_go_by_id_and_are_all_whole(path):

@@ -16,6 +16,7 @@ from episodestore.storage.extent import extent, in_slots, step_extent
 from episodestore.storage.history import History
 from episodestore.storage.ledger import Ledger, Line
 from episodestore.storage.names import array_of, field_name, payload_arrays
+from episodestore.storage.origins import is_part
 from episodestore.storage.table import Portion, Record
 
 
@@ -111,7 +112,7 @@ class Payload:
             raise ConflictError(f"episode {id_} was trimmed since")
         if is_from_before:
             self._check_independent(name)
-        elif table.is_part(lines.record.origin):
+        elif is_part(lines.record.origin):
             self._check_not_split(name)
         return Source(record=lines.record, ledger=ledger, line=line, uid=ledger.uids[array])
 
@@ -147,7 +148,7 @@ class Payload:
             now = self._states.now.get(id_)
             if after is None or not self._edit_changed(name, id_):
                 continue
-            if now is None or (table.is_part(now.record.origin) and steps_of(now.record) != steps_of(after.record)):
+            if now is None or (is_part(now.record.origin) and steps_of(now.record) != steps_of(after.record)):
                 raise ConflictError(f"episode {id_} was split or deleted since")
         self._splits_checked.add(name)
 

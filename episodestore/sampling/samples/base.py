@@ -14,9 +14,9 @@ from episodestore.sampling.episode_values import TASK_TEXT
 from episodestore.sampling.index import Index
 from episodestore.sampling.limits import check_batch
 from episodestore.sampling.live import Buffer, LiveReader, Request, only_for_stores, reader_for, store_of
-from episodestore.sampling.plan import SampleSpec
 from episodestore.sampling.reader import SampleReader
 from episodestore.sampling.samples.unbatching import unbatched
+from episodestore.sampling.spec import SampleSpec
 from episodestore.sampling.stats import sample_stats
 from episodestore.sampling.store_reader import StoreReader
 from episodestore.sampling.transforms import Transform, apply, check_transform
