@@ -1,6 +1,6 @@
 """Writes the frozen store of a new format version: `python -m tools.freeze tests/frozen/format-N.zip`.
 
-It has every layout, codec and edit. With "own-rows" in its name, it has that feature's.
+It has every layout, codec and edit. With "own-rows" or "buffer" in its name, it has that feature's.
 A released one is never written again: the test reads it as users' stores are.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 import episodestore as es
 from episodestore.io.folder import Folder
 from episodestore.storage.locking import lock
+from episodestore.writing import committer
 
 SIGNATURE = {
     "obs/state": es.Field((2,), "float32", names=("x", "y")),
@@ -122,9 +123,30 @@ def write_sensors(folder):
             return shutil.copytree(path, folder / "killed.zarr")
 
 
+def write_buffer(folder):
+    """A killed buffer's folder. Episode 0 is cut off 1, step 3 has a high priority, and 2 is only in the journal."""
+    path = folder / "store.zarr"
+    signature = {"obs": es.Field((), "int32"), "action": es.Field((), "int32"), "reward": es.Field((), "float32")}
+    committer.ALLOWANCE = -1000.0  # As after a long, fast run, which has no time left for a commit at each end.
+
+    def play(buffer, numbers):
+        for number in numbers:
+            buffer.add({"obs": number, "action": -number, "reward": 1})
+        buffer.end(final=numbers.stop, terminated=True)
+
+    with es.ReplayBuffer(path, signature, capacity=80, prioritized={"alpha": 1}, seed=5, commit_within=60) as buffer:
+        play(buffer, range(43))
+        buffer.flush()
+        batch = buffer.sample(500)
+        buffer.update_priorities(batch, np.where(batch["obs"] == 3, 100, 1))
+        play(buffer, range(50, 54))
+        return shutil.copytree(path, folder / "killed.zarr")
+
+
 if __name__ == "__main__":
     if (target := Path(sys.argv[1])).exists():
         sys.exit(f"{target} exists, and a frozen store is never replaced")
-    writing = write_sensors if "own-rows" in target.name else write
+    features = {"own-rows": write_sensors, "buffer": write_buffer}
+    writing = next((function for name, function in features.items() if name in target.name), write)
     with tempfile.TemporaryDirectory() as scratch:
         shutil.make_archive(str(target.with_suffix("")), "zip", writing(Path(scratch)))

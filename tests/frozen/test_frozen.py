@@ -117,3 +117,16 @@ def test_the_store_with_sensors_opens_whole_and_its_ended_take_is_committed(path
         assert episode["mask/obs/force"][-3:].tolist() == [True, True, False]
         assert np.allclose(episode["obs/side"][-3:].mean(axis=(1, 2, 3)), [80, 120, 160], atol=2)
         assert episode["mask/scan"][-3:].sum(axis=1).tolist() == [0, 2, 2]
+
+
+def test_a_killed_buffer_goes_on_with_its_episodes_settings_and_priorities(path):
+    shutil.unpack_archive(Path(__file__).with_name("format-2-buffer.zip"), path)
+    with es.ReplayBuffer(path, returns=True, gamma=1) as buffer:
+        assert (buffer.capacity, buffer.num_steps) == (80, 47)
+        batch = buffer.sample(2000)
+    assert [episode["obs"].tolist() for episode in es.open(path)] == [[*range(41)], [41, 42], [50, 51, 52, 53]]
+    assert np.array_equal(batch["action"], -batch["obs"]) and np.array_equal(batch["next/obs"], batch["obs"] + 1)
+    assert np.array_equal(batch["mask/sample/return"], batch["obs"] >= 41)
+    is_high = (batch["obs"] == 3) | (batch["obs"] >= 50)  # A new step gets the largest priority.
+    assert np.allclose(batch["sample/weight"], np.where(is_high, 0.01**0.4, 1))
+    assert es.verify(path) == []
