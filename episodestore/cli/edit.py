@@ -99,13 +99,18 @@ def trim(
     with job.changing() as (store, change):
         ids = []
         steps = 0
+        lost_endings = 0
         for episode in _selected(store, criteria, listed):
             kept = edits.trim_range(episode.id, len(episode), start, stop)
             if len(kept) < len(episode):
                 ids.append(episode.id)
                 steps += len(episode) - len(kept)
+            if episode.terminated and kept.stop < len(episode):
+                lost_endings += 1
         edits.trim(change, ids, start, stop)
     what = f"{counted(steps, 'step')} from {counted(len(ids), 'episode')}"
+    if lost_endings:
+        what += f", clearing `terminated` in {lost_endings:,}"
     job.report("trim", what, ids=ids, steps=steps)
 
 

@@ -65,9 +65,46 @@ def test_the_fix_and_the_command_for_idle_steps_cut_as_trim_idle_does(path):
         writer.annotate(1, "subtask", T + 39, T + 40, "rest")
     cut, labelled = examine(es.open(path)).findings
     assert [cut.fix] == es.idle_trims(es.open(path))
-    assert (labelled.fix, labelled.command) == (None, None) and labelled.message.endswith("would cut off a label)")
+    assert (labelled.fix, labelled.command) == (None, None)
+    assert labelled.message.endswith("would cut off all of a label)")
     run(*shlex.split(cut.command)[1:])
     assert [(len(episode), episode.terminated) for episode in es.open(path)] == [(T + 5, True), (T + 40, True)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "nan", "last_reward", "kept", "remark"),
+    [
+        (150, 60, 100, 0, (146, 150 + T + 5), ""),
+        (0, 40, T + 30, 0, (0, T + 5), ""),
+        (400, 0, 398, 0, (399, 400 + T), ""),
+        (0, 40, T + 30, 1, (0, T + 29), " (the trim also loses the highest reward and `terminated`)"),
+    ],
+    ids=["in the idle start", "in the idle end", "just before the motion", "before the reward"],
+)
+def test_a_fault_in_an_idle_end_costs_no_motion(path, before, after, nan, last_reward, kept, remark):
+    state = waiting(arm(0), before=before, after=after)
+    state[nan, 0] = np.nan
+    numbers = np.arange(len(state) - 1)
+    faulty = take(state, steps={"step": numbers, "reward": last_reward * (numbers == numbers[-1])}, terminated=True)
+    stored(path, [faulty, take(arm(1), steps={"step": np.arange(T), "reward": np.zeros(T, int)})])
+    found = examine(es.open(path))
+    assert {finding.message for finding in found.findings if finding.level == "error"} == {f"NaN in [0]{remark}"}
+    said = "".join(run(*shlex.split(command)[1:]).stdout for command in found.commands)
+    episode = es.open(path).by_id(0)
+    assert episode["step"].tolist() == list(range(*kept))
+    assert episode.terminated != bool(remark) == ("clearing `terminated` in 1" in said)
+
+
+def test_trims_by_number_come_before_the_idle_ends_go(path):
+    state = waiting(arm(0), before=150, after=40)
+    force = state.copy()
+    state[20, 0] = np.nan
+    force[152, 0] = np.nan
+    numbered = [(state, force), (arm(1), arm(1))]
+    stored(path, [take(one, {"obs/z": other}, {"step": np.arange(len(one) - 1)}) for one, other in numbered])
+    for command in examine(es.open(path)).commands:
+        run(*shlex.split(command)[1:])
+    assert es.open(path).by_id(0)["step"].tolist() == list(range(153, 150 + T + 5))
 
 
 def test_many_fixes_are_one_edit_and_survive_labels_and_compaction(path, writer):

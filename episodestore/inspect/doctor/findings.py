@@ -74,6 +74,20 @@ class DeleteCopy:
 
 
 @dataclasses.dataclass(frozen=True)
+class Cut:
+    """Keep one of these clean stretches, or none. `cutting` chooses, once all of the episode's findings are known."""
+
+    starts: Array
+    stops: Array
+
+
+def cut_around(bad_steps: Array, length: int, is_observation: bool) -> Cut:
+    # The step after a trimmed end becomes the final observation, so it must be clean too.
+    stops = bad_steps - 1 if is_observation else bad_steps
+    return Cut(starts=np.append(0, bad_steps + 1), stops=np.append(stops, length))
+
+
+@dataclasses.dataclass(frozen=True)
 class Trim:
     """Keep the episode's steps from `start` up to `stop`."""
 
@@ -114,7 +128,7 @@ class Convert:
     dimensions: tuple[int, ...]
 
 
-Remedy = Convert | Delete | DeleteCopy | Trim | TrimIdle | Terminate | DropField | RenameTask
+Remedy = Convert | Cut | Delete | DeleteCopy | Trim | TrimIdle | Terminate | DropField | RenameTask
 
 
 class Steps(NamedTuple):

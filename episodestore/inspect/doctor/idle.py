@@ -1,8 +1,8 @@
 """The check for a robot that stands still.
 
 - `idle` (warning): a start or an end, of at least a pause and a twelfth of the episode, in which nothing moves, as
-  `stillness` has it. It is mended by `trim --idle`, unless that would cut off a label or the episode's highest reward,
-  or by `delete` if nothing ever moves.
+  `stillness` has it. It is mended by `trim --idle`, unless that would cut off all of a label or the episode's highest
+  reward, or by `delete` if nothing ever moves.
 """
 
 import functools
@@ -53,5 +53,5 @@ def _findings(given: DoctorInput, ends: IdleEnds, position: int, shortest: float
 
 
 def _withdraw(finding: Finding, outcome: str | None) -> None:
-    lost = f"the highest {outcome}" if outcome else "a label"
+    lost = f"the highest {outcome}" if outcome else "all of a label"
     finding.withdraw_remedy(f" (no command: a trim would cut off {lost})")

@@ -15,9 +15,9 @@ from episodestore.aliases import Array
 from episodestore.display.timing import has_times, interval_text, step_times
 from episodestore.fields.field import may_be_missing
 from episodestore.inspect.doctor.doctor_input import DoctorInput
-from episodestore.inspect.doctor.findings import Finding, Steps, stretches
+from episodestore.inspect.doctor.findings import Finding, Steps, cut_around, stretches
 from episodestore.inspect.doctor.intervals import LONGEST_TICK, longest_step
-from episodestore.inspect.doctor.parts import Part, cutting
+from episodestore.inspect.doctor.parts import Part
 from episodestore.inspect.doctor.scale import Scale, change
 from episodestore.inspect.doctor.values import in_dimension
 from episodestore.storage.times import usual_interval
@@ -124,7 +124,7 @@ def _gaps_in_step_times(given: DoctorInput) -> Iterator[Finding]:
             episode=record.id,
             steps=Steps(first=int(late_steps[0]), last=int(late_steps[-1])),
             ranges=stretches(late_steps),
-            remedy=cutting(late_steps, record.length, is_observation=True),
+            remedy=cut_around(late_steps, record.length, is_observation=True),
         )
 
 

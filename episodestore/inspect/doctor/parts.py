@@ -8,7 +8,7 @@ from episodestore.aliases import Array
 from episodestore.display.presence import has_value, real_entries
 from episodestore.display.timing import step_times
 from episodestore.fields.field import row_bytes
-from episodestore.inspect.doctor.findings import Delete, Finding, Remedy, Steps, Trim, stretches
+from episodestore.inspect.doctor.findings import Finding, Steps, cut_around, stretches
 from episodestore.inspect.series import rows_per_block, split_where_changed
 from episodestore.storage.extent import portions_of
 from episodestore.storage.selection import Selection
@@ -16,8 +16,6 @@ from episodestore.storage.snapshot import Snapshot
 
 #: Values of more bytes, such as point clouds, have no dimensions with a meaning of their own.
 WIDEST = 32 << 10
-#: The share of an episode that a trim must keep. With less, the episode is deleted.
-_WORTH_KEEPING = 0.75
 _PART_STEPS = 1 << 17
 
 
@@ -129,7 +127,7 @@ class Part:
             message = describe(int(bad_places[0]))
             if steps.last - steps.first >= len(bad_steps):
                 message += f" (on {len(bad_steps):,} of these steps)"
-            remedy = cutting(bad_steps, int(self.lengths[position]), is_observation)
+            remedy = cut_around(bad_steps, int(self.lengths[position]), is_observation)
             id_ = int(self.ids[position])
             ranges = stretches(bad_steps)
             yield Finding(check, message, episode=id_, field=name, steps=steps, ranges=ranges, remedy=remedy)
@@ -193,18 +191,3 @@ def _finite_floats(values: Array) -> Array:
     floats = values.reshape(len(values), -1).astype(np.float64)
     floats[np.isinf(floats)] = np.nan
     return floats
-
-
-def cutting(bad_steps: Array, length: int, is_observation: bool) -> Remedy:
-    """Trim to the longest clean stretch if that is most of the episode, and else delete it."""
-    starts = np.append(0, bad_steps + 1)
-    # The step after a trimmed end becomes the final observation, so it must be clean too.
-    stops = np.append(bad_steps - 1 if is_observation else bad_steps, length)
-    longest = (stops - starts).argmax()
-    trim = Trim(start=int(starts[longest]), stop=int(stops[longest]))
-    return worth_keeping(trim, length) or Delete()
-
-
-def worth_keeping(trim: Trim, length: int) -> Trim | None:
-    """Return a trim only if it keeps most of an episode of this length."""
-    return trim if trim.stop - trim.start >= _WORTH_KEEPING * length else None

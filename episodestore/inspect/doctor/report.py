@@ -6,6 +6,7 @@ import numpy as np
 
 from episodestore.edits.fixes import Fix
 from episodestore.inspect.doctor import cameras, duplicates, episodes, idle, jumps, streams, units, values
+from episodestore.inspect.doctor.cutting import choose_cuts
 from episodestore.inspect.doctor.doctor_input import DoctorInput, Memo
 from episodestore.inspect.doctor.findings import CHECKS, Finding, Level, Steps
 from episodestore.inspect.doctor.fix_commands import fix_commands
@@ -102,7 +103,9 @@ def _findings(selection: Selection, memo: Memo | None) -> list[Finding]:
     given = DoctorInput(selection, memo=memo)
     with np.errstate(all="ignore"):  # The data may hold anything.
         findings = [finding for run in _PASSES for finding in run(given)]
-    findings = blame_fields(given, blame_units(findings))
+        findings = blame_units(findings)
+        choose_cuts(given, findings)
+    findings = blame_fields(given, findings)
     order = list(CHECKS)
     findings.sort(key=lambda finding: (order.index(finding.check), finding.episode or 0))
     spare_episodes(findings, episodes_in_store=len(selection.snapshot.records))

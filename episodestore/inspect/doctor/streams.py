@@ -20,10 +20,10 @@ import numpy as np
 from episodestore.aliases import Array
 from episodestore.display.timing import interval_text, rate_text, step_times
 from episodestore.fields.rates import TOLERANCE
+from episodestore.inspect.doctor.cutting import worth_keeping
 from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.inspect.doctor.findings import Finding, Steps, Trim, stretches
 from episodestore.inspect.doctor.intervals import Pace, longest_silence, longest_step, pace_of
-from episodestore.inspect.doctor.parts import worth_keeping
 from episodestore.storage.selection import Selection
 from episodestore.storage.times import SECOND, usual_interval
 
