@@ -25,7 +25,7 @@ from episodestore.storage.names import ABOUT, ATTRS, KEYS, LEDGER, TABLE, TASKS,
 from episodestore.storage.segments import check_label_name, label_names
 from episodestore.storage.table import Portion, Record
 from episodestore.storage.transaction import Transaction, transaction
-from episodestore.storage.versions import Edit
+from episodestore.storage.versions import Edit, with_added
 from episodestore.wording import episodes_named
 
 #: From this size on, rows are written and checksummed on two threads.
@@ -283,11 +283,10 @@ class Change:
         """Write all that waits, and word the version's summary."""
         self.flush()
         edit = self.arrays.edit
-        added = episodes_named(self._added_ids)
         if edit:
-            self.arrays.summary = f"{edit.summary}, adding {added}" if self._added_ids else edit.summary
+            self.arrays.summary = with_added(edit.summary, self._added_ids)
         elif self._added_ids:
-            self.arrays.summary = f"add {added}"
+            self.arrays.summary = f"add {episodes_named(self._added_ids)}"
 
 
 def placed_at(portion: Portion | None, next_row: int) -> Portion:

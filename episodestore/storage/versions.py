@@ -6,12 +6,13 @@ Rows never change, so a version is no more than the arrays that it had and how m
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from episodestore.fields.signature import Signature, signature_from_json, signature_to_json
 from episodestore.storage.commit import Commit
 from episodestore.storage.names import all_arrays
+from episodestore.wording import episodes_named
 
 
 @dataclasses.dataclass
@@ -94,6 +95,12 @@ class Entry(NamedTuple):
     @classmethod
     def from_text(cls, text: str) -> "Entry":
         return cls(**json.loads(text))
+
+
+def with_added(summary: str, ids: Sequence[int]) -> str:
+    """Return an edit's summary, naming these as the episodes that it added."""
+    action = summary.partition(", adding ")[0]
+    return f"{action}, adding {episodes_named(ids)}" if ids else summary
 
 
 def entry_for(commit: Commit, *, schema: int, time: float, summary: str, edit: Edit | None = None) -> Entry:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
+from episodestore.formats.importing import destination
 from episodestore.io.folder import Folder
 from episodestore.storage.change import changing
 from episodestore.storage.eviction import keep_only
@@ -156,6 +157,14 @@ def test_the_printed_commands_take_back_an_import_a_merge_and_a_tag(writer):
     writer.delete(2)
     take_back(run("untag s -- -odd"))
     assert [episode.id for episode in es.open("s", version="-odd")] == [0, 2, 3]
+
+
+def test_an_undo_names_the_episodes_of_all_of_an_imports_commits(writer, monkeypatch):
+    monkeypatch.setattr(destination, "_HELD_BYTES", 1)
+    np.savez("in.npz", observations=np.eye(6), actions=np.ones((6, 2)), terminals=[False, True] * 3)
+    run("import in.npz imported")
+    assert es.history("imported")[-1].summary == "import, adding episode 2"
+    assert report("undo imported")["summary"] == "import, adding episodes 0-2"
 
 
 @pytest.mark.parametrize(

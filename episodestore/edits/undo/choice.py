@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from episodestore.errors import NotFoundError, UsageError
 from episodestore.storage.history import History
-from episodestore.storage.versions import Entry, with_standing
+from episodestore.storage.versions import Entry, with_added, with_standing
 from episodestore.wording import runs_of
 
 
 class Target(NamedTuple):
     """An edit that stands."""
 
-    #: The entry of its last version.
+    #: The entry of its last version, with a summary of them all.
     entry: Entry
     #: The versions before and after each run of its commits, newest first. Others can commit during an import.
     spans: list[tuple[int, int]]
@@ -43,7 +43,12 @@ def choose(history: History, version: int | None) -> Target:
             f"version {chosen.version} of {path} ({chosen.summary}) has been taken back already, by undo or restore"
         )
     runs = runs_of(entry.version for entry in entries)
-    return Target(entry=entries[0], spans=[(first - 1, stop - 1) for first, stop in reversed(runs)])
+    spans = [(first - 1, stop - 1) for first, stop in reversed(runs)]
+    last = entries[0]
+    if len(entries) > 1:
+        added = (range(history.entry(before).next_id, history.entry(after).next_id) for before, after in spans)
+        last = last._replace(summary=with_added(last.summary, [id_ for ids in added for id_ in ids]))
+    return Target(entry=last, spans=spans)
 
 
 def _standing(history: History, since: int) -> Iterator[Entry]:
