@@ -24,8 +24,9 @@ from episodestore.wording import shell_word
 class Rates(NamedTuple):
     #: The one that all episodes state, or that was given for them.
     common: float | None
-    #: By id, what each episode states; and for those that state none, what their times show.
+    #: By id, what each episode states.
     stated: dict[int, float | None]
+    #: By id, what the times show of those that state none.
     measured: dict[int, float | None]
 
 

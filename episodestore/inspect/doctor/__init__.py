@@ -10,6 +10,7 @@ The rules of the checks use three words:
 - A dimension's *range* holds 98% of its values in the episodes examined, leaving out any that are over 10,000 times
   the field's usual size.
 - *Cutting* is a `trim` to the longest clean stretch if that keeps three quarters of the episode, and else a `delete`.
+  Idle ends do not count.
 
 Every check leaves out what is missing. Those of values look at all of a stream's readings, each once.
 
