@@ -269,4 +269,4 @@ class LiveBuffer:
 def _with_link(attrs: str | None, continues: int) -> str | None:
     if continues == NONE:
         return attrs
-    return json.dumps({"continues": continues} | json.loads(attrs or "{}"), ensure_ascii=False)
+    return json.dumps({runs.CONTINUES: continues} | json.loads(attrs or "{}"), ensure_ascii=False)

@@ -25,6 +25,12 @@ _FIRST_MARK = -(1 << 62)
 _UNMARKED = -1
 #: The flag.
 CUT = 1 << 61
+#: The attr of what goes on after a cut: the id of the part before.
+CONTINUES = "continues"
+
+
+def is_mark(origin: int) -> bool:
+    return _FIRST_MARK <= origin < 0
 
 
 def run_numbers(origins: Array) -> Array:

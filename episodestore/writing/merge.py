@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,6 +35,7 @@ from episodestore.storage.transaction import Transaction
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store, episodes_or_segments
 from episodestore.writing.committer import Committer, settle_key
+from episodestore.writing.links import Links
 
 Source = Store | PathLike
 
@@ -187,6 +189,7 @@ class MergeJob:
 
     def new_drafts(self, change: Change, signature: Signature, about: Attrs) -> Iterator[Draft]:
         """Yield the episodes that the target lacks, each with a key that is free."""
+        new_ids = itertools.count(change.arrays.next_id)
         for store in self.stores:
             episodes = episodes_or_segments(store)
             own_attrs = _differing(store.attrs, about)
@@ -197,7 +200,9 @@ class MergeJob:
             else:
                 drafts = copies(episodes, signature, recoded)
                 origins = merged_origins(episodes.records).tolist()
-            for origin, draft in zip(origins, drafts):
+            links = Links(episodes.snapshot)
+            for old_id, origin, draft in zip(episodes.column("id").tolist(), origins, drafts):
+                links.renumber(draft)
                 draft.origin = origin
                 draft.if_stored = "suffix"
                 if own_attrs:
@@ -207,6 +212,9 @@ class MergeJob:
                     continue
                 if draft.key is not None and draft.digest is not None:
                     change.claim(draft.key, draft.digest)
+                new_id = next(new_ids)
+                if not isinstance(episodes, SegmentSelection):
+                    links.new_ids[old_id] = new_id
                 yield draft
 
     def _recoded_fields(self, theirs: Signature, signature: Signature) -> set[str]:

@@ -136,6 +136,45 @@ def test_a_part_that_was_cut_stays_one_in_every_copy(path, tmp_path, copy):
         assert np.array_equal(batch["mask/sample/return"], ~is_before_cut)
 
 
+def links(store):
+    """Return the first observation of each episode that continues another, and that one's final observation."""
+    later = [episode for episode in store if "continues" in episode.attrs]
+    firsts = [episode["obs"][0].tolist() for episode in later]
+    return firsts, [store.by_id(episode.attrs["continues"]).final["obs"].tolist() for episode in later]
+
+
+def test_a_merged_part_names_the_copy_of_the_part_before_it(path, tmp_path):
+    with es.ReplayBuffer(path, SIGNATURE, capacity=100) as buffer:
+        play(buffer, 0, 80)
+    source = es.open(path)
+    es.merge([source, source], tmp_path / "twice")
+    es.merge([source, tmp_path / "twice"], tmp_path / "thrice")
+    thrice = es.open(tmp_path / "thrice")
+    firsts, finals = links(thrice)
+    assert firsts == finals == 3 * links(source)[0] != []
+    assert all(episode.attrs.get("continues", episode.id - 1) == episode.id - 1 for episode in thrice)
+
+
+@pytest.mark.parametrize(("length", "left_out"), [(80, 1), (300, 0)], ids=["filtered", "evicted"])
+def test_a_merged_part_names_nothing_if_the_part_before_it_stays_behind(path, tmp_path, length, left_out):
+    with es.ReplayBuffer(path, SIGNATURE, capacity=100) as buffer:
+        play(buffer, 0, length)
+    source = es.open(path)
+    ids = source.episodes["id"].tolist()[left_out:]
+    assert "continues" in source.by_id(ids[0]).attrs
+    es.merge([source.filter(ids=ids)], tmp_path / "copy")
+    copy = es.open(tmp_path / "copy")
+    assert [episode.attrs.get("continues") for episode in copy] == [None, *range(len(ids) - 1)]
+
+
+def test_a_merge_leaves_a_users_own_attr_of_that_name_alone(path, tmp_path):
+    with es.Writer(path) as writer:
+        for value in (True, 0, "yes"):
+            writer.add_episode({"obs": np.zeros(2)}, attrs={"continues": value}, terminated=True)
+    es.merge([path, path], tmp_path / "copy")
+    assert [episode.attrs["continues"] for episode in es.open(tmp_path / "copy")] == 2 * [True, 0, "yes"]
+
+
 def test_blocks_across_a_stores_episodes_go_by_id_and_are_all_whole(path):
     with es.ReplayBuffer(path, SIGNATURE | {"goal": es.Field((), "int8", per_episode=True)}) as buffer:
         for name, length in enumerate([3, 1, 1, 6, 2]):
