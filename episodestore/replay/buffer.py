@@ -356,7 +356,8 @@ class ReplayBuffer(Buffer):
     def stats(self, field: str) -> Stats:
         """Return a field's statistics over the steps that the buffer holds now, those of open episodes included.
 
-        They are kept from call to call, so a call reads little more than the new steps. Only quantiles read all.
+        They are kept from call to call, so a call reads little more than the new steps. Only quantiles read all: the
+        same steps, less any that were evicted since. If that is over a tenth, they raise `StaleSnapshotError`.
         """
         with self._handle.lock:
             live = self._handle.current()

@@ -1,12 +1,15 @@
 """The statistics of a field over the steps that a buffer holds. A call reads little more than what is new."""
 
+import functools
 import math
 from collections.abc import Iterator
+from typing import NoReturn
 
 import numpy as np
 
 from episodestore.aliases import Array
 from episodestore.arrays.rows import steps_of
+from episodestore.errors import StaleSnapshotError, UsageError
 from episodestore.fields.field import row_bytes
 from episodestore.fields.roles import is_picture
 from episodestore.fields.signature import lookup
@@ -20,6 +23,8 @@ from episodestore.storage.names import array_of
 
 #: Stored episodes are summed in groups of about this many bytes, so that an eviction has only one read again.
 _GROUP_BYTES = 4 << 20
+#: Another thread may evict an episode between a call and its quantiles, which then do without it.
+_LEAST_SHARE_HELD = 0.9
 
 
 class RunningStats:
@@ -44,7 +49,22 @@ class RunningStats:
         for part in (*self._stored(live, held[~is_pending]), self._updated_pending(live, held[is_pending])):
             total.join(part)
         names = None if is_picture(self._field) else self._field.names
-        return Stats(self._all_values, f"{self._name!r} in {self._handle.path}", names, summed=total)
+        counted = _Counted(self, columns["identity"][held], self._extents(live, held)[1])
+        return Stats(counted, f"{self._name!r} in {self._handle.path}", names, summed=total)
+
+    def values_of(self, identities: Array, counts: Array) -> Iterator[Array]:
+        """Yield the values of the first `counts` steps of these episodes, as far as the buffer still holds them."""
+        with self._handle.lock:
+            live = self._handle.usable()
+            entries = live.open.index.find(identities)
+            is_held = entries > 0
+            starts, lengths = self._extents(live, entries[is_held])
+            held_counts = np.minimum(lengths, counts[is_held])
+            if held_counts.sum() < _LEAST_SHARE_HELD * counts.sum():
+                raise StaleSnapshotError(
+                    f"{self._handle.path} has dropped steps that these statistics are of; call buffer.stats again"
+                )
+            yield from self._values(live, starts, held_counts)
 
     def _nothing(self) -> Running:
         return Running(dimensions(self._field))
@@ -98,8 +118,21 @@ class RunningStats:
                 values = values[source.row_mask(self._name, rows[start:stop])]
             yield pooled(self._field, values)
 
-    def _all_values(self) -> Iterator[Array]:
-        """Quantiles need them."""
-        with self._handle.lock:
-            live = self._handle.usable()
-            yield from self._values(live, *self._extents(live, live.open.index.held()))
+
+class _Counted:
+    """The `Blocks` of one result: it reads the steps that were counted then. A pickled copy has no buffer to read."""
+
+    def __init__(self, running: RunningStats, identities: Array, counts: Array) -> None:
+        self._running = running
+        self._identities = identities
+        self._counts = counts
+
+    def __call__(self) -> Iterator[Array]:
+        return self._running.values_of(self._identities, self._counts)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial, (_refuse_quantiles,)
+
+
+def _refuse_quantiles() -> NoReturn:
+    raise UsageError("a copy of a buffer's statistics cannot read its steps; ask the original for the quantiles")

@@ -11,10 +11,12 @@ from episodestore.errors import NoSamplesError, NotFoundError, UsageError
 from episodestore.fields.field import describe
 from episodestore.fields.roles import is_picture, picture_shape
 from episodestore.sampling.entries import Entry, fitted, mask_of
+from episodestore.sampling.live import LiveReader
 from episodestore.sampling.plan import with_axes
 from episodestore.sampling.reader import SampleReader
 from episodestore.sampling.transforms import Traced, Transform, apply_traced
 from episodestore.stats.moments import BLOCK_BYTES, Stats
+from episodestore.stats.quantiles import WIDEST
 from episodestore.wording import listing
 
 
@@ -28,7 +30,10 @@ def sample_stats(reader: SampleReader, transform: Transform | None, key: str, *,
         raise NoSamplesError(f"there are no samples, so there are no statistics: {reader.explain()}")
     blocks = functools.partial(_real_values, reader, transform, key, per_offset)
     kind = OffsetStats if per_offset else Stats
-    return kind(blocks, repr(key), _names(reader, transform, key))
+    stats = kind(blocks, repr(key), _names(reader, transform, key))
+    if isinstance(reader, LiveReader) and np.size(stats.mean) <= WIDEST:
+        stats.quantile(0.5)  # It keeps what this reads. By a later call, the buffer would have other samples.
+    return stats
 
 
 def _read(reader: SampleReader, transform: Transform | None, indices: Array, key: str) -> Traced:

@@ -324,6 +324,42 @@ def test_what_only_a_store_has_is_refused_with_the_way_to_one(path, make):
 
 
 @pytest.mark.usefixtures("grouped")
+@pytest.mark.parametrize("stats_of", [lambda buffer: buffer, lambda buffer: es.Windows(buffer, {"obs": 0})])
+def test_quantiles_are_of_the_steps_that_the_other_statistics_are_of(path, stats_of):
+    with es.ReplayBuffer(path, SIGNATURE, capacity=200) as buffer:
+        play(buffer, 0, 10)
+        play(buffer, 1, 5, end=None)
+        values = es.Windows(buffer, {"obs": 0})[:]["obs"]
+        stats = stats_of(buffer).stats("obs")
+        play(buffer, 1, 40, first=5)
+        play(buffer, 9, 60)
+        wanted = [0.1, 0.5, 0.99]
+        np.testing.assert_allclose(stats.quantile(wanted), np.quantile(values, wanted, axis=0), rtol=1e-6)
+
+
+def test_quantiles_of_steps_that_were_evicted_are_refused(path):
+    with es.ReplayBuffer(path, SIGNATURE, capacity=50) as buffer:
+        play(buffer, 0, 20)
+        play(buffer, 1, 20)
+        stats = buffer.stats("obs")
+        play(buffer, 2, 20)
+        with pytest.raises(es.StaleSnapshotError, match=r"call buffer\.stats again"):
+            stats.quantile(0.5)
+
+
+def test_a_buffers_statistics_can_be_pickled_with_the_quantiles_that_were_read(path):
+    with es.ReplayBuffer(path, SIGNATURE) as buffer:
+        play(buffer, 3, 11)
+        stats = buffer.stats("obs")
+        early = pickle.loads(pickle.dumps(stats))
+        stats.quantile(0.5)
+        late = pickle.loads(pickle.dumps(stats))
+    assert early.mean.tolist() == late.quantile(0.5).tolist() == [3, 5]
+    with pytest.raises(ValueError, match="ask the original"):
+        early.quantile(0.5)
+
+
+@pytest.mark.usefixtures("grouped")
 def test_statistics_are_those_of_the_steps_that_are_held(path, monkeypatch):
     monkeypatch.setattr("episodestore.replay.running_stats._GROUP_BYTES", 600)
     envs = Envs(3, longest=40)
