@@ -8,6 +8,7 @@ for each row added.
 import numpy as np
 
 from episodestore.edits.copying import copies
+from episodestore.edits.links import are_continued
 from episodestore.storage import runs, table
 from episodestore.storage.change import Change
 from episodestore.storage.eviction import in_row_order, retire_before
@@ -22,7 +23,9 @@ def adopt(change: Change, run: Run) -> None:
     """Mark every unmarked episode as this run's, so that its capacity counts and evicts them."""
     base = change.base
     positions = np.flatnonzero(runs.unmarked(base.records)).tolist()
-    is_cut = were_cut(base.records[:, table.ORIGIN])
+    if not positions:
+        return
+    is_cut = were_cut(base.records[:, table.ORIGIN]) | are_continued(base)
     for position, mark in zip(positions, run.marks()):
         origin = mark | runs.CUT if is_cut[position] else mark
         change.put(base.record(position)._replace(origin=origin), base.checksums(position))

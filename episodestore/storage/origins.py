@@ -1,4 +1,4 @@
-"""The table's `origin` of an episode that was merged or split: the top bit, two flags, and the id that it had first.
+"""The table's `origin` of an episode that was merged or split: the top bit, three flags, and the id that it had first.
 
 Replay buffers have the negative numbers from -2**62 up; see `runs`.
 """
@@ -14,6 +14,8 @@ _PAST_MERGED = -(1 << 62)
 _PART = 1 << 61
 #: The flag that takes over from `runs.CUT`.
 _CUT = 1 << 60
+#: The flag that takes over from a buffer's mark.
+_OF_BUFFER = 1 << 59
 
 
 def merged_origins(records: Array) -> Array:
@@ -21,6 +23,7 @@ def merged_origins(records: Array) -> Array:
     origins = records[..., table.ORIGIN]
     found = _MERGED + first_ids(records)
     found = np.where(is_part(origins), found | _PART, found)
+    found = np.where(is_of_buffer(origins), found | _OF_BUFFER, found)
     return np.where(were_cut(origins), found | _CUT, found)
 
 
@@ -40,10 +43,16 @@ def were_cut(origins: Array) -> Array:
     return found
 
 
+def is_of_buffer(origins: Array | int) -> Array:
+    """Say for each origin whether its episode is a replay buffer's, or a copy of one."""
+    found: Array = runs.are_marks(origins) | _has_flag(origins, _OF_BUFFER)
+    return found
+
+
 def first_ids(records: Array) -> Array:
     """Return the id that each episode had in the store where it was first written, before any merge."""
     origins = records[..., table.ORIGIN]
-    return np.where(origins < _PAST_MERGED, origins & (_CUT - 1), records[..., table.ID])
+    return np.where(origins < _PAST_MERGED, origins & (_OF_BUFFER - 1), records[..., table.ID])
 
 
 def _has_flag(origins: Array | int, flag: int) -> Array:

@@ -29,14 +29,13 @@ CUT = 1 << 61
 CONTINUES = "continues"
 
 
-def is_mark(origin: int) -> bool:
-    return _FIRST_MARK <= origin < 0
+def are_marks(origins: Array | int) -> Array:
+    return np.logical_and(origins >= _FIRST_MARK, origins < 0)
 
 
 def run_numbers(origins: Array) -> Array:
     """Return the number of the run that each origin marks, or -1 if it is no buffer's mark."""
-    marked = (origins >= _FIRST_MARK) & (origins < 0)
-    return np.where(marked, ((origins & ~CUT) - _FIRST_MARK) >> _SERIAL_BITS, _UNMARKED)
+    return np.where(are_marks(origins), ((origins & ~CUT) - _FIRST_MARK) >> _SERIAL_BITS, _UNMARKED)
 
 
 def flagged_as_cut(origins: Array) -> Array:

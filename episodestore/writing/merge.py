@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from episodestore.aliases import Attrs, PathLike
 from episodestore.edits.copying import copies
+from episodestore.edits.links import renumber_link
 from episodestore.edits.split import copies_of_segments
 from episodestore.edits.widening import widen
 from episodestore.errors import SignatureError, UsageError
@@ -35,7 +36,6 @@ from episodestore.storage.transaction import Transaction
 from episodestore.store.episode import Episode
 from episodestore.store.store import Store, episodes_or_segments
 from episodestore.writing.committer import Committer, settle_key
-from episodestore.writing.links import Links
 
 Source = Store | PathLike
 
@@ -200,9 +200,9 @@ class MergeJob:
             else:
                 drafts = copies(episodes, signature, recoded)
                 origins = merged_origins(episodes.records).tolist()
-            links = Links(episodes.snapshot)
+            copy_ids: dict[int, int] = {}
             for old_id, origin, draft in zip(episodes.column("id").tolist(), origins, drafts):
-                links.renumber(draft)
+                renumber_link(draft, copy_ids)
                 draft.origin = origin
                 draft.if_stored = "suffix"
                 if own_attrs:
@@ -214,7 +214,7 @@ class MergeJob:
                     change.claim(draft.key, draft.digest)
                 new_id = next(new_ids)
                 if not isinstance(episodes, SegmentSelection):
-                    links.new_ids[old_id] = new_id
+                    copy_ids[old_id] = new_id
                 yield draft
 
     def _recoded_fields(self, theirs: Signature, signature: Signature) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import episodestore as es
-from tests.replay.model import SIGNATURE, Envs, assert_fair, drawn, play
+from tests.replay.model import SIGNATURE, Envs, assert_fair, drawn, observation, play, step_of
 
 KINDS = {
     "sequences": lambda source: es.Sequences(source, 4, stride=3),
@@ -167,10 +167,34 @@ def test_a_merged_part_names_nothing_if_the_part_before_it_stays_behind(path, tm
     assert [episode.attrs.get("continues") for episode in copy] == [None, *range(len(ids) - 1)]
 
 
+def test_a_copy_of_a_copy_names_no_part_that_was_deleted(path, tmp_path):
+    with es.ReplayBuffer(path, SIGNATURE, capacity=100) as buffer:
+        play(buffer, 0, 80)
+    es.merge([path], tmp_path / "copy")
+    with es.Writer(tmp_path / "copy") as writer:
+        writer.delete(0)
+        writer.compact(keep_days=0)
+    ids = es.merge([tmp_path / "copy"], tmp_path / "again")
+    assert [episode.attrs.get("continues") for episode in es.open(tmp_path / "again")] == [None, *ids[:-1]]
+
+
+def test_adopting_finds_the_cuts_that_only_their_links_show(path, tmp_path):
+    """So a buffer of 1.0.0 left them. The last episode is truncated, and was not cut."""
+    with es.Writer(path, SIGNATURE) as writer:
+        for attrs in ({}, {"continues": 0}):
+            steps = {key: [value] for key, value in step_of(0, 0).items()}
+            writer.add_episode(steps, final=observation(0, 1), attrs=attrs, truncated=True)
+    es.ReplayBuffer(path, adopt=True).close()
+    es.merge([path, path], tmp_path / "copy")
+    copy = es.open(tmp_path / "copy")
+    assert es.Transitions(copy, returns=True)[:]["mask/sample/return"].tolist() == [False, True, False, True]
+    assert [episode.attrs.get("continues") for episode in copy] == [None, 0, None, 2]
+
+
 def test_a_merge_leaves_a_users_own_attr_of_that_name_alone(path, tmp_path):
     with es.Writer(path) as writer:
         for value in (True, 0, "yes"):
-            writer.add_episode({"obs": np.zeros(2)}, attrs={"continues": value}, terminated=True)
+            writer.add_episode({"obs": np.zeros(2)}, attrs={"continues": value}, truncated=True)
     es.merge([path, path], tmp_path / "copy")
     assert [episode.attrs["continues"] for episode in es.open(tmp_path / "copy")] == 2 * [True, 0, "yes"]
 
