@@ -14,7 +14,7 @@ import numpy as np
 from episodestore.aliases import Array, Json
 from episodestore.edits import episodes as episode_edits
 from episodestore.edits import tags
-from episodestore.edits.applying import apply_fixes, preview_fixes
+from episodestore.edits.applying import Effect, apply_fixes, preview_fixes
 from episodestore.edits.fixes import Fix
 from episodestore.edits.restore import restore
 from episodestore.edits.segments import Annotation, annotate
@@ -22,6 +22,8 @@ from episodestore.edits.split import split_episodes
 from episodestore.edits.undo.reversal import undo
 from episodestore.errors import NotFoundError, UsageError
 from episodestore.inspect.attributes import typed_value
+from episodestore.inspect.doctor.cutting import trim_losses
+from episodestore.inspect.doctor.doctor_input import DoctorInput
 from episodestore.storage import held_back, table
 from episodestore.storage.catalog import Catalog
 from episodestore.storage.change import Change, changing
@@ -140,15 +142,22 @@ def _fixes(body: Body) -> list[Fix]:
 
 
 def _preview(snapshot: Snapshot, body: Body) -> dict[str, Json]:
-    """Return what fixes would change, with the `length` that each trimmed episode has now."""
+    """Return what fixes would change, with the `length` that each trimmed episode has now, and its `losses`."""
     effect = preview_fixes(snapshot, _fixes(body))
+    return dataclasses.asdict(effect) | {"kept": list(_trims(snapshot, effect))}
+
+
+def _trims(snapshot: Snapshot, effect: Effect) -> Iterator[Json]:
+    if not effect.kept:
+        return
     everything = Selection(snapshot)
-    lengths = everything.column("length")[everything.positions_of(np.array(list(effect.kept), np.int64))].tolist()
-    kept = [
-        {"id": id_, "start": start, "stop": stop, "length": length}
-        for (id_, (start, stop)), length in zip(effect.kept.items(), lengths)
-    ]
-    return dataclasses.asdict(effect) | {"kept": kept}
+    given = DoctorInput(everything)
+    relabelled = set(effect.relabelled)
+    positions = everything.positions_of(np.array(list(effect.kept), np.int64))
+    for position, (start, stop) in zip(positions.tolist(), effect.kept.values()):
+        record = everything.record(position)
+        losses = trim_losses(given, record, range(start, stop), keeps_ending=record.id not in relabelled)
+        yield {"id": record.id, "start": start, "stop": stop, "length": record.length, "losses": losses}
 
 
 def _apply(change: Change, body: Body) -> None:

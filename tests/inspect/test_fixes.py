@@ -78,8 +78,15 @@ def test_the_fix_and_the_command_for_idle_steps_cut_as_trim_idle_does(path):
         (0, 40, T + 30, 0, (0, T + 5), ""),
         (400, 0, 398, 0, (399, 400 + T), ""),
         (0, 40, T + 30, 1, (0, T + 29), " (the trim also loses the highest reward and `terminated`)"),
+        (0, 200, T + 10, 1, (0, T + 9), " (the trim also loses the highest reward and `terminated`)"),
     ],
-    ids=["in the idle start", "in the idle end", "just before the motion", "before the reward"],
+    ids=[
+        "in the idle start",
+        "in the idle end",
+        "just before the motion",
+        "before the reward",
+        "long before the reward",
+    ],
 )
 def test_a_fault_in_an_idle_end_costs_no_motion(path, before, after, nan, last_reward, kept, remark):
     state = waiting(arm(0), before=before, after=after)

@@ -264,6 +264,21 @@ def test_findings_show_on_rows_and_timeline_and_a_fix_previews_what_it_then_does
     assert store.refresh().version == store.version + 2
 
 
+def test_a_preview_says_what_trims_lose_beside_steps(visit, path):
+    with es.Writer(path) as writer:
+        for number, bad_step in enumerate([95, 96, 3]):
+            moving = np.sin(np.arange(100) / 9 + number)
+            moving[bad_step] = np.nan
+            reward = np.arange(100.0) == (99 if number else 50)
+            writer.add_episode({"obs": moving, "reward": reward}, terminated=True)
+    page = visit(es.open(path), examine=True)
+    page.wait_for_selector("[data-checkup=done]", timeout=120_000)
+    page.click("nav >> text=Findings")
+    page.click("text=Fix all")
+    losses = ["Loses terminated in 2 episodes: 0, 1", "Loses the highest reward in 1 episode: 1"]
+    expect(page.locator("#effects li")).to_have_text(["Trims 3 episodes", *losses, "Removes 15 steps in all"])
+
+
 def test_a_page_that_only_reads_has_no_controls_and_every_button_has_a_listed_key(visit, store):
     page = visit(store, read_only=True)
     reach(page, 0, 0)

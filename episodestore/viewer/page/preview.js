@@ -20,13 +20,23 @@ function cutRow({ id, start, stop, length }) {
   return [el("b", {}, String(id)), bar, el("span.dim", {}, `keeps ${stepsNamed(start, stop)} of ${grouped(length)}`)];
 }
 
+/** A line for each thing that trims cost beside steps, such as the ending, with the episodes that lose it. */
+function lossLines(kept) {
+  const losers = (loss) => kept.filter(({ losses }) => losses.includes(loss)).map(({ id }) => id);
+  const distinct = new Set(kept.flatMap(({ losses }) => losses));
+  return [...distinct].map((loss) => `Loses ${loss.replaceAll("`", "")} in ${named(losers(loss))}`);
+}
+
 export async function preview(fixes, title) {
   const { deleted, kept, relabelled, fields, steps } = await post("preview", { fixes });
   const [{ action, ids }] = fixes;
+  const losing = new Set(kept.filter(({ losses }) => losses.length).map(({ id }) => id));
+  const others = relabelled.filter((id) => !losing.has(id));
   const effects = [
     deleted.length && `Deletes ${named(deleted)}`,
     kept.length && `Trims ${counted(kept.length, "episode")}`,
-    relabelled.length && `Relabels ${named(relabelled)}`,
+    ...lossLines(kept),
+    others.length && `Relabels ${named(others)}`,
     fields.length &&
       (action === "scale"
         ? `Scales ${fields.join(", ")} in ${named(ids)}`
