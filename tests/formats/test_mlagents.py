@@ -1,10 +1,13 @@
 import json
+import os
+import time
 
 import numpy as np
 import pytest
 
 from episodestore.errors import FormatError
 from episodestore.formats.mlagents.reader import MLAgents
+from episodestore.storage.names import CONTROL
 from tests.formats.array_sets import imported
 from tests.formats.reading import encoded, episodes, refusals, total
 from tests.formats.rlds_builder import field, varint
@@ -129,3 +132,12 @@ def test_a_header_may_be_empty_but_no_other_message(tmp_path, path):
     file.write_bytes(bytes(100))
     with pytest.raises(FormatError, match="damaged at byte 33"):
         episodes(MLAgents, file)
+
+
+def test_a_second_run_says_that_the_stored_steps_are_paired_otherwise(tmp_path, path):
+    file = demo(tmp_path / "a.demo", FLAGS)
+    imported(file, tmp_path / "same.zarr", settings={"action": "same"})
+    imported(file, path)
+    os.utime(tmp_path / "same.zarr" / CONTROL / "zarr.json", (time.time() + 1,) * 2)  # The file is clearly older.
+    assert "the source now reads otherwise" in imported(file, tmp_path / "same.zarr")[1]
+    assert "reads otherwise" not in imported(file, path)[1]

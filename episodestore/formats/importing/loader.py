@@ -247,6 +247,7 @@ class Loader:
         if not self._has_compared:
             self._has_compared = True
             self.unmet.update(comparison.unmet_fields())
+            comparison.note_other_reading()
         if is_in_doubt:
             comparison.check_values()
             comparison.note_labels()

@@ -80,6 +80,12 @@ class Comparison(NamedTuple):
             unmet.append(f"--set: {_NEW_STORE}")
         return unmet
 
+    def note_other_reading(self) -> None:
+        """Warn if the stored episode was read in another way, as by an earlier release or under other settings."""
+        if not self.source.options.settings and self._was_read_otherwise():
+            text = f"the stored episodes stay as they are, but the source now reads otherwise; for that, {_NEW_STORE}"
+            self.source.note("warning", text)
+
     def check_values(self) -> None:
         """Raise if the stored episode holds other values than the source. One that was edited since is let be."""
         changed = self._changed_field() if self._is_as_long() else None
