@@ -28,7 +28,7 @@ from episodestore.formats.arrays.tree import (
 )
 from episodestore.formats.containers.ambiguity import question, setting
 from episodestore.formats.containers.borders import names
-from episodestore.formats.containers.borders.bounds import are_flags, stay_set
+from episodestore.formats.containers.borders.bounds import are_flags, may_be_inverted, stay_set
 from episodestore.formats.containers.borders.padding import rows_before_blanks
 from episodestore.formats.containers.columns import (
     TRANSITION,
@@ -46,7 +46,6 @@ from episodestore.formats.containers.missing_rows import first_rows
 from episodestore.formats.source import Options, Source
 
 _FILLED = re.compile(r"_?((cur|current|curr)_)?(size|ptr|pos|position|idx|top|cursor|mem_cntr|count)")
-_FEWEST_INVERTED = 20
 _NO_ACTION = "all its arrays are taken for observations, since none is named as an action; see --set columns"
 
 
@@ -240,7 +239,7 @@ def _name_inverted_dones(piece: Piece, source: Source) -> None:
     if len(dones) != 1 or source.options.split_on or not next_pairs(columns) or "not_done" in columns:
         return
     flags = flat_values(columns[dones[0]])
-    if len(flags) < _FEWEST_INVERTED or not are_flags(flags) or flags.mean() < 0.75:
+    if not are_flags(flags) or not may_be_inverted(int(np.count_nonzero(flags)), len(flags)):
         return
     ends = {*breaks(columns), len(flags) - 1}
     if len(ends) < len(flags) / 4 and ends.issuperset(np.flatnonzero(flags == 0).tolist()):

@@ -1,4 +1,4 @@
-"""Signs in a log's runs that they are not what they seem: an unused episode column, or a row of totals."""
+"""Signs that a log's runs are not what they seem: an unused episode column, an inverted flag, or a row of totals."""
 
 import array
 import collections
@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from episodestore.errors import FormatError
+from episodestore.formats.containers.borders.bounds import may_be_inverted
 from episodestore.formats.logs.names import GOING_ON_FLAG, MAY_MARK_EPISODES, MAY_MARK_IF_ALONE, OTHER_FLAG
 from episodestore.formats.logs.order import Order
 from episodestore.formats.logs.plan import Plan
@@ -22,12 +23,18 @@ class Doubts:
         self._suspects = _may_mark_episodes(plan, is_alone=not plan.has_marks and not order.starts)
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._rows = 0
+        self._dones = 0
+        #: The episode numbers so far. Each explains one row with `done`.
+        self._labels: set[str] = set()
         self._last: Run | None = None
 
     def see(self, run: Run) -> None:
         for name in self._suspects:
             self._check_unused(name, run)
         self._rows += len(run)
+        if self._plan.has_lone_done:
+            self._dones += run.values[self._plan.roles["done"]].count(1)
+            self._labels.add(repr([run.values[name][0] for name in self._plan.labels]))
         with np.errstate(invalid="ignore", over="ignore"):
             for name, values in run.values.items():
                 if isinstance(values, array.array) and self._plan.role(name) in (None, "reward"):
@@ -51,6 +58,17 @@ class Doubts:
 
     def _is_flag(self, name: str) -> bool:
         return bool(OTHER_FLAG.fullmatch(name) or GOING_ON_FLAG.fullmatch(name))
+
+    def check_not_inverted(self) -> None:
+        """Raise if a lone `done` is set on most rows, and no episode numbers bear that out."""
+        plan = self._plan
+        is_doubtful = may_be_inverted(self._dones - len(self._labels), self._rows) and self._dones < self._rows
+        if is_doubtful and not plan.is_cut_as_asked:
+            name = plan.roles["done"]
+            raise FormatError(
+                f"column {name!r} is set on most rows, so it may hold 1 - done; give --split-on {name} "
+                f"--set 'columns={name}:not_done' if it does, or only --split-on {name} if it does not"
+            )
 
     def check_totals(self) -> None:
         """Raise if the last row holds the sums of the rows above it, though no word says so."""

@@ -148,6 +148,8 @@ class EpisodeMaker:
     def _ending(self, part: Part, steps: int) -> Ending:
         roles = self._plan.roles
         ends = {role for role in END_FLAGS if role in roles and self._ends_with(part, roles[role])}
+        if any(self._ends_with(part, name, 0) for name in self._plan.going_on_flags):
+            ends.add("done")
         if "terminated" in ends:
             return "terminated"
         if "done" in ends and "truncated" not in ends and "terminated" not in roles:
@@ -157,10 +159,10 @@ class EpisodeMaker:
             return "truncated"
         return None
 
-    def _ends_with(self, part: Part, flag: str) -> bool:
-        """Say whether the flag is set on the last row, or on the last step, above a row with the final observation."""
+    def _ends_with(self, part: Part, flag: str, value: int = 1) -> bool:
+        """Say whether the flag has this value on the last row, or on the last step, above a final observation."""
         rows = 2 if self._pairing.kind in ("final", "next-reward") and self._has_extra_row(part) else 1
-        return 1 in part[flag][-rows:]
+        return value in part[flag][-rows:]
 
     def _attrs(self, part: Part) -> Attrs:
         attrs: Attrs = {}

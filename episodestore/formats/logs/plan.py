@@ -152,7 +152,7 @@ class Plan:
             column = self.columns[name]
             if self.role(name) in ("first", "step_type") or (column.is_binary and START_FLAG.fullmatch(name)):
                 self.start_flags.append(name)
-            elif column.is_binary and GOING_ON_FLAG.fullmatch(name):
+            elif column.is_binary and GOING_ON_FLAG.fullmatch(self._meanings[name]):
                 self.going_on_flags.append(name)
             elif self.role(name) in END_FLAGS or column.dtype == "bool" or _is_end_flag(name, column):
                 self.end_flags.append(name)

@@ -120,6 +120,7 @@ class Logs(Source):
             places[self._unit(run)] = file.tell()
             pickle.dump(run, file)
 
+        doubts.check_not_inverted()
         doubts.check_totals()
         pairing = edges.pairing(settings.pairing)
         _make_actions_whole(plan, pairing, edges)

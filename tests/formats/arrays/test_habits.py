@@ -125,6 +125,15 @@ def test_gyms_timeout_is_in_the_last_info_alone(tmp_path, path, is_flat):
     assert endings(store) == ["terminated", "truncated", "terminated"]
 
 
+def test_dones_that_are_set_on_most_rows_are_asked_about(tmp_path, path):
+    seen = np.random.default_rng(0).random((60, 2))
+    np.savez(tmp_path / "a.npz", observations=seen, actions=-seen, dones=np.arange(60) % 20 != 19)
+    stores = answers(tmp_path / "a.npz", path, "may hold 1 - done")
+    assert lengths(stores["marks=continues"]) == [20, 20, 20]
+    assert endings(stores["marks=continues"]) == 3 * ["terminated"]
+    assert len(stores["marks=last_flags"]) == 58
+
+
 def test_not_done_is_reported_as_hiding_timeouts(tmp_path, path):
     assert "no timeouts are marked" in imported(table(tmp_path, rewards=REWARDS, not_done=~ENDS), path)[1]
 

@@ -214,3 +214,18 @@ def test_a_stated_rate_becomes_the_stores(tmp_path, path):
 def test_a_slip_in_a_setting_is_refused(tmp_path, settings):
     with pytest.raises(UsageError, match="--set"):
         read(tmp_path, "x,reward\n1,2\n", settings=settings)
+
+
+def test_a_done_that_is_set_on_most_rows_is_asked_about(tmp_path):
+    text = "obs,action,done\n" + "".join(f"{row / 7},{row % 3},{int(row % 20 != 19)}\n" for row in range(60))
+    refused(tmp_path, text, "--split-on done --set 'columns=done:not_done' if it does")
+    inverted = read(tmp_path, text, split_on=["done"], settings={"columns": "done:not_done"})
+    assert [(episode.length, episode.ending) for episode in inverted] == 3 * [(20, "terminated")]
+    assert len(read(tmp_path, text, split_on=["done"])) == 58
+
+
+def test_episode_numbers_decide_whether_a_done_on_most_rows_is_doubtful(tmp_path):
+    inverted = "".join(f"{row // 20},{row / 7},{int(row % 20 != 19)}\n" for row in range(60))
+    refused(tmp_path, "episode,obs,done\n" + inverted, "may hold 1 - done")
+    short = "".join(f"{max(row, 1)},{row / 7},{int(row > 0)}\n" for row in range(60))
+    assert len(read(tmp_path, "episode,obs,done\n" + short)) == 59

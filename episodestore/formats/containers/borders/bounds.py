@@ -39,6 +39,11 @@ def stay_set(flags: Array) -> bool:
     return bool(np.logical_and(flags[1:], flags[:-1]).any())
 
 
+def may_be_inverted(ends: int, rows: int) -> bool:
+    """Say whether a flag that ends so many episodes may hold 1 - done: it is set on most of many rows."""
+    return rows >= 20 and ends >= 0.75 * rows
+
+
 def bounds_at(cuts: Array, rows: int) -> Array:
     return np.unique(np.concatenate([[0, rows], cuts]).astype(np.int64))
 

@@ -8,7 +8,14 @@ from episodestore.aliases import Array, Attrs
 from episodestore.errors import FormatError, UsageError
 from episodestore.formats.containers.ambiguity import choice, question, setting
 from episodestore.formats.containers.borders import names
-from episodestore.formats.containers.borders.bounds import LIST_KINDS, MEANINGS, ROW_KINDS, are_flags, stay_set
+from episodestore.formats.containers.borders.bounds import (
+    LIST_KINDS,
+    MEANINGS,
+    ROW_KINDS,
+    are_flags,
+    may_be_inverted,
+    stay_set,
+)
 from episodestore.formats.containers.borders.by_list import ListMarks
 from episodestore.formats.containers.borders.by_row import ONE_EPISODE, Mark
 from episodestore.formats.containers.columns import count, next_pairs
@@ -36,7 +43,16 @@ class Borders(ListMarks):
             by_row = [mark for mark in by_row if not self._stays_set_within(mark, listed[0])]
         if lists:
             self._check_agree(lists[0], lists[1:] + by_row)
+        if not listed and not next_pairs(self.columns):
+            for mark in by_row:
+                self._check_not_inverted(mark)
         return lists + by_row
+
+    def _check_not_inverted(self, mark: Mark) -> None:
+        """Some buffers keep 1 - done under the name `dones`. Only next observations could tell."""
+        if mark.kind == "last_flags" and may_be_inverted(mark.episodes, self.rows) and mark.episodes < self.rows:
+            readings = [self.by_row(mark.name, "continues").reading(), mark.reading()]
+            raise question(self.options, f"{mark.name!r} is set on most rows, so it may hold 1 - done", readings)
 
     def _check_agree(self, listed: Mark, others: list[Mark]) -> None:
         for mark in others:
