@@ -151,11 +151,12 @@ def _trims(snapshot: Snapshot, effect: Effect) -> Iterator[Json]:
     if not effect.kept:
         return
     everything = Selection(snapshot)
-    given = DoctorInput(everything)
+    trimmed = everything.subset(everything.positions_of(np.array(sorted(effect.kept), np.int64)))
+    given = DoctorInput(trimmed)
     relabelled = set(effect.relabelled)
-    positions = everything.positions_of(np.array(list(effect.kept), np.int64))
-    for position, (start, stop) in zip(positions.tolist(), effect.kept.values()):
-        record = everything.record(position)
+    for position in range(len(trimmed)):
+        record = trimmed.record(position)
+        start, stop = effect.kept[record.id]
         losses = trim_losses(given, record, range(start, stop), keeps_ending=record.id not in relabelled)
         yield {"id": record.id, "start": start, "stop": stop, "length": record.length, "losses": losses}
 
