@@ -67,7 +67,7 @@ def trim_losses(given: DoctorInput, record: Record, kept: range, *, keeps_ending
     outcome = cuts_outcome(given, record, kept) or cuts_outcome(given, record, kept, at_start=True)
     if outcome:
         losses.append(f"the highest {outcome}")
-    segments = [one for named in given.episodes.snapshot.segments(record.attrs).values() for one in named]
+    segments = given.segments(record)
     if any(segment.stop <= kept.start or segment.start >= kept.stop for segment in segments):
         losses.append("a label")
     if record.ending == TERMINATED and kept.stop < record.length and not keeps_ending:

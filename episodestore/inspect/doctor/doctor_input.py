@@ -23,7 +23,9 @@ from episodestore.inspect.doctor.parts import WIDEST, Part, in_parts
 from episodestore.inspect.doctor.scale import Scale
 from episodestore.inspect.pace import known_rates
 from episodestore.storage.extent import portions_of
+from episodestore.storage.segments import Segment
 from episodestore.storage.selection import Selection
+from episodestore.storage.table import Record
 
 _PAUSE_STEPS = 10
 _PAUSE_SECONDS = 0.5
@@ -83,6 +85,10 @@ class DoctorInput:
     def is_needed(self, name: str) -> bool:
         """Say whether training cannot do without a field. A wrong yes costs little."""
         return roles.hints_at_action(name) or name in self.clocks or roles.named_like_outcome(name)
+
+    def segments(self, record: Record) -> list[Segment]:
+        """Return an episode's labelled segments, under whatever name."""
+        return [one for named in self.episodes.snapshot.segments(record.attrs).values() for one in named]
 
     def scale(self, name: str, *, of_readings: bool = False) -> Scale:
         """Return what is usual for a numeric field, by step or for a stream's readings. It is worked out once."""

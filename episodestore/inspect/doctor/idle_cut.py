@@ -33,7 +33,7 @@ def idle_cut(given: DoctorInput, ends: IdleEnds, position: int, margin: int | No
 
 def _with_every_label(given: DoctorInput, record: Record, kept: range) -> range:
     """Widen a trim until it keeps a step of each labelled segment."""
-    segments = [one for named in given.episodes.snapshot.segments(record.attrs).values() for one in named]
+    segments = given.segments(record)
     start = min([kept.start, *(segment.stop - 1 for segment in segments)])
     stop = max([kept.stop, *(segment.start + 1 for segment in segments)])
     return range(start, stop)
